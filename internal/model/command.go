@@ -1,0 +1,81 @@
+package model
+
+import "time"
+
+// CommandLifetime is how long one of our commands may wait to start.
+const CommandLifetime = 24 * time.Hour
+
+// CommandID names a request in the store. IDs sort by age.
+type CommandID string
+
+// CommandKind says what an operator asked for.
+type CommandKind string
+
+// The kinds of command.
+const (
+	CommandRestore       CommandKind = "restore-backup"
+	CommandRecover       CommandKind = "recover"
+	CommandReset         CommandKind = "reset"
+	CommandBackup        CommandKind = "backup"
+	CommandDefrag        CommandKind = "defrag"
+	CommandReplaceMember CommandKind = "replace-member"
+	CommandRemoveMembers CommandKind = "remove-members"
+)
+
+// Founds reports whether the command starts a new generation.
+func (k CommandKind) Founds() bool {
+	return k == CommandRestore || k == CommandRecover || k == CommandReset
+}
+
+// RestorePoint is one exact state: a snapshot, and its change log up to a revision.
+type RestorePoint struct {
+	Backup   string `json:"backup"`
+	Revision int64  `json:"revision,omitempty"` // Zero means the snapshot alone.
+}
+
+// Command is a request that reaches the coordinator through the store.
+type Command struct {
+	ID      CommandID   `json:"id"`
+	Kind    CommandKind `json:"kind"`
+	Created time.Time   `json:"created"`
+	// Generation is the one it was meant for; empty if the store knew of none.
+	Generation Token `json:"generation,omitempty"`
+	// Upstream marks a request of kOps' etcd-manager-ctl, which never expires.
+	Upstream bool `json:"upstream,omitempty"`
+
+	Restore RestorePoint `json:"restore,omitzero"`
+	// Lost names members that the operator declares gone for good.
+	Lost []Name `json:"lost,omitempty"`
+	// Members are those to replace (one) or to remove.
+	Members []Name `json:"members,omitempty"`
+	// MemberCount is what the spec becomes once Members are removed.
+	MemberCount int `json:"memberCount,omitempty"`
+
+	// Result is nil until a coordinator takes the command up.
+	Result *CommandResult `json:"result,omitempty"`
+}
+
+// CommandState is how far a command has come.
+type CommandState string
+
+// The states of a command that was taken up.
+const (
+	CommandRunning   CommandState = "running"
+	CommandSucceeded CommandState = "succeeded"
+	CommandFailed    CommandState = "failed"
+)
+
+// CommandResult is what a command leaves in the store.
+type CommandResult struct {
+	State   CommandState `json:"state"`
+	Message string       `json:"message"`
+	Updated time.Time    `json:"updated"`
+	// Percent runs from 0 to 100.
+	Percent int `json:"percent"`
+	// Target pins replace-member to the member that it found, so that the
+	// replacement is not replaced in turn.
+	Target MemberID `json:"target,omitzero"`
+}
+
+// Done reports whether the command has ended. It is false for nil.
+func (r *CommandResult) Done() bool { return r != nil && r.State != CommandRunning }

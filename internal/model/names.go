@@ -1,0 +1,99 @@
+// Package model holds the types that every other package shares, and the
+// safety gate. It does no I/O, reads no clock and imports nothing of ours.
+package model
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+)
+
+// Format is the version of every JSON file that we store. A reader refuses a
+// higher one and ignores fields that it does not know.
+const Format = 1
+
+// NewerFormatError reports a file that a later release wrote.
+type NewerFormatError struct {
+	File   string
+	Format int
+}
+
+func (e *NewerFormatError) Error() string {
+	return fmt.Sprintf("%s has format version %d, and this release reads up to %d: run a newer etcd-manager", e.File, e.Format, Format)
+}
+
+// Name is a member's name. It follows the volume, never the machine.
+type Name string
+
+const maxNameLength = 128
+
+// Validate refuses a name that is unsafe in a path, a URL, a hosts file or
+// etcd's --initial-cluster.
+func (n Name) Validate() error {
+	if !isPlain(string(n)) || n[0] == '-' {
+		return fmt.Errorf("member name %.140q must be 1 to %d letters, digits, '-', '_' or '.', and not start with '-' or '.'", n, maxNameLength)
+	}
+	return nil
+}
+
+// Token is etcd's cluster token. It names one generation.
+type Token string
+
+// Validate refuses a token that is unsafe as a path element.
+func (t Token) Validate() error {
+	if !isPlain(string(t)) {
+		return fmt.Errorf("cluster token %.140q must be 1 to %d letters, digits, '-', '_' or '.', and not start with '.'", t, maxNameLength)
+	}
+	return nil
+}
+
+func isPlain(s string) bool {
+	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_."
+	return s != "" && len(s) <= maxNameLength && s[0] != '.' && strings.Trim(s, plain) == ""
+}
+
+// JoinNames lists names for a person to read.
+func JoinNames(names []Name) string {
+	parts := make([]string, len(names))
+	for i, n := range names {
+		parts[i] = string(n)
+	}
+	return strings.Join(parts, ", ")
+}
+
+// MemberID is etcd's own ID of a member. JSON carries it as a string, since
+// many readers lose the low bits of a 64-bit number.
+type MemberID uint64
+
+func (id MemberID) String() string { return fmt.Sprintf("%x", uint64(id)) }
+
+// MarshalText writes the ID in hexadecimal, as etcdctl prints it.
+func (id MemberID) MarshalText() ([]byte, error) { return []byte(id.String()), nil }
+
+// UnmarshalText reads what MarshalText writes.
+func (id *MemberID) UnmarshalText(text []byte) error {
+	if _, err := fmt.Sscanf(string(text), "%x", (*uint64)(id)); err != nil {
+		return fmt.Errorf("member ID %.20q: %w", text, err)
+	}
+	return nil
+}
+
+// Peer is where a member's manager listens.
+type Peer struct {
+	Name     Name           `json:"name,omitempty"` // Empty for a seed that has not answered yet.
+	Endpoint netip.AddrPort `json:"endpoint"`
+}
+
+// CallResult classifies one request to a cloud API.
+type CallResult string
+
+// The results of a cloud call.
+const (
+	CallOK        CallResult = "ok"
+	CallError     CallResult = "error"
+	CallThrottled CallResult = "throttled"
+)
+
+// CallObserver hears of each request to a cloud API. Operation comes from a
+// small fixed set, so that it can label a metric.
+type CallObserver func(operation string, result CallResult)

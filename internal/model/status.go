@@ -1,0 +1,95 @@
+package model
+
+import (
+	"net/netip"
+	"time"
+)
+
+// Verdict is a cluster's health in one word.
+type Verdict string
+
+// The verdicts, best first.
+const (
+	Healthy  Verdict = "healthy"  // Serving, at its spec, with nothing to mend.
+	Degraded Verdict = "degraded" // Serving, but something needs time or a person.
+	Down     Verdict = "down"     // Not serving.
+)
+
+// Role is a member's place in the cluster.
+type Role string
+
+// The roles of a member.
+const (
+	RoleLeader  Role = "leader"
+	RoleVoter   Role = "voter"
+	RoleLearner Role = "learner"
+	RoleSpare   Role = "spare"
+)
+
+// Votes reports whether the role counts towards quorum.
+func (r Role) Votes() bool { return r == RoleLeader || r == RoleVoter }
+
+// Location is where a member lives at present.
+type Location struct {
+	Machine   string     `json:"machine,omitempty"`   // For people: the host's name.
+	MachineID string     `json:"machineID,omitempty"` // The provider's.
+	Zone      string     `json:"zone,omitempty"`
+	Address   netip.Addr `json:"address,omitzero"`
+	Volume    string     `json:"volume,omitempty"` // The provider's ID.
+}
+
+// MemberStatus is one row of a cluster's status.
+type MemberStatus struct {
+	Name Name     `json:"name"`
+	ID   MemberID `json:"id,omitzero"`
+	Location
+	Role Role `json:"role"`
+	// Answers is true if its manager does, and Healthy if it also fills its role.
+	Answers    bool      `json:"answers"`
+	Healthy    bool      `json:"healthy"`
+	HasData    bool      `json:"hasData"`
+	Version    Version   `json:"version,omitzero"`
+	Binaries   []Binary  `json:"binaries,omitempty"`
+	Revision   int64     `json:"revision,omitempty"`
+	DBSize     int64     `json:"dbSize,omitempty"`
+	Lag        uint64    `json:"lag"` // Raft entries behind the leader.
+	CertExpiry time.Time `json:"certExpiry,omitzero"`
+	Problem    string    `json:"problem,omitempty"`
+}
+
+// Activity is a step, or a wait, with its reason.
+type Activity struct {
+	Time   time.Time `json:"time"` // When it began.
+	Step   StepKind  `json:"step"`
+	Rule   Rule      `json:"rule"`
+	Reason string    `json:"reason"`
+	Error  string    `json:"error,omitempty"`
+}
+
+// Status is one manager's account of its cluster. The coordinator keeps its own
+// in the store, where it also serves as the member list.
+type Status struct {
+	Cluster    string    `json:"cluster"`
+	Time       time.Time `json:"time"`
+	ReportedBy Name      `json:"reportedBy,omitempty"`
+	Verdict    Verdict   `json:"verdict"`
+	Summary    string    `json:"summary"` // The verdict's reason, in one line.
+	Generation Token     `json:"generation,omitempty"`
+	ClusterID  MemberID  `json:"clusterID,omitzero"`
+	Spec       Spec      `json:"spec,omitzero"`
+	Paused     bool      `json:"paused,omitempty"`
+	// Roster is the last known list of voters.
+	Roster   Roster         `json:"roster,omitzero"`
+	Members  []MemberStatus `json:"members"`
+	Current  Activity       `json:"current"`
+	Recent   []Activity     `json:"recent,omitempty"` // Oldest first.
+	Backup   BackupStatus   `json:"backup"`
+	Warnings []string       `json:"warnings,omitempty"`
+}
+
+// Roster is a generation's voters, as of a Raft index.
+type Roster struct {
+	Token  Token  `json:"token"`
+	Index  uint64 `json:"index"`
+	Voters []Name `json:"voters"`
+}

@@ -1,0 +1,44 @@
+// Package store keeps named blobs in a directory or in S3.
+package store
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+)
+
+var (
+	// ErrNotFound means that the store answered, and has no such key.
+	ErrNotFound = errors.New("not found")
+	// ErrExists means that Create found the key taken.
+	ErrExists = errors.New("already exists")
+)
+
+// Object describes one stored blob.
+type Object struct {
+	Key      string
+	Size     int64
+	Modified time.Time
+}
+
+// Store is a flat namespace of keys, which are clean relative paths with "/"
+// between their parts. A key that would leave the store is refused.
+type Store interface {
+	// Put streams r to key in bounded memory. Readers see all of it or none:
+	// if r fails, nothing is stored.
+	Put(ctx context.Context, key string, r io.Reader) error
+	// Create stores data only if key is free, and else fails with ErrExists.
+	Create(ctx context.Context, key string, data []byte) error
+	// Get opens key, or fails with ErrNotFound.
+	Get(ctx context.Context, key string) (io.ReadCloser, error)
+	// List returns, in key order, every object whose key starts with prefix,
+	// or an error. It never returns a partial list.
+	List(ctx context.Context, prefix string) ([]Object, error)
+	// Delete removes key. A key that is already gone is no error.
+	Delete(ctx context.Context, key string) error
+	// Sweep removes what our own interrupted Puts left behind before the time.
+	Sweep(ctx context.Context, before time.Time) error
+	// String is the store's URL, without any secret.
+	String() string
+}

@@ -1,0 +1,82 @@
+// Package volumes finds this node's etcd volume by its tags, claims it, and
+// makes it ready for use. Providers carry out calls; all policy is here.
+package volumes
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+
+	"etcd-manager/internal/model"
+)
+
+// State says whether a volume can be taken or used.
+type State string
+
+// The states of a volume.
+const (
+	Free      State = "free"
+	Attaching State = "attaching" // Claimed by Holder, and not ready yet.
+	Attached  State = "attached"
+	Busy      State = "busy" // Detaching, being made, or in a state we do not know.
+)
+
+// Machine is a server that can hold volumes.
+type Machine struct {
+	ID   string
+	Name string // May be empty.
+	Zone string
+}
+
+// Volume is a disk as its provider describes it.
+type Volume struct {
+	ID   string
+	Name string
+	Zone string
+	// Tags are whole strings. A provider whose volumes carry labels lists each
+	// of them twice, as "key=value" and as "key".
+	Tags []string
+	// Member is the name of the etcd member that lives on it, and MountName the
+	// name of its mount point. Both derive from ID alone.
+	Member    model.Name
+	MountName string
+	State     State
+	// Holder is the ID of the machine that has it, if one is known.
+	Holder string
+}
+
+// Device is where an attached volume shows on this machine.
+type Device struct {
+	Path string
+	// Folder is true if Path is a directory that needs no format and no mount.
+	Folder bool
+}
+
+var (
+	// ErrDeleted means that the provider positively says the volume is gone.
+	ErrDeleted = errors.New("the volume is deleted")
+	// ErrNoDevice means that the volume's device has not appeared yet.
+	ErrNoDevice = errors.New("the volume's device has not appeared")
+)
+
+// Provider is one cloud, or a stand-in for one. Making one does no network I/O.
+// Its methods retry passing failures within a deadline, and are safe for
+// concurrent use. None of them ever detaches or deletes a volume.
+type Provider interface {
+	// Self identifies this machine.
+	Self(ctx context.Context) (Machine, error)
+	// List returns at least the volumes that carry every tag; callers filter
+	// again. With an error the list may be partial, and proves no absence.
+	List(ctx context.Context, tags []string) ([]Volume, error)
+	// Get reads the volume of a member afresh, or fails with ErrDeleted.
+	Get(ctx context.Context, member model.Name) (Volume, error)
+	// Attach asks for the volume to be attached here. Neither its success nor
+	// its failure is the outcome: only Get tells who holds the volume.
+	Attach(ctx context.Context, v Volume) error
+	// Device finds the volume on this machine without calling the cloud, or
+	// fails with ErrNoDevice.
+	Device(v Volume) (Device, error)
+	// Address is the address at which peers reach the machine. While it has no
+	// suitable one, the error says what to set up.
+	Address(ctx context.Context, m Machine) (netip.Addr, error)
+}

@@ -1,0 +1,135 @@
+package exoscale
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+
+	v2 "github.com/exoscale/egoscale/v2"
+
+	"etcd-manager/volumes"
+)
+
+// Address is the instance's lease in its managed private network.
+func (p *Provider) Address(ctx context.Context, m volumes.Machine) (netip.Addr, error) {
+	c, err := p.connect(ctx)
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	instance, err := p.cache.instance(ctx, c, m.ID)
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	address, err := p.addressOf(ctx, c, instance)
+	if err != nil {
+		// The operator may be mending it right now.
+		p.cache.instances.forget(m.ID)
+		for _, id := range value(instance.PrivateNetworkIDs) {
+			p.cache.networks.forget(id)
+		}
+		return netip.Addr{}, fmt.Errorf("instance %s: %w", m.ID, err)
+	}
+	return address, nil
+}
+
+func (p *Provider) addressOf(ctx context.Context, c *client, instance *v2.Instance) (netip.Addr, error) {
+	if p.options.UsePublicIP {
+		return publicAddress(instance, p.options.NetworkCIDR)
+	}
+	ids := value(instance.PrivateNetworkIDs)
+	if slices.Contains(ids, p.options.PrivateNetwork) {
+		ids = []string{p.options.PrivateNetwork}
+	}
+	networks := make([]*v2.PrivateNetwork, len(ids))
+	for i, id := range ids {
+		var err error
+		if networks[i], err = p.cache.network(ctx, c, id); err != nil {
+			return netip.Addr{}, err
+		}
+	}
+	return privateAddress(value(instance.ID), networks, p.options)
+}
+
+func publicAddress(instance *v2.Instance, cidrs []netip.Prefix) (netip.Addr, error) {
+	for _, ip := range []*net.IP{instance.PublicIPAddress, instance.IPv6Address} {
+		if a := toAddr(ip); allowed(a, cidrs) {
+			return a, nil
+		}
+	}
+	return netip.Addr{}, fmt.Errorf("it has no public address%s: drop --use-public-ip, and attach it to a managed private network", within(cidrs))
+}
+
+// privateAddress never picks by position, since the order of networks is not
+// promised, nor by which lease came first.
+func privateAddress(instance string, all []*v2.PrivateNetwork, o Options) (netip.Addr, error) {
+	if len(all) == 0 {
+		return netip.Addr{}, errors.New("it is in no private network: attach it to a managed one, or pass --use-public-ip")
+	}
+	named := keep(all, func(n *v2.PrivateNetwork) bool {
+		return o.PrivateNetwork == "" || o.PrivateNetwork == value(n.ID) || o.PrivateNetwork == value(n.Name)
+	})
+	if len(named) == 0 {
+		return netip.Addr{}, fmt.Errorf("it is not in the private network %q, but in %s: attach it, or correct --private-network", o.PrivateNetwork, describe(all))
+	}
+	managed := keep(named, func(n *v2.PrivateNetwork) bool { return toAddr(n.StartIP).IsValid() })
+	if len(managed) == 0 {
+		return netip.Addr{}, fmt.Errorf("private network %s is unmanaged, so Exoscale knows no addresses in it: give it a start IP, an end IP and a netmask", describe(named))
+	}
+	chosen := keep(managed, func(n *v2.PrivateNetwork) bool {
+		return len(o.NetworkCIDR) == 0 || allowed(lease(n, instance), o.NetworkCIDR)
+	})
+	switch {
+	case len(chosen) == 0:
+		return netip.Addr{}, fmt.Errorf("it has no lease%s in %s: correct --network-cidr, or attach it to that network", within(o.NetworkCIDR), describe(managed))
+	case len(chosen) > 1:
+		return netip.Addr{}, fmt.Errorf("it is in several private networks, %s: choose one with --private-network or --network-cidr", describe(chosen))
+	}
+	address := lease(chosen[0], instance)
+	if !address.IsValid() {
+		return netip.Addr{}, fmt.Errorf("it has no lease yet in private network %s: if that lasts, check that the network's range has a free address", describe(chosen))
+	}
+	return address, nil
+}
+
+func lease(n *v2.PrivateNetwork, instance string) netip.Addr {
+	for _, l := range n.Leases {
+		if value(l.InstanceID) == instance {
+			return toAddr(l.IPAddress)
+		}
+	}
+	return netip.Addr{}
+}
+
+func toAddr(ip *net.IP) netip.Addr {
+	a, _ := netip.AddrFromSlice(value(ip))
+	return a.Unmap()
+}
+
+func allowed(a netip.Addr, cidrs []netip.Prefix) bool {
+	return a.IsValid() && (len(cidrs) == 0 || slices.ContainsFunc(cidrs, func(p netip.Prefix) bool { return p.Contains(a) }))
+}
+
+func within(cidrs []netip.Prefix) string {
+	if len(cidrs) == 0 {
+		return ""
+	}
+	return fmt.Sprintf(" within %v", cidrs)
+}
+
+func keep(networks []*v2.PrivateNetwork, wanted func(*v2.PrivateNetwork) bool) []*v2.PrivateNetwork {
+	return slices.DeleteFunc(slices.Clone(networks), func(n *v2.PrivateNetwork) bool { return !wanted(n) })
+}
+
+func describe(networks []*v2.PrivateNetwork) string {
+	parts := make([]string, len(networks))
+	for i, n := range networks {
+		parts[i] = fmt.Sprintf("%.60q (%.40s)", cmp.Or(value(n.Name), "unnamed"), value(n.ID))
+	}
+	slices.Sort(parts)
+	return strings.Join(parts, " and ")
+}

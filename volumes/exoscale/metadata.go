@@ -1,0 +1,146 @@
+package exoscale
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"etcd-manager/internal/wait"
+	"etcd-manager/volumes"
+)
+
+const (
+	// defaultMetadataURL is metadata.exoscale.com, without the need for DNS.
+	defaultMetadataURL = "http://169.254.169.254"
+	metadataPath       = "/latest/meta-data"
+	maxMetadataValue   = 1024
+	metadataAttempts   = 3
+)
+
+// metadata reads what an instance is told of itself. The SDK's reader has its
+// URL and device built in, and cannot be aimed elsewhere.
+type metadata struct {
+	url   string
+	drive string
+	http  *http.Client
+}
+
+func newMetadata(base, deviceDir string) (*metadata, error) {
+	base = cmp.Or(strings.TrimSpace(base), defaultMetadataURL)
+	if u, err := url.Parse(base); err != nil || !isBaseURL(u) {
+		return nil, fmt.Errorf("--metadata-url is not a base URL: write it like %s", defaultMetadataURL)
+	}
+	return &metadata{
+		url:   strings.TrimSuffix(strings.TrimRight(base, "/"), metadataPath) + metadataPath,
+		drive: filepath.Join(deviceDir, "by-label", "cidata"),
+		http: &http.Client{
+			Transport:     &http.Transport{DisableKeepAlives: true}, // No proxy: it would answer for its own machine.
+			Timeout:       5 * time.Second,
+			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		},
+	}, nil
+}
+
+// identify tries the drive first: an instance with no public address has only that.
+func (m *metadata) identify(ctx context.Context) (volumes.Machine, error) {
+	machine, driveErr := m.fromDrive()
+	if driveErr == nil {
+		return machine, nil
+	}
+	machine, err := m.fromService(ctx)
+	switch {
+	case err == nil:
+		return machine, nil
+	case errors.Is(driveErr, fs.ErrNotExist):
+		return machine, fmt.Errorf("cannot identify this Exoscale instance: there is no drive %s, and the metadata service failed (see --metadata-url): %w", m.drive, err)
+	}
+	return machine, fmt.Errorf("cannot identify this Exoscale instance: drive %s: %w; metadata service: %w", m.drive, driveErr, err)
+}
+
+func (m *metadata) fromDrive() (volumes.Machine, error) {
+	f, err := os.Open(m.drive)
+	if err != nil {
+		return volumes.Machine{}, err
+	}
+	defer f.Close()
+	text, err := readMetaDataFile(f)
+	if err != nil {
+		return volumes.Machine{}, err
+	}
+	return machineFrom(parseMetaData(string(text)))
+}
+
+func (m *metadata) fromService(ctx context.Context) (volumes.Machine, error) {
+	values := map[string]string{}
+	for _, key := range []string{"instance-id", "availability-zone"} {
+		var err error
+		if values[key], err = m.getPatiently(ctx, key); err != nil {
+			return volumes.Machine{}, err
+		}
+	}
+	values["local-hostname"], _ = m.get(ctx, "local-hostname") // Only people read it.
+	return machineFrom(values)
+}
+
+func (m *metadata) getPatiently(ctx context.Context, key string) (string, error) {
+	backoff := wait.Backoff{Min: 100 * time.Millisecond, Max: time.Second}
+	for n := 1; ; n++ {
+		text, err := m.get(ctx, key)
+		if err == nil || n == metadataAttempts || wait.For(ctx, backoff.Next()) != nil {
+			return text, err
+		}
+	}
+}
+
+func (m *metadata) get(ctx context.Context, key string) (string, error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, m.url+"/"+key, nil)
+	if err != nil {
+		return "", err
+	}
+	resp, err := m.http.Do(req)
+	if err != nil {
+		return "", err
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode != http.StatusOK {
+		return "", fmt.Errorf("%s answered HTTP %d", req.URL, resp.StatusCode)
+	}
+	body, err := io.ReadAll(io.LimitReader(resp.Body, maxMetadataValue))
+	if err != nil {
+		return "", fmt.Errorf("reading %s: %w", req.URL, err)
+	}
+	return strings.TrimSpace(string(body)), nil
+}
+
+// parseMetaData reads "key: value" lines, quoted or not. Indented lines belong
+// to another key.
+func parseMetaData(text string) map[string]string {
+	values := map[string]string{}
+	for line := range strings.Lines(strings.TrimPrefix(text, "\ufeff")) {
+		if key, v, ok := strings.Cut(line, ":"); ok && strings.TrimLeft(key, " \t") == key {
+			values[strings.Trim(key, ` "'`)] = strings.Trim(strings.TrimSpace(v), `"'`)
+		}
+	}
+	return values
+}
+
+// machineFrom is strict, since the zone becomes part of the host that is sent our requests.
+func machineFrom(values map[string]string) (volumes.Machine, error) {
+	m := volumes.Machine{ID: strings.ToLower(values["instance-id"]), Zone: strings.ToLower(values["availability-zone"]), Name: values["local-hostname"]}
+	if !uuidPattern.MatchString(m.ID) {
+		return volumes.Machine{}, fmt.Errorf("instance-id %.40q is not the ID of an Exoscale instance", m.ID)
+	}
+	if !zonePattern.MatchString(m.Zone) {
+		return volumes.Machine{}, fmt.Errorf("availability-zone %.40q is not an Exoscale zone", m.Zone)
+	}
+	return m, nil
+}

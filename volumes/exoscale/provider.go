@@ -1,0 +1,239 @@
+// Package exoscale finds and attaches Exoscale Block Storage volumes, and
+// resizes Instance Pools and SKS Nodepools. It reads EXOSCALE_API_KEY,
+// EXOSCALE_API_SECRET, EXOSCALE_ZONE and EXOSCALE_API_ENDPOINT.
+package exoscale
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	v3 "github.com/exoscale/egoscale/v3"
+
+	"etcd-manager/internal/model"
+	"etcd-manager/volumes"
+)
+
+const (
+	attachLimit = 2 * time.Minute
+	// serialLength is how much of a volume's ID fits in a virtio serial number.
+	serialLength = 20
+)
+
+// Options configure a Provider. The zero value suits an Exoscale instance in
+// one managed private network.
+type Options struct {
+	// MetadataURL replaces the base URL of the metadata service.
+	MetadataURL string
+	// PrivateNetwork chooses among an instance's networks, by name or ID.
+	PrivateNetwork string
+	// DeviceDir replaces /dev/disk.
+	DeviceDir string
+	// NetworkCIDR limits the addresses at which peers are reached.
+	NetworkCIDR []netip.Prefix
+	// UsePublicIP makes peers use public addresses.
+	UsePublicIP bool
+	// Observe, if set, hears of each request to the API.
+	Observe model.CallObserver
+}
+
+// Provider is a volumes.Provider for the instance that it runs on.
+type Provider struct {
+	options  Options
+	settings settings
+	metadata *metadata
+	cache    addressCache
+
+	self   atomic.Pointer[volumes.Machine]
+	client atomic.Pointer[client]
+	// atHome is set once the API has shown us this very instance. Until then
+	// "not found" may only mean the wrong zone or organization.
+	atHome atomic.Bool
+}
+
+var _ volumes.Provider = (*Provider)(nil)
+
+// New checks the options and the environment. It does no network I/O.
+func New(o Options) (*Provider, error) {
+	s, err := readSettings()
+	if err != nil {
+		return nil, err
+	}
+	o.DeviceDir = cmp.Or(o.DeviceDir, "/dev/disk")
+	m, err := newMetadata(o.MetadataURL, o.DeviceDir)
+	if err != nil {
+		return nil, err
+	}
+	return &Provider{options: o, settings: s, metadata: m}, nil
+}
+
+// Self identifies this instance without calling the API.
+func (p *Provider) Self(ctx context.Context) (volumes.Machine, error) {
+	if m := p.self.Load(); m != nil {
+		return *m, nil
+	}
+	m, err := p.metadata.identify(ctx)
+	if err != nil {
+		return volumes.Machine{}, err
+	}
+	if zone := p.settings.zone; zone != "" && zone != m.Zone {
+		return volumes.Machine{}, fmt.Errorf("EXOSCALE_ZONE is %s, but this instance is in zone %s: correct the variable, or unset it", zone, m.Zone)
+	}
+	p.self.Store(&m)
+	return m, nil
+}
+
+// connect waits for the zone, which only the metadata knows if EXOSCALE_ZONE is unset.
+func (p *Provider) connect(ctx context.Context) (*client, error) {
+	if c := p.client.Load(); c != nil {
+		return c, nil
+	}
+	zone := p.settings.zone
+	if zone == "" {
+		self, err := p.Self(ctx)
+		if err != nil {
+			return nil, err
+		}
+		zone = self.Zone
+	}
+	c, err := newClient(p.settings, zone, p.options.Observe)
+	if err != nil {
+		return nil, err
+	}
+	p.client.CompareAndSwap(nil, c)
+	return p.client.Load(), nil
+}
+
+// checkHome must pass before an absence is believed.
+func (p *Provider) checkHome(ctx context.Context, c *client) error {
+	if p.atHome.Load() {
+		return nil
+	}
+	self, err := p.Self(ctx)
+	if err != nil {
+		return err
+	}
+	if _, err := p.cache.instance(ctx, c, self.ID); err != nil {
+		return err
+	}
+	p.atHome.Store(true)
+	return nil
+}
+
+// List returns the zone's volumes that carry every tag, in one call.
+func (p *Provider) List(ctx context.Context, tags []string) ([]volumes.Volume, error) {
+	c, err := p.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	p.cache.forgetNetworks() // Addresses are never older than the listing they go with.
+	all, err := c.listVolumes(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var found []volumes.Volume
+	for _, raw := range all {
+		v := c.volume(raw)
+		if !slices.ContainsFunc(tags, func(tag string) bool { return !slices.Contains(v.Tags, tag) }) {
+			found = append(found, v)
+		}
+	}
+	if len(found) == 0 {
+		return nil, p.checkHome(ctx, c)
+	}
+	return found, nil
+}
+
+// Get reads a member's volume afresh.
+func (p *Provider) Get(ctx context.Context, member model.Name) (volumes.Volume, error) {
+	id, ok := strings.CutPrefix(string(member), "vol-")
+	if !ok || !uuidPattern.MatchString(id) {
+		return volumes.Volume{}, fmt.Errorf("member %.140q is not named after an Exoscale volume", member)
+	}
+	c, err := p.connect(ctx)
+	if err != nil {
+		return volumes.Volume{}, err
+	}
+	raw, err := call(ctx, c, "get-block-storage-volume", func(ctx context.Context) (*v3.BlockStorageVolume, error) {
+		return c.storage.GetBlockStorageVolume(ctx, v3.UUID(id))
+	})
+	switch {
+	case isNotFound(err):
+		return p.confirmDeleted(ctx, c, id)
+	case err != nil:
+		return volumes.Volume{}, err
+	case string(raw.ID) != id:
+		return volumes.Volume{}, fmt.Errorf("reading volume %s: %w: it describes %.40q", id, errBadReply, raw.ID)
+	case raw.State == v3.BlockStorageVolumeStateDeleted:
+		return volumes.Volume{}, fmt.Errorf("volume %s: %w", id, volumes.ErrDeleted)
+	}
+	return c.volume(*raw), nil
+}
+
+// confirmDeleted asks for more than a 404, which a proxy or another zone's
+// endpoint gives as well: a deleted volume lets the others go on without its member.
+func (p *Provider) confirmDeleted(ctx context.Context, c *client, id string) (volumes.Volume, error) {
+	if err := p.checkHome(ctx, c); err != nil {
+		return volumes.Volume{}, err
+	}
+	all, err := c.listVolumes(ctx)
+	if err != nil {
+		return volumes.Volume{}, err
+	}
+	for _, raw := range all {
+		if string(raw.ID) == id {
+			return c.volume(raw), nil
+		}
+	}
+	return volumes.Volume{}, fmt.Errorf("volume %s: %w", id, volumes.ErrDeleted)
+}
+
+// Attach asks for the volume, and waits for the operation to end.
+func (p *Provider) Attach(ctx context.Context, v volumes.Volume) error {
+	if !uuidPattern.MatchString(v.ID) {
+		return fmt.Errorf("%.40q is not the ID of an Exoscale volume", v.ID)
+	}
+	self, err := p.Self(ctx)
+	if err != nil {
+		return err
+	}
+	c, err := p.connect(ctx)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, attachLimit)
+	defer cancel()
+	op, err := call(ctx, c, "attach-block-storage-volume-to-instance", func(ctx context.Context) (*v3.Operation, error) {
+		return c.storage.AttachBlockStorageVolumeToInstance(ctx, v3.UUID(v.ID),
+			v3.AttachBlockStorageVolumeToInstanceRequest{Instance: &v3.InstanceRef{ID: v3.UUID(self.ID)}})
+	})
+	if err != nil {
+		return err
+	}
+	return c.await(ctx, "attaching volume "+v.ID, op)
+}
+
+// Device finds the link that udev makes for the volume.
+func (p *Provider) Device(v volumes.Volume) (volumes.Device, error) {
+	if !uuidPattern.MatchString(v.ID) {
+		return volumes.Device{}, fmt.Errorf("%.40q is not the ID of an Exoscale volume", v.ID)
+	}
+	path := filepath.Join(p.options.DeviceDir, "by-id", "virtio-"+v.ID[:serialLength])
+	_, err := os.Stat(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return volumes.Device{}, fmt.Errorf("%s: %w", path, volumes.ErrNoDevice)
+	}
+	if err != nil {
+		return volumes.Device{}, fmt.Errorf("finding the device of volume %s: %w", v.ID, err)
+	}
+	return volumes.Device{Path: path}, nil
+}

@@ -1,0 +1,209 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/smithy-go"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+)
+
+// bucket keeps each key as an object under a prefix of an S3 bucket.
+type bucket struct {
+	scheme, name string
+	prefix       string // Empty, or ends in a slash.
+	timeout      time.Duration
+
+	base    *s3.Client
+	located atomic.Pointer[s3.Client]
+}
+
+func (b *bucket) String() string {
+	return strings.TrimSuffix(b.scheme+"://"+b.name+"/"+b.prefix, "/")
+}
+
+func (b *bucket) object(key string) *string { return aws.String(b.prefix + key) }
+
+// call makes one small request, within the timeout.
+func call[In, Out any](ctx context.Context, b *bucket,
+	method func(*s3.Client, context.Context, In, ...func(*s3.Options)) (Out, error), in In,
+) (out Out, err error) {
+	ctx, cancel := context.WithTimeout(ctx, b.timeout)
+	defer cancel()
+	client, err := b.client(ctx)
+	if err != nil {
+		return out, err
+	}
+	return method(client, ctx, in)
+}
+
+func (b *bucket) Get(ctx context.Context, key string) (io.ReadCloser, error) {
+	if err := checkKey(key); err != nil {
+		return nil, err
+	}
+	client, err := b.client(ctx)
+	if err != nil {
+		return nil, b.failure("reading", key, err)
+	}
+	// The timeout covers the reply's start. The body may take as long as it keeps moving.
+	ctx, cancel := context.WithCancelCause(ctx)
+	timer := time.AfterFunc(b.timeout, func() { cancel(context.DeadlineExceeded) })
+	out, err := client.GetObject(ctx, &s3.GetObjectInput{Bucket: &b.name, Key: b.object(key)})
+	timer.Stop()
+	if err == nil {
+		return &download{out.Body, b, key, cancel}, nil
+	}
+	defer cancel(nil)
+	if code(err) == "NoSuchKey" {
+		return nil, fmt.Errorf("%s/%s: %w", b, key, ErrNotFound)
+	}
+	if ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	return nil, b.failure("reading", key, err)
+}
+
+type download struct {
+	body   io.ReadCloser
+	bucket *bucket
+	key    string
+	cancel context.CancelCauseFunc
+}
+
+func (d *download) Read(p []byte) (int, error) {
+	n, err := d.body.Read(p)
+	switch {
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		// Passed on, it would tell a decoder that the object itself is cut short.
+		err = errors.New("the connection was lost")
+	case err == nil, errors.Is(err, io.EOF):
+		return n, err
+	}
+	return n, d.bucket.failure("reading", d.key, err)
+}
+
+func (d *download) Close() error {
+	defer d.cancel(nil)
+	return d.body.Close()
+}
+
+func (b *bucket) List(ctx context.Context, prefix string) ([]Object, error) {
+	if err := checkPrefix(prefix); err != nil {
+		return nil, err
+	}
+	all, err := b.list(ctx, prefix)
+	if err != nil {
+		return nil, b.failure("listing", prefix, err)
+	}
+	all = slices.DeleteFunc(all, isPartial)
+	sortByKey(all)
+	return all, nil
+}
+
+func (b *bucket) list(ctx context.Context, prefix string) (all []Object, err error) {
+	in := s3.ListObjectsV2Input{Bucket: &b.name, Prefix: b.object(prefix)}
+	for {
+		page, err := call(ctx, b, (*s3.Client).ListObjectsV2, &in)
+		if err != nil {
+			return nil, err
+		}
+		// The SDK reads any web page as a listing with nothing in it.
+		if page.Name == nil && page.IsTruncated == nil {
+			return nil, errors.New("the answer is not a listing: check that S3_ENDPOINT names an S3 service")
+		}
+		for _, o := range page.Contents {
+			if key, ok := strings.CutPrefix(aws.ToString(o.Key), b.prefix); ok && checkKey(key) == nil {
+				all = append(all, Object{Key: key, Size: aws.ToInt64(o.Size), Modified: aws.ToTime(o.LastModified)})
+			}
+		}
+		if !aws.ToBool(page.IsTruncated) {
+			return all, nil
+		}
+		if next := aws.ToString(page.NextContinuationToken); next == "" || next == aws.ToString(in.ContinuationToken) {
+			return nil, errors.New("the server cut the listing short, and gave no way to go on")
+		}
+		in.ContinuationToken = page.NextContinuationToken
+	}
+}
+
+func (b *bucket) Delete(ctx context.Context, key string) error {
+	if err := checkKey(key); err != nil {
+		return err
+	}
+	_, err := call(ctx, b, (*s3.Client).DeleteObject, &s3.DeleteObjectInput{Bucket: &b.name, Key: b.object(key)})
+	if code(err) == "NoSuchKey" {
+		return nil
+	}
+	return b.failure("deleting", key, err)
+}
+
+// code is S3's name for an error, or "".
+func code(err error) string {
+	if api, ok := errors.AsType[smithy.APIError](err); ok {
+		return api.ErrorCode()
+	}
+	return ""
+}
+
+// status is the HTTP status behind an error, or 0 if the server gave none.
+func status(err error) int {
+	if reply, ok := errors.AsType[*smithyhttp.ResponseError](err); ok && reply.Response != nil && reply.Response.Response != nil {
+		return reply.HTTPStatusCode()
+	}
+	return 0
+}
+
+// s3Error replaces the SDK's text, whose request IDs make each failure look new.
+type s3Error struct {
+	text  string
+	cause error
+}
+
+func (e *s3Error) Error() string { return e.text }
+func (e *s3Error) Unwrap() error { return e.cause }
+
+// failure is nil if err is.
+func (b *bucket) failure(doing, key string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &s3Error{fmt.Sprintf("%s %s/%s: %s", doing, b, key, b.explain(err)), err}
+}
+
+func (b *bucket) explain(err error) string {
+	const checkKeys = "S3_ACCESS_KEY_ID and S3_SECRET_ACCESS_KEY"
+	api, refused := errors.AsType[smithy.APIError](err)
+	send, unsent := errors.AsType[*smithyhttp.RequestSendError](err)
+	switch {
+	case strings.Contains(err.Error(), "get credentials"): // The SDK has no type for this.
+		return fmt.Sprintf("found no credentials: set %s (%v)", checkKeys, err)
+	case code(err) == "NoSuchBucket":
+		return fmt.Sprintf("the bucket %s does not exist: create it, or correct the URL or S3_ENDPOINT", b.name)
+	case refused:
+		text := fmt.Sprintf("the server answered %d %.300q", status(err), api.ErrorCode()+": "+api.ErrorMessage())
+		switch {
+		case status(err) == http.StatusForbidden:
+			text += ": check " + checkKeys + ", and what they may do in this bucket"
+		case status(err) == http.StatusMovedPermanently, code(err) == "AuthorizationHeaderMalformed", code(err) == "NotFound":
+			text += ": check S3_ENDPOINT and S3_REGION"
+		}
+		return text
+	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, os.ErrDeadlineExceeded):
+		return "the server did not answer in time"
+	case unsent:
+		if inner := errors.Unwrap(send.Err); inner != nil {
+			return inner.Error() + ": check S3_ENDPOINT and the network"
+		}
+	}
+	return err.Error()
+}

@@ -1,0 +1,143 @@
+// Package s3server runs a real S3 server, minio, on loopback for tests, and
+// offers a proxy in front of it that fails as real stores do.
+package s3server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+
+	"etcd-manager/test/need"
+)
+
+// The keys that the server accepts.
+const (
+	AccessKey = "test-access-key"
+	SecretKey = "test-secret-key-0123456789"
+	region    = "us-east-1"
+)
+
+// Server is a running minio.
+type Server struct {
+	// URL is its endpoint, and Client goes straight to it.
+	URL    string
+	Client *s3.Client
+
+	buckets atomic.Int32
+}
+
+// Start runs a server until the test ends.
+func Start(t testing.TB) *Server {
+	t.Helper()
+	program := need.Program(t, "minio")
+	var s *Server
+	var exited <-chan error
+	need.Eventually(t, 3*time.Minute, "minio to serve", func(ctx context.Context) error {
+		if s == nil {
+			s, exited = launch(t, program)
+		}
+		select {
+		case err := <-exited: // Another process may have taken the port first.
+			s = nil
+			if !strings.Contains(err.Error(), "in use") {
+				t.Fatal(err)
+			}
+			return err
+		default:
+		}
+		ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+		defer cancel()
+		_, err := s.Client.ListBuckets(ctx, &s3.ListBucketsInput{})
+		return err
+	})
+	return s
+}
+
+func launch(t testing.TB, program string) (*Server, <-chan error) {
+	t.Helper()
+	l := listen(t)
+	address, dir := l.Addr().String(), t.TempDir()
+	_ = l.Close()
+	cmd := exec.Command(program, "server", "--quiet", "--address", address,
+		"--certs-dir", filepath.Join(dir, "certs"), filepath.Join(dir, "data"))
+	// Nothing is inherited, and all that would call out is off.
+	cmd.Env = []string{
+		"HOME=" + dir, "MINIO_ROOT_USER=" + AccessKey, "MINIO_ROOT_PASSWORD=" + SecretKey,
+		"MINIO_UPDATE=off", "MINIO_BROWSER=off", "MINIO_CALLHOME_ENABLE=off", "MINIO_CI_CD=on",
+	}
+	var output strings.Builder
+	cmd.Stdout, cmd.Stderr = &output, &output
+	dieWithParent(cmd)
+	started, exited, gone := make(chan error), make(chan error, 1), make(chan struct{})
+	go func() {
+		defer close(gone)
+		runtime.LockOSThread() // The parent-death signal follows this thread.
+		err := cmd.Start()
+		if started <- err; err == nil {
+			err = errors.Join(errors.New("minio exited"), cmd.Wait())
+			exited <- fmt.Errorf("%w\n%s", err, output.String())
+		}
+	}()
+	if err := <-started; err != nil {
+		t.Fatalf("starting minio: %v", err)
+	}
+	t.Cleanup(func() {
+		_ = cmd.Process.Kill()
+		<-gone
+	})
+	url := "http://" + address
+	return &Server{URL: url, Client: s3.New(s3.Options{
+		BaseEndpoint: &url, Region: region, UsePathStyle: true, Retryer: aws.NopRetryer{},
+		Credentials: credentials.NewStaticCredentialsProvider(AccessKey, SecretKey, ""),
+	})}, exited
+}
+
+func listen(t testing.TB) net.Listener {
+	t.Helper()
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return l
+}
+
+// Bucket makes an empty bucket, and returns its name.
+func (s *Server) Bucket(t testing.TB) string {
+	t.Helper()
+	name := fmt.Sprintf("bucket-%d", s.buckets.Add(1))
+	if _, err := s.Client.CreateBucket(t.Context(), &s3.CreateBucketInput{Bucket: &name}); err != nil {
+		t.Fatal(err)
+	}
+	return name
+}
+
+// Env is the environment with which a process reaches a Server's or Proxy's
+// URL, and nothing else.
+func Env(url string) []string {
+	return []string{
+		"S3_ENDPOINT=" + url, "S3_REGION=" + region, "S3_ACCESS_KEY_ID=" + AccessKey, "S3_SECRET_ACCESS_KEY=" + SecretKey,
+		"AWS_EC2_METADATA_DISABLED=true", "AWS_PROFILE=", "AWS_CONFIG_FILE=" + os.DevNull, "AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull,
+	}
+}
+
+// Setenv applies Env to the test's own process.
+func Setenv(t testing.TB, url string) {
+	t.Helper()
+	for _, pair := range Env(url) {
+		name, value, _ := strings.Cut(pair, "=")
+		t.Setenv(name, value)
+	}
+}

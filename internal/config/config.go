@@ -1,0 +1,116 @@
+// Package config turns flags, a YAML file and the environment into the checked
+// settings of a daemon. It reads those two files, and touches nothing else.
+package config
+
+import (
+	"net/netip"
+	"time"
+
+	"etcd-manager/internal/model"
+)
+
+// Where things are unless the operator says otherwise.
+const (
+	DefaultFile     = "/etc/etcd-manager/config.yaml"
+	DefaultStateDir = "/var/lib/etcd-manager"
+	// HostRoot is where a container sees the host's root directory.
+	HostRoot = "/rootfs"
+)
+
+// Provider names a source of volumes. Empty means none: --data-dir is used.
+type Provider string
+
+// The volume providers.
+const (
+	Scaleway Provider = "scaleway"
+	Exoscale Provider = "exoscale"
+	External Provider = "external"
+	Local    Provider = "local"
+)
+
+// IsCloud reports whether the provider calls a cloud API.
+func (p Provider) IsCloud() bool { return p == Scaleway || p == Exoscale }
+
+// Daemon is everything that one process runs.
+type Daemon struct {
+	Clusters    []Cluster
+	MetricsPort int
+	// StateDir is already under HostRoot if Containerized.
+	StateDir      string
+	Containerized bool
+	// Env is the process's environment plus --env-file, each name once.
+	Env []string
+
+	JSONLogs  bool
+	Verbosity int
+}
+
+// Cluster is this node's part in one etcd cluster. Its paths are absolute.
+type Cluster struct {
+	Name        string
+	BackupStore string
+	DataDir     string     // Empty with a provider.
+	Address     netip.Addr // Invalid if not given.
+	EtcdAddress netip.Addr
+	Port        uint16   // The managers'.
+	Join        []string // Each is host:port.
+	SeedsDir    string
+	DNSSuffix   string // Empty, or with a leading dot.
+	// HostsFile is empty with real DNS, and when no names are in use.
+	HostsFile string
+	PKIDir    string
+	EtcdDir   string
+	Insecure  bool
+	// EtcdInsecure is also set when every client and peer URL is plain HTTP.
+	EtcdInsecure bool
+
+	Provider    Provider
+	VolumeTags  []string
+	NameTag     string
+	SlotTag     string
+	FollowsTags []string
+	// Follows names the cluster of this process whose slot this one takes.
+	Follows            string
+	VolumeRoot         string // The external provider's is already under HostRoot if containerized.
+	MountRoot          string // Empty means kOps' rule.
+	DeviceDir          string
+	MachineName        string // The local provider's.
+	FormatUnrecognised bool
+	UsePublicIP        bool
+	PrivateNetwork     string
+	MetadataURL        string
+	NetworkCIDR        []netip.Prefix
+
+	PollInterval       time.Duration
+	BackupInterval     time.Duration
+	ChangeLogInterval  time.Duration // Zero turns the log off.
+	ChangeLogRetention time.Duration
+	HourlyRetention    time.Duration
+	DailyRetention     time.Duration
+	VerifyInterval     time.Duration // Zero turns drills off.
+	CertDuration       time.Duration
+	CertMinTimeLeft    time.Duration // Always less than CertDuration.
+	ReplaceAfter       time.Duration
+	SetAsideRetention  time.Duration
+
+	BackupRecipients   []string
+	BackupIdentityFile string
+	AutoRecover        bool
+
+	InitialSpec model.Spec // Zero if absent.
+	Static      *Static
+
+	peerURLs, clientURLs, quarantineURLs, metricsURLs []urlTemplate
+}
+
+// Static is --static-config: a spec and a member list that replace the store's.
+type Static struct {
+	Spec  model.Spec
+	Nodes []StaticNode
+}
+
+// StaticNode is one member of a static configuration.
+type StaticNode struct {
+	ID    string
+	Hosts []string // Names or addresses.
+}

@@ -1,0 +1,58 @@
+package config
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+var (
+	lineBreak  = regexp.MustCompile(`\r\n?|\n`)
+	assignment = regexp.MustCompile(`^(?:export\s+)?([A-Za-z_][A-Za-z0-9_]*)\s*=\s*([^\x00]*)$`)
+	quoted     = regexp.MustCompile(`^(?:"(.*)"|'(.*)')(?:\s+#.*)?$`)
+	comment    = regexp.MustCompile(`\s+#.*$`)
+)
+
+func readEnvFile(path string) ([]string, error) {
+	data, err := readText(path)
+	if err != nil {
+		return nil, err
+	}
+	return parseEnv(path, string(data))
+}
+
+// parseEnv reads KEY=VALUE lines. Nothing is expanded, and an error never
+// quotes a line, which may hold a secret.
+func parseEnv(name, content string) (env []string, err error) {
+	for i, line := range lineBreak.Split(content, -1) {
+		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
+			continue
+		}
+		m := assignment.FindStringSubmatch(line)
+		if m == nil {
+			return nil, fmt.Errorf("%s:%d: not a variable: write KEY=VALUE, or start a comment with #", name, i+1)
+		}
+		value := comment.ReplaceAllString(m[2], "")
+		if q := quoted.FindStringSubmatch(m[2]); q != nil {
+			value = q[1] + q[2]
+		} else if strings.IndexAny(value, `"'`) == 0 {
+			return nil, fmt.Errorf("%s:%d: the value of %.64s opens a quote: close it at the end of the line", name, i+1, m[1])
+		}
+		env = append(env, m[1]+"="+value)
+	}
+	return env, nil
+}
+
+// mergeEnv keeps the last value of each name.
+func mergeEnv(environ, added []string) (env []string) {
+	seen := map[string]bool{}
+	for _, entry := range slices.Backward(slices.Concat(environ, added)) {
+		if name, _, _ := strings.Cut(entry, "="); !seen[name] {
+			seen[name] = true
+			env = append(env, entry)
+		}
+	}
+	slices.Reverse(env)
+	return env
+}

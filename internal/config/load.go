@@ -1,0 +1,218 @@
+package config
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+)
+
+// given is a setting as somebody wrote it.
+type given struct {
+	values []string
+	origin string // Names the flag, key or variable in an error.
+}
+
+// layer is one source of settings, by name.
+type layer map[string]given
+
+// Flags are the daemon's flags. They are only checked by Load, so that a flag
+// and a key of the file fail with the same words.
+type Flags struct {
+	file string
+	line layer
+}
+
+// flagValue records one flag's arguments.
+type flagValue struct {
+	setting
+	line layer
+}
+
+func (v flagValue) Type() string { return string(v.kind) }
+
+func (v flagValue) String() string {
+	if g, ok := v.line[v.name]; ok {
+		return g.values[len(g.values)-1]
+	}
+	return v.fallback
+}
+
+func (v flagValue) Set(s string) error {
+	values := []string{s}
+	if v.kind.many() {
+		values = append(v.line[v.name].values, s)
+	}
+	v.line[v.name] = given{values, "--" + v.name}
+	return nil
+}
+
+// Bind adds the daemon's flags, and --config, to a set.
+func Bind(set *pflag.FlagSet) *Flags {
+	f := &Flags{line: layer{}}
+	set.SortFlags = false
+	set.StringVar(&f.file, "config", "", "YAML `file` with these flags' names as keys, and a list of clusters; flags win over it")
+	for _, s := range flatten(allGroups()...) {
+		if flag := set.VarPF(flagValue{s, f.line}, s.name, "", s.usage); s.kind == kindBool {
+			flag.NoOptDefVal = "true"
+		}
+	}
+	return f
+}
+
+// Fallback makes Load read file if it exists, and neither --config nor
+// --cluster-name was given.
+func (f *Flags) Fallback(file string) {
+	if _, named := f.line["cluster-name"]; named || f.file != "" {
+		return
+	}
+	if _, err := os.Stat(file); !os.IsNotExist(err) {
+		f.file = file
+	}
+}
+
+// Load checks everything, and then adds --env-file to the process's
+// environment, where the clouds' libraries look for their keys.
+func (f *Flags) Load() (Daemon, error) {
+	d, added, err := f.load(os.Environ())
+	if err != nil {
+		return Daemon{}, err
+	}
+	for _, entry := range added {
+		name, value, _ := strings.Cut(entry, "=")
+		if err := os.Setenv(name, value); err != nil {
+			return Daemon{}, fmt.Errorf("--env-file: setting %s: %w", name, err)
+		}
+	}
+	return d, nil
+}
+
+// StateDirOf reads only where the daemon of a config file keeps its state.
+func StateDirOf(file string) (string, error) {
+	doc, err := readDocument(file)
+	if err != nil {
+		return "", err
+	}
+	d, _, err := resolveProcess(doc.shared)
+	return d.StateDir, err
+}
+
+func (f *Flags) load(environ []string) (d Daemon, added []string, err error) {
+	var doc document
+	if f.file != "" {
+		if doc, err = readDocument(f.file); err != nil {
+			return d, nil, err
+		}
+	}
+	d, envFile, err := resolveProcess(f.line, doc.shared)
+	if err != nil {
+		return d, nil, err
+	}
+	if envFile != "" {
+		if added, err = readEnvFile(envFile); err != nil {
+			return d, nil, fmt.Errorf("--env-file: %w", err)
+		}
+	}
+	d.Env = mergeEnv(environ, added)
+	d.Clusters, err = resolveClusters(d, f.line, doc)
+	return d, added, err
+}
+
+func resolveProcess(layers ...layer) (d Daemon, envFile string, err error) {
+	if err := apply(processSettings(&d, &envFile).settings, layers...); err != nil {
+		return d, "", err
+	}
+	d.StateDir = d.onHost(d.StateDir)
+	return d, envFile, nil
+}
+
+func resolveClusters(d Daemon, line layer, doc document) ([]Cluster, error) {
+	entries := doc.clusters
+	if len(entries) == 0 {
+		entries = []entry{{origin: doc.name}}
+	}
+	env := variables(d.Env)
+	clusters := make([]Cluster, len(entries))
+	for i, e := range entries {
+		c := &clusters[i]
+		if err := apply(flatten(clusterSettings(c)...), line, withSharedTags(e.keys, doc.shared), doc.shared, env); err != nil {
+			return nil, err
+		}
+		c.complete(d)
+		if err := c.validate(); err != nil {
+			if e.origin != "" {
+				err = fmt.Errorf("%s: %w", e.origin, err)
+			}
+			return nil, err
+		}
+	}
+	pairSlots(clusters)
+	return clusters, checkCollisions(clusters, d.MetricsPort)
+}
+
+// withSharedTags makes a cluster's tags add to the shared ones. Replacing them
+// would quietly widen the selection to the volumes of other clusters.
+func withSharedTags(keys, shared layer) layer {
+	const name = "volume-tag"
+	if own, ok := keys[name]; ok {
+		keys[name] = given{slices.Concat(shared[name].values, own.values), own.origin}
+	}
+	return keys
+}
+
+// apply sets each setting from the first layer that has it.
+func apply(settings []setting, layers ...layer) error {
+	for _, s := range settings {
+		g := given{origin: "--" + s.name}
+		if i := slices.IndexFunc(layers, func(l layer) bool { _, ok := l[s.name]; return ok }); i >= 0 {
+			g = layers[i][s.name]
+		}
+		values := s.split(g.values)
+		// Only for the hosts file does an empty value differ from none.
+		if len(values) == 0 && s.fallback != "" && (s.name != "hosts-file" || g.values == nil) {
+			values = []string{s.fallback}
+		}
+		if err := s.set(values); err != nil {
+			return fmt.Errorf("%s: %w", g.origin, err)
+		}
+	}
+	return nil
+}
+
+// split trims the values, and drops empty ones. An empty repeat is kept, to be
+// refused: an unset shell variable must not drop a tag or turn encryption off.
+func (s setting) split(raw []string) (values []string) {
+	if s.kind == kindList {
+		raw = strings.Split(strings.Join(raw, ","), ",")
+	}
+	for _, v := range raw {
+		if v = strings.TrimSpace(v); v != "" || s.kind == kindRepeated {
+			values = append(values, v)
+		}
+	}
+	return values
+}
+
+func variables(env []string) layer {
+	found := layer{}
+	for _, s := range flatten(allGroups()...) {
+		name := variableOf(s.name)
+		for _, entry := range env {
+			if value, ok := strings.CutPrefix(entry, name+"="); ok && name != "" {
+				found[s.name] = given{[]string{value}, name}
+			}
+		}
+	}
+	return found
+}
+
+// onHost is where this process sees one of the host's paths.
+func (d Daemon) onHost(path string) string {
+	if !d.Containerized || within(path, HostRoot) {
+		return path
+	}
+	return filepath.Join(HostRoot, path)
+}

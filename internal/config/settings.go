@@ -1,0 +1,160 @@
+package config
+
+import (
+	"strings"
+
+	"etcd-manager/internal/model"
+)
+
+// kind is the shape of a setting's value. Help shows it.
+type kind string
+
+const (
+	kindBool     kind = "bool"
+	kindText     kind = "string"
+	kindPath     kind = "path"
+	kindNumber   kind = "number"
+	kindDuration kind = "duration"
+	kindAddress  kind = "address"
+	kindList     kind = "list"    // Separated by commas, and may repeat.
+	kindRepeated kind = "repeats" // Never split: a tag may hold a comma.
+)
+
+func (k kind) many() bool { return k == kindList || k == kindRepeated }
+
+// setting is one flag, which is also a key of the config file.
+type setting struct {
+	name     string
+	kind     kind
+	fallback string
+	usage    string
+	set      func(values []string) error
+}
+
+// group is a heading of the help and of the reference.
+type group struct {
+	title    string
+	settings []setting
+}
+
+// variableOf names the variable by which kOps sets a flag, if there is one.
+func variableOf(flag string) string {
+	switch flag {
+	case "hourly-backups-retention", "daily-backups-retention", "cert-duration", "cert-min-time-left":
+		return "ETCD_MANAGER_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
+	}
+	return ""
+}
+
+// one stores the value, if there is one.
+func one[T any](field *T, parse func(string) (T, error)) func([]string) error {
+	return func(values []string) (err error) {
+		if len(values) > 0 {
+			*field, err = parse(values[len(values)-1])
+		}
+		return err
+	}
+}
+
+func each[T any](field *[]T, parse func(string) (T, error)) func([]string) error {
+	return func(values []string) error {
+		for _, s := range values {
+			value, err := parse(s)
+			if err != nil {
+				return err
+			}
+			*field = append(*field, value)
+		}
+		return nil
+	}
+}
+
+// processSettings are those that the clusters of one process must share.
+func processSettings(d *Daemon, envFile *string) group {
+	return group{"Process", []setting{
+		{"state-dir", kindPath, DefaultStateDir, "Where the node notes its claim and peers, and answers the status command", one(&d.StateDir, parsePath)},
+		{"etcd-manager-metrics-port", kindNumber, "0", "Port of /metrics, /healthz and /readyz, on all addresses; 0 turns it off", one(&d.MetricsPort, numberIn(0, 65535))},
+		{"containerized", kindBool, "", "The host's root is at /rootfs: use its disk tools, mounts and state directory", one(&d.Containerized, parseBool)},
+		{"env-file", kindPath, "", "File of KEY=VALUE lines that are added to the environment", one(envFile, parsePath)},
+		{"log-format", kindText, "text", "Format of the log: text or json", one(&d.JSONLogs, parseLogFormat)},
+		{"v", kindNumber, "0", "How much to log, as in klog", one(&d.Verbosity, numberIn(0, 1000))},
+	}}
+}
+
+// clusterSettings are applied in this order, so --grpc-port precedes --join.
+func clusterSettings(c *Cluster) []group {
+	join := func(s string) (string, error) { return parseJoin(s, c.Port) }
+	return []group{
+		{"Cluster", []setting{
+			{"cluster-name", kindText, "", "Name of the etcd cluster, such as etcd or etcd-events (required)", one(&c.Name, parseClusterName)},
+			{"backup-store", kindText, "", "Directory or URL that holds this cluster's backups, spec and commands (required)", one(&c.BackupStore, parseText)},
+			{"member-count", kindNumber, "", "Member count of the spec to write if the store has none", one(&c.InitialSpec.MemberCount, numberIn(1, model.MaxMembers))},
+			{"etcd-version", kindText, "", "etcd version of that spec; none means the built-in etcd", one(&c.InitialSpec.EtcdVersion, parseVersion)},
+			{"static-config", kindText, "", "JSON with etcdVersion and nodes, which replaces the stored spec", one(&c.Static, parseStatic)},
+			{"data-dir", kindPath, "", "Directory of the member's data, when there is no volume provider", one(&c.DataDir, parsePath)},
+			{"etcd-dir", kindPath, "/opt", "Directory that holds etcd-vX.Y.Z/etcd", one(&c.EtcdDir, parsePath)},
+			{"replace-after", kindDuration, "5m", "How long a voter must be gone before a spare takes its place", one(&c.ReplaceAfter, parseInterval)},
+			{"auto-recover", kindBool, "", "Recover or restore unasked once every missing voter is known to be lost; this can lose writes", one(&c.AutoRecover, parseBool)},
+			{"set-aside-retention", kindDuration, "7d", "How long to keep data directories that were set aside", one(&c.SetAsideRetention, parseInterval)},
+		}},
+		{"Network", []setting{
+			{"address", kindAddress, "", "Address at which peers reach this node; 127.0.0.1 unless a provider supplies it", one(&c.Address, parseOwnAddress)},
+			{"grpc-port", kindNumber, "8000", "Port on which the managers gossip and call each other", one(&c.Port, parsePort)},
+			{"join", kindList, "", "Other managers, each as host:port, or as a host that uses our --grpc-port", each(&c.Join, join)},
+			{"seeds-dir", kindPath, "", "Directory of files named by peers' addresses; " + defaultSeedsDir + " with the external provider", one(&c.SeedsDir, parsePath)},
+			{"discovery-poll-interval", kindDuration, "60s", "Longest pause between searches for a missing peer", one(&c.PollInterval, parseInterval)},
+			{"etcd-address", kindAddress, "0.0.0.0", "Address on which etcd listens; it replaces the host of each client and peer URL", one(&c.EtcdAddress, parseListenAddress)},
+			{"client-urls", kindList, "https://__address__:4001", "etcd's client URLs; __address__ is this node's, and __name__ is the member's name plus --dns-suffix", each(&c.clientURLs, parseURL)},
+			{"peer-urls", kindList, "https://__address__:2380", "etcd's peer URLs, with the same placeholders", each(&c.peerURLs, parseURL)},
+			{"quarantine-client-urls", kindList, "https://__address__:8001", "Recorded for kOps' etcd-manager; nothing listens there", each(&c.quarantineURLs, parseURL)},
+			{"listen-metrics-urls", kindList, "", "URLs of etcd's own metrics listener; a host that is localhost or one address is kept", each(&c.metricsURLs, parseURL)},
+			{"dns-suffix", kindText, "", "Domain of the members' names, like .internal.example.k8s.local", one(&c.DNSSuffix, parseSuffix)},
+			{"hosts-file", kindPath, "/etc/hosts", "File in which to publish the members' names; empty if real DNS has them", one(&c.HostsFile, parsePath)},
+		}},
+		{"Volumes", []setting{
+			{"volume-provider", kindText, "", "Source of volumes: scaleway, exoscale, external or local", one(&c.Provider, parseProvider)},
+			{"volume-tag", kindRepeated, "", "Whole tag that every volume of the cluster carries", each(&c.VolumeTags, parseTag)},
+			{"volume-name-tag", kindText, "", "Whole tag of the volumes that this node may take", one(&c.NameTag, parseTag)},
+			{"volume-slot-tag", kindText, "", "Key of the tag whose value pairs a main and an events volume; without it their names do", one(&c.SlotTag, parseTag)},
+			{"volume-follows-tag", kindRepeated, "", "Whole tag of the volume, attached here by another process, whose slot to take", each(&c.FollowsTags, parseTag)},
+			{"volume-root", kindPath, "", "Folder of the local provider's volumes, or of the external provider's (" + defaultDisksDir + ")", one(&c.VolumeRoot, parsePath)},
+			{"machine-name", kindText, "", "Name of this machine for the local provider; its address if not given", one(&c.MachineName, parseText)},
+			{"mount-root", kindPath, "", "Where to mount volumes; /mnt/disks if that exists, else /mnt", one(&c.MountRoot, parsePath)},
+			{"device-dir", kindPath, "/dev/disk", "Directory of udev's links to disks", one(&c.DeviceDir, parsePath)},
+			{"format-unrecognised", kindBool, "", "Format a volume that has no known signature and yet is not blank", one(&c.FormatUnrecognised, parseBool)},
+			{"private-network", kindText, "", "Private network whose addresses to use, if machines have several", one(&c.PrivateNetwork, parseText)},
+			{"network-cidr", kindList, "", "Networks that choose among a machine's addresses", each(&c.NetworkCIDR, parsePrefix)},
+			{"use-public-ip", kindBool, "", "Use the machines' public addresses", one(&c.UsePublicIP, parseBool)},
+			{"metadata-url", kindText, "", "Base URL that replaces the cloud's metadata service", one(&c.MetadataURL, parseBaseURL)},
+		}},
+		{"Backups", []setting{
+			{"backup-interval", kindDuration, "15m", "Time between snapshots", one(&c.BackupInterval, parseInterval)},
+			{"hourly-backups-retention", kindDuration, "7d", "How long to keep one snapshot an hour", one(&c.HourlyRetention, parseDuration)},
+			{"daily-backups-retention", kindDuration, "2y", "How long to keep one snapshot a day", one(&c.DailyRetention, parseDuration)},
+			{"change-log-interval", kindDuration, "5s", "Time between writes of the change log; 0 turns it off", one(&c.ChangeLogInterval, parseDuration)},
+			{"change-log-retention", kindDuration, "1d", "How long to keep the change log", one(&c.ChangeLogRetention, parseInterval)},
+			{"backup-verify-interval", kindDuration, "24h", "Time between restore drills; 0 turns them off", one(&c.VerifyInterval, parseDuration)},
+			{"backup-recipient", kindRepeated, "", "age public key to which backups are encrypted", each(&c.BackupRecipients, parseText)},
+			{"backup-identity-file", kindPath, "", "File of age private keys that decrypt backups", one(&c.BackupIdentityFile, parsePath)},
+		}},
+		{"Certificates", []setting{
+			{"pki-dir", kindPath, "/etc/kubernetes/pki/etcd-manager", "Directory of the three CAs, which init-pki creates", one(&c.PKIDir, parsePath)},
+			{"cert-duration", kindDuration, "2y", "Lifetime of issued certificates", one(&c.CertDuration, parseInterval)},
+			{"cert-min-time-left", kindDuration, "", "Reissue a certificate with less than this left; a third of the lifetime if not given, or not below it", one(&c.CertMinTimeLeft, parseDuration)},
+			{"insecure", kindBool, "", "No TLS between managers", one(&c.Insecure, parseBool)},
+			{"etcd-insecure", kindBool, "", "No TLS for etcd: https URLs become http", one(&c.EtcdInsecure, parseBool)},
+		}},
+	}
+}
+
+// allGroups describes every setting. What it would set is thrown away.
+func allGroups() []group {
+	return append(clusterSettings(new(Cluster)), processSettings(new(Daemon), new(string)))
+}
+
+func flatten(groups ...group) (all []setting) {
+	for _, g := range groups {
+		all = append(all, g.settings...)
+	}
+	return all
+}

@@ -1,0 +1,130 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"etcd-manager/internal/model"
+)
+
+const (
+	namePlaceholder    = "__name__"
+	addressPlaceholder = "__address__"
+)
+
+// urlTemplate is one of etcd's URLs, whose host may hold a placeholder.
+type urlTemplate struct {
+	TLS  bool
+	Host string
+	Port uint16
+}
+
+func parseURL(s string) (urlTemplate, error) {
+	if strings.Contains(s, "@") {
+		return urlTemplate{}, errors.New("a URL holds a user or a password: remove it, as etcd's clients show certificates")
+	}
+	u, err := url.Parse(strings.Replace(s, "["+addressPlaceholder+"]", addressPlaceholder, 1))
+	if err != nil || (u.Scheme != "https" && u.Scheme != "http") || u.Hostname() == "" ||
+		strings.Trim(u.Path, "/") != "" || u.RawQuery != "" || u.Fragment != "" {
+		return urlTemplate{}, fmt.Errorf("%.100q is not a scheme, host and port: write it like https://__address__:2380", s)
+	}
+	port, err := parsePort(u.Port())
+	if err != nil {
+		return urlTemplate{}, fmt.Errorf("%.100q needs a port from 1 to 65535: write it like https://__address__:2380", s)
+	}
+	host := u.Hostname()
+	filled := strings.Replace(host, namePlaceholder, "name", 1)
+	bare := strings.Contains(host, ":") && !strings.HasPrefix(u.Host, "[")
+	if bare || host != addressPlaceholder && (strings.Contains(filled, "__") || !isHost(filled)) {
+		return urlTemplate{}, fmt.Errorf("%.100q has a bad host: use %s, %s, a host name or an address (IPv6 in brackets)", s, namePlaceholder, addressPlaceholder)
+	}
+	return urlTemplate{TLS: u.Scheme == "https", Host: host, Port: port}, nil
+}
+
+func (t urlTemplate) at(host string) string {
+	scheme := "http://"
+	if t.TLS {
+		scheme = "https://"
+	}
+	return scheme + net.JoinHostPort(host, strconv.Itoa(int(t.Port)))
+}
+
+// URLs are one member's addresses, as etcd and its certificates need them.
+type URLs struct {
+	Peer, Client             []string
+	ListenPeer, ListenClient []string
+	Metrics                  []string
+	// Quarantine is only recorded, for kOps' etcd-manager. Nothing listens there.
+	Quarantine []string
+	// Local is the client URL by which this node's manager reaches its etcd.
+	Local                  string
+	PeerHosts, ClientHosts []string
+}
+
+// URLs fills the templates in for a member at an address.
+func (c Cluster) URLs(name model.Name, address netip.Addr) URLs {
+	fill := strings.NewReplacer(namePlaceholder, string(name)+c.DNSSuffix, addressPlaceholder, address.String())
+	host := func(t urlTemplate) string { return fill.Replace(t.Host) }
+	advertised := func(t urlTemplate) string { return t.at(host(t)) }
+	listening := func(t urlTemplate) string { return t.at(c.EtcdAddress.String()) }
+	urls := URLs{
+		Peer:         distinct(c.peerURLs, advertised),
+		Client:       distinct(c.clientURLs, advertised),
+		Quarantine:   distinct(c.quarantineURLs, advertised),
+		ListenPeer:   distinct(c.peerURLs, listening),
+		ListenClient: distinct(c.clientURLs, listening),
+		Metrics:      distinct(c.metricsURLs, func(t urlTemplate) string { return t.at(c.metricsAddress(t, address).String()) }),
+		PeerHosts:    distinct(c.peerURLs, host),
+		ClientHosts:  distinct(c.clientURLs, host),
+	}
+	if len(c.clientURLs) > 0 {
+		local := c.localAddress().String()
+		urls.Local = c.clientURLs[0].at(local)
+		if !c.EtcdAddress.IsUnspecified() && !slices.Contains(urls.ClientHosts, local) {
+			urls.ClientHosts = append(urls.ClientHosts, local)
+		}
+	}
+	return urls
+}
+
+func (c Cluster) localAddress() netip.Addr {
+	switch c.EtcdAddress {
+	case netip.IPv4Unspecified():
+		return loopback()
+	case netip.IPv6Unspecified():
+		return netip.IPv6Loopback()
+	}
+	return c.EtcdAddress
+}
+
+// metricsAddress keeps a host that names one address. The metrics listener may
+// ask for no certificate, so it must never be wider than the operator wrote.
+func (c Cluster) metricsAddress(t urlTemplate, own netip.Addr) netip.Addr {
+	addr, err := netip.ParseAddr(t.Host)
+	switch {
+	case t.Host == "localhost":
+		return loopback()
+	case t.Host == addressPlaceholder:
+		return own
+	case err == nil && !addr.IsUnspecified():
+		return addr
+	}
+	return c.EtcdAddress
+}
+
+func loopback() netip.Addr { return netip.AddrFrom4([4]byte{127, 0, 0, 1}) }
+
+func distinct(templates []urlTemplate, f func(urlTemplate) string) (list []string) {
+	for _, t := range templates {
+		if s := f(t); !slices.Contains(list, s) {
+			list = append(list, s)
+		}
+	}
+	return list
+}

@@ -1,0 +1,160 @@
+// Package local lets the status command ask the daemons on this node, through
+// one unix socket per cluster in the state directory.
+package local
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"etcd-manager/internal/fsutil"
+	"etcd-manager/internal/model"
+	"etcd-manager/internal/wait"
+)
+
+const (
+	suffix   = ".sock"
+	maxReply = 4 << 20
+	// A status gets less time than its reader waits, so a slow one still arrives.
+	answerLimit = 2500 * time.Millisecond
+	readLimit   = 2900 * time.Millisecond
+)
+
+// ErrNoDaemon means that no daemon has a socket in the state directory.
+var ErrNoDaemon = errors.New("no etcd-manager is running")
+
+// Serve answers each connection with the cluster's status, and reads nothing.
+// It returns nil once ctx ends.
+func Serve(ctx context.Context, stateDir, cluster string, status func(context.Context) model.Status) error {
+	path := filepath.Join(stateDir, cluster+suffix)
+	if err := fsutil.MkdirAll(stateDir); err != nil {
+		return fmt.Errorf("making --state-dir: %w", err)
+	}
+	lock, err := fsutil.Lock(path + ".lock")
+	if errors.Is(err, fsutil.ErrLocked) {
+		return fmt.Errorf("another etcd-manager runs cluster %s from %s: stop it, or give this one its own --state-dir: %w", cluster, stateDir, err)
+	} else if err != nil {
+		return err
+	}
+	defer lock.Close()
+	listener, err := listen(path)
+	if err != nil {
+		return fmt.Errorf("listening on %s: %w", path, err)
+	}
+	defer func() { _ = os.Remove(path) }()
+	context.AfterFunc(ctx, func() { listener.Close() })
+
+	var replies sync.WaitGroup
+	defer replies.Wait()
+	for {
+		if conn, err := listener.Accept(); err == nil {
+			replies.Go(func() { reply(ctx, conn, status) })
+		} else if wait.For(ctx, 100*time.Millisecond) != nil {
+			return nil
+		}
+	}
+}
+
+// listen binds under another name and renames, which replaces a stale socket
+// and never shows one with the wrong mode.
+func listen(path string) (*net.UnixListener, error) {
+	fresh := path + ".new"
+	_ = os.Remove(fresh) // If it stays, the bind reports it.
+	name, release, err := shorten(fresh)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: name, Net: "unix"})
+	if err != nil {
+		return nil, err
+	}
+	listener.SetUnlinkOnClose(false)
+	if err := errors.Join(os.Chmod(fresh, 0o600), os.Rename(fresh, path)); err != nil {
+		listener.Close()
+		return nil, err
+	}
+	return listener, nil
+}
+
+func reply(ctx context.Context, conn net.Conn, status func(context.Context) model.Status) {
+	defer conn.Close()
+	ctx, cancel := context.WithTimeout(ctx, answerLimit)
+	defer cancel()
+	data, err := fsutil.EncodeJSON(status(ctx))
+	if err == nil && conn.SetWriteDeadline(time.Now().Add(readLimit)) == nil {
+		_, _ = conn.Write(data) // The reader reports a cut reply.
+	}
+}
+
+// Statuses asks every cluster's daemon at once, and sorts the answers by name.
+// A daemon that died or hangs is reported as down, not as an error.
+func Statuses(ctx context.Context, stateDir string) ([]model.Status, error) {
+	entries, err := os.ReadDir(stateDir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	entries = slices.DeleteFunc(entries, func(e fs.DirEntry) bool {
+		return e.Type() != fs.ModeSocket || !strings.HasSuffix(e.Name(), suffix)
+	})
+	if len(entries) == 0 {
+		return nil, fmt.Errorf("%w with the state directory %s", ErrNoDaemon, stateDir)
+	}
+	statuses, errs := make([]model.Status, len(entries)), make([]error, len(entries))
+	var asks sync.WaitGroup
+	for i, e := range entries {
+		asks.Go(func() { statuses[i], errs[i] = ask(ctx, filepath.Join(stateDir, e.Name())) })
+	}
+	asks.Wait()
+	slices.SortFunc(statuses, func(a, b model.Status) int { return strings.Compare(a.Cluster, b.Cluster) })
+	if err := errors.Join(append(errs, ctx.Err())...); err != nil {
+		return nil, err
+	}
+	return statuses, nil
+}
+
+func ask(ctx context.Context, path string) (model.Status, error) {
+	down := func(why string) (model.Status, error) {
+		return model.Status{Cluster: strings.TrimSuffix(filepath.Base(path), suffix), Time: time.Now(), Verdict: model.Down,
+			Summary: why + "; ask another node about the rest of the cluster"}, nil
+	}
+	data, err := fetch(ctx, path)
+	switch {
+	case errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, fs.ErrNotExist):
+		return down("its manager on this node is not running: read its log, and start it")
+	case errors.Is(err, os.ErrDeadlineExceeded), err == nil && !json.Valid(data):
+		return down("its manager on this node does not answer: read its log, and restart it")
+	case err != nil:
+		return model.Status{}, err
+	}
+	return fsutil.DecodeJSON[model.Status](path, data)
+}
+
+func fetch(ctx context.Context, path string) ([]byte, error) {
+	name, release, err := shorten(path)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", name)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	if err := conn.SetReadDeadline(time.Now().Add(readLimit)); err != nil {
+		return nil, err
+	}
+	return io.ReadAll(io.LimitReader(conn, maxReply))
+}

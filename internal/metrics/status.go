@@ -1,0 +1,157 @@
+package metrics
+
+import (
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"etcd-manager/internal/model"
+)
+
+// sample is one value, with the labels that follow the cluster's.
+type sample struct {
+	value  float64
+	labels []string
+}
+
+// statusGauge is a series that is read from a cluster's status at each scrape.
+type statusGauge struct {
+	Series
+	read func(model.Status) []sample
+}
+
+func statusGauges() []statusGauge {
+	plain := func(name, help string, read func(model.Status) float64) statusGauge {
+		return statusGauge{Series{prefix + name, gauge, perCluster(), help}, func(s model.Status) []sample { return []sample{{value: read(s)}} }}
+	}
+	members := func(name, help string, match func(model.MemberStatus) bool) statusGauge {
+		return plain(name, help, func(s model.Status) (n float64) {
+			for _, m := range s.Members {
+				n += bit(match(m))
+			}
+			return n
+		})
+	}
+	return []statusGauge{
+		{Series{prefix + "controller_verdict", gauge, perCluster("verdict"), "1 for this manager's verdict on the cluster: healthy, degraded or down."}, verdicts},
+		{Series{prefix + "controller_current_step_seconds", gauge, perCluster("step", "rule"), "How long the present step or wait has lasted, with the rule that chose it."}, currentStep},
+		plain("controller_paused", "1 while automatic steps are paused.", func(s model.Status) float64 { return bit(s.Paused) }),
+		plain("controller_warnings", "Warnings that the status command shows.", func(s model.Status) float64 { return float64(len(s.Warnings)) }),
+
+		plain("etcd_members_wanted", "Member count of the spec; 0 while it is not known.", func(s model.Status) float64 { return float64(s.Spec.MemberCount) }),
+		members("etcd_voters", "Members that vote.", func(m model.MemberStatus) bool { return m.Role.Votes() }),
+		members("etcd_healthy_voters", "Voters that are healthy.", func(m model.MemberStatus) bool { return m.Role.Votes() && m.Healthy }),
+		members("etcd_learners", "Members that are catching up as learners.", func(m model.MemberStatus) bool { return m.Role == model.RoleLearner }),
+		plain("etcd_healthy", "1 if this node's member fills its role.", func(s model.Status) float64 { return bit(self(s).Healthy) }),
+		plain("etcd_is_leader", "1 if this node's member is the Raft leader.", func(s model.Status) float64 { return bit(self(s).Role == model.RoleLeader) }),
+		plain("etcd_db_size_bytes", "Size of this node's database.", func(s model.Status) float64 { return float64(self(s).DBSize) }),
+		plain("etcd_lag_entries", "Raft entries by which this node's member trails the leader.", func(s model.Status) float64 { return float64(self(s).Lag) }),
+
+		plain("backup_last_success_timestamp_seconds", "When the newest snapshot was taken; 0 if none is known.", func(s model.Status) float64 { return unix(s.Backup.Taken) }),
+		{Series{prefix + "backup_age_seconds", gauge, perCluster(), "Age of the newest snapshot; absent if none is known."}, backupAge},
+		plain("backup_size_bytes", "Stored size of the newest snapshot.", func(s model.Status) float64 { return float64(s.Backup.Size) }),
+		plain("backup_failing", "1 while snapshots, the change log, retention or the restore drill fail.", func(s model.Status) float64 { return bit(s.Backup.Error != "") }),
+		plain("backup_change_log_lag_seconds", "Age of the oldest change that the store lacks; 0 if it has all.", func(s model.Status) float64 { return since(s.Backup.LogPendingSince) }),
+		plain("backup_restorable_from_timestamp_seconds", "Start of the unbroken span that can be restored; 0 if none is known.", func(s model.Status) float64 { return unix(s.Backup.From) }),
+		plain("backup_restorable_to_timestamp_seconds", "End of that span; 0 if none is known.", func(s model.Status) float64 { return unix(s.Backup.To) }),
+		plain("backup_last_verified_timestamp_seconds", "When a restore drill last passed; 0 if none is known.", func(s model.Status) float64 { return unix(s.Backup.Verified) }),
+
+		{Series{prefix + "certificate_expiry_timestamp_seconds", gauge, perCluster(), "When the first of this node's certificates or signing CAs expires; absent without TLS."}, certificateExpiry},
+	}
+}
+
+func verdicts(s model.Status) (samples []sample) {
+	for _, v := range []model.Verdict{model.Healthy, model.Degraded, model.Down} {
+		samples = append(samples, sample{bit(s.Verdict == v), []string{string(v)}})
+	}
+	return samples
+}
+
+func currentStep(s model.Status) []sample {
+	return []sample{{since(s.Current.Time), []string{string(s.Current.Step), string(s.Current.Rule)}}}
+}
+
+func backupAge(s model.Status) []sample {
+	if s.Backup.Taken.IsZero() {
+		return nil
+	}
+	return []sample{{value: since(s.Backup.Taken)}}
+}
+
+func certificateExpiry(s model.Status) []sample {
+	if expiry := self(s).CertExpiry; !expiry.IsZero() {
+		return []sample{{value: unix(expiry)}}
+	}
+	return nil
+}
+
+func self(s model.Status) model.MemberStatus {
+	for _, m := range s.Members {
+		if m.Name == s.ReportedBy {
+			return m
+		}
+	}
+	return model.MemberStatus{}
+}
+
+func unix(t time.Time) float64 {
+	if t.IsZero() {
+		return 0
+	}
+	return float64(t.UnixMilli()) / 1000
+}
+
+func since(t time.Time) float64 {
+	if t.IsZero() {
+		return 0
+	}
+	return max(time.Since(t).Seconds(), 0)
+}
+
+type statusCollector struct {
+	gauges []statusGauge
+	descs  []*prometheus.Desc
+
+	mu       sync.Mutex
+	clusters map[string]func() model.Status
+}
+
+func newStatusCollector() *statusCollector {
+	c := &statusCollector{gauges: statusGauges(), clusters: map[string]func() model.Status{}}
+	for _, g := range c.gauges {
+		c.descs = append(c.descs, prometheus.NewDesc(g.Name, g.Help, g.Labels, nil))
+	}
+	return c
+}
+
+func (c *statusCollector) add(name string, status func() model.Status) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.clusters[name] = status
+}
+
+func (c *statusCollector) Describe(out chan<- *prometheus.Desc) {
+	for _, desc := range c.descs {
+		out <- desc
+	}
+}
+
+func (c *statusCollector) Collect(out chan<- prometheus.Metric) {
+	c.mu.Lock()
+	clusters := maps.Clone(c.clusters)
+	c.mu.Unlock()
+	for name, read := range clusters {
+		status := read()
+		for i, g := range c.gauges {
+			for _, s := range g.read(status) {
+				metric, err := prometheus.NewConstMetric(c.descs[i], prometheus.GaugeValue, s.value, append([]string{name}, s.labels...)...)
+				if err != nil {
+					metric = prometheus.NewInvalidMetric(c.descs[i], err)
+				}
+				out <- metric
+			}
+		}
+	}
+}

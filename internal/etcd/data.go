@@ -1,0 +1,162 @@
+package etcd
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"strings"
+	"time"
+
+	"go.etcd.io/bbolt"
+	"go.etcd.io/etcd/client/pkg/v3/fileutil"
+	"go.etcd.io/etcd/server/v3/storage/datadir"
+	"go.etcd.io/etcd/server/v3/storage/wal"
+	"go.etcd.io/etcd/server/v3/storage/wal/walpb"
+	"go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/proto"
+
+	"etcd-manager/internal/model"
+)
+
+// HasData reports whether a write-ahead log or a database exists. What cannot
+// be read is an error, never an absence.
+func HasData(dataDir string) (bool, error) {
+	if logs, err := logFiles(dataDir); err != nil || len(logs) > 0 {
+		return err == nil, err
+	}
+	_, err := os.Lstat(datadir.ToBackendFileName(dataDir))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return false, fmt.Errorf("looking for etcd's database: %w", err)
+	}
+	return err == nil, nil
+}
+
+// HasLog reports whether a write-ahead log exists, which is what makes etcd
+// start as the member that it was. A first start that failed leaves only a database.
+func HasLog(dataDir string) (bool, error) {
+	logs, err := logFiles(dataDir)
+	return len(logs) > 0, err
+}
+
+// logFiles lists the segments of the write-ahead log, oldest first.
+func logFiles(dataDir string) (paths []string, err error) {
+	dir := datadir.ToWALDir(dataDir)
+	entries, err := os.ReadDir(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("looking for etcd's log: %w", err)
+	}
+	for _, entry := range entries {
+		if strings.HasSuffix(entry.Name(), ".wal") {
+			paths = append(paths, filepath.Join(dir, entry.Name()))
+		}
+	}
+	return paths, nil
+}
+
+// StorageVersion reads the schema version of a stopped member's database. It is
+// zero if there is no database, or if it names none, as in 3.5.
+func StorageVersion(dataDir string) (v model.Version, err error) {
+	path := datadir.ToBackendFileName(dataDir)
+	if info, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0 {
+		return v, nil
+	}
+	// bbolt panics on a damaged page, and faults on one beyond the file's end.
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if r := recover(); r != nil {
+			err = fmt.Errorf("%s is damaged: %v", path, r)
+		}
+	}()
+	db, err := bbolt.Open(path, 0o400, &bbolt.Options{ReadOnly: true, Timeout: time.Second})
+	if err != nil {
+		return v, fmt.Errorf("opening %s: %w", path, err)
+	}
+	defer db.Close()
+	err = db.View(func(tx *bbolt.Tx) (err error) {
+		if meta := tx.Bucket([]byte("meta")); meta != nil {
+			v, err = model.ParseVersion(string(meta.Get([]byte("storageVersion"))))
+		}
+		return err
+	})
+	return v, err
+}
+
+// LogPosition reads the last entry of a stopped member's write-ahead log,
+// committed or not. A torn last record is passed over, as etcd does.
+func LogPosition(dataDir string) (model.LogPosition, error) {
+	paths, err := logFiles(dataDir)
+	if err != nil {
+		return model.LogPosition{}, err
+	}
+	if len(paths) == 0 {
+		return model.LogPosition{}, fmt.Errorf("%s has no write-ahead log: %w", dataDir, fs.ErrNotExist)
+	}
+	var scan logScan
+	for i, path := range paths {
+		err := scan.file(path)
+		if torn := i == len(paths)-1 && errors.Is(err, io.ErrUnexpectedEOF); err != nil && !torn {
+			return model.LogPosition{}, fmt.Errorf("reading %s: %w", path, err)
+		}
+	}
+	return scan.last, nil
+}
+
+// logScan follows a write-ahead log, one record at a time.
+type logScan struct {
+	last, snapshot model.LogPosition
+	commit         uint64
+	crc            uint32
+}
+
+func (s *logScan) file(path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	decoder := wal.NewDecoder(fileutil.NewFileReader(f))
+	for {
+		var record walpb.Record
+		if err := decoder.Decode(&record); errors.Is(err, io.EOF) {
+			s.crc = decoder.LastCRC()
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if record.GetType() == wal.CrcType { // Chains each segment to the one before.
+			if s.crc != 0 && s.crc != record.GetCrc() {
+				return wal.ErrCRCMismatch
+			}
+			decoder.UpdateCRC(record.GetCrc())
+		}
+		if err := s.record(&record); err != nil {
+			return err
+		}
+	}
+}
+
+func (s *logScan) record(record *walpb.Record) (err error) {
+	switch record.GetType() {
+	case wal.EntryType: // A later record replaces every entry from its index on.
+		var entry raftpb.Entry
+		err = proto.Unmarshal(record.GetData(), &entry)
+		s.last = model.LogPosition{Term: entry.GetTerm(), Index: entry.GetIndex()}
+	case wal.SnapshotType:
+		var snapshot walpb.Snapshot
+		err = proto.Unmarshal(record.GetData(), &snapshot)
+		s.snapshot = model.LogPosition{Term: snapshot.GetTerm(), Index: snapshot.GetIndex()}
+	case wal.StateType:
+		var state raftpb.HardState
+		err = proto.Unmarshal(record.GetData(), &state)
+		s.commit = state.GetCommit()
+	}
+	// A snapshot from the leader replaces the log, but only once it is committed.
+	if s.snapshot.Index <= s.commit && s.snapshot.Compare(s.last) > 0 {
+		s.last = s.snapshot
+	}
+	return err
+}

@@ -1,0 +1,109 @@
+package etcd
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"syscall"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"etcd-manager/internal/model"
+)
+
+// flushLimit is how long an ended etcd's last lines may wait for a stuck log.
+const flushLimit = time.Second
+
+// Process is a running etcd. It does not outlive the daemon.
+type Process struct {
+	cmd  *exec.Cmd
+	done chan struct{}
+	exit Exit // Set before done is closed.
+}
+
+// Start runs etcd, and returns without waiting for it to serve. The context
+// gives only the logger.
+func Start(ctx context.Context, c Config) (*Process, error) {
+	env, err := c.environment()
+	if err != nil {
+		return nil, err
+	}
+	return launch(klog.FromContext(ctx), c.Binary, env, "", func() {})
+}
+
+// launch calls cleanUp once the process has ended, if it started.
+func launch(log klog.Logger, b model.Binary, env []string, dir string, cleanUp func()) (*Process, error) {
+	if err := b.Actual.Supported(); err != nil {
+		return nil, err
+	}
+	cmd, err := command(context.Background(), b)
+	if err != nil {
+		return nil, err
+	}
+	out := newOutput(log.WithValues("source", "etcd"))
+	cmd.Env, cmd.Dir, cmd.SysProcAttr = env, dir, childAttributes()
+	cmd.Stdout, cmd.Stderr = out, out
+	cmd.WaitDelay = 5 * time.Second // In case a wrapper's child keeps the pipe open.
+	p := &Process{cmd: cmd, done: make(chan struct{})}
+	started := make(chan error)
+	go func() {
+		// The parent-death signal fires when the thread that spawned ends, so
+		// no other goroutine may have this thread while etcd lives.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		err := cmd.Start()
+		if started <- err; err == nil {
+			_ = cmd.Wait() // ProcessState says more.
+		}
+		out.close()
+		if err == nil {
+			p.exit = out.story.exit(cmd.ProcessState.String(), cmd.ProcessState.Exited())
+			cleanUp()
+			close(p.done)
+		}
+	}()
+	if err := <-started; err != nil {
+		return nil, fmt.Errorf("starting etcd %s: %w", b.Actual, err)
+	}
+	return p, nil
+}
+
+// PID is the process's ID.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
+
+// Done is closed once the process is gone.
+func (p *Process) Done() <-chan struct{} { return p.done }
+
+// Exit says why the process ended. It is zero until Done is closed.
+func (p *Process) Exit() Exit {
+	select {
+	case <-p.done:
+		return p.exit
+	default:
+		return Exit{}
+	}
+}
+
+// Stop sends SIGTERM, and SIGKILL when the context ends. It returns when the
+// process is gone. After SIGTERM etcd takes no new calls, but waits 7 s for open
+// watches, which never end by themselves. SIGKILL loses no acknowledged write.
+func (p *Process) Stop(ctx context.Context) {
+	p.signal(syscall.SIGTERM)
+	select {
+	case <-p.done:
+	case <-ctx.Done():
+		p.Kill()
+	}
+}
+
+// Kill sends SIGKILL, and returns when the process is gone.
+func (p *Process) Kill() {
+	p.signal(syscall.SIGKILL)
+	<-p.done
+}
+
+// signal can fail only for a process that has ended.
+func (p *Process) signal(s os.Signal) { _ = p.cmd.Process.Signal(s) }

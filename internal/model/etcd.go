@@ -84,3 +84,22 @@ type BackupStatus struct {
 	// Error is the current failure of snapshots, log, retention or drill.
 	Error string `json:"error,omitempty"`
 }
+
+// VoterNames lists the voters of the member list, sorted.
+func (s *EtcdStatus) VoterNames() []Name {
+	var names []Name
+	for _, m := range s.Members {
+		if !m.Learner {
+			names = append(names, m.Label())
+		}
+	}
+	return Union(names)
+}
+
+// Label is the member's name, or its ID while it has none.
+func (m EtcdMember) Label() Name {
+	if m.Name == "" {
+		return Name(m.ID.String())
+	}
+	return m.Name
+}

@@ -1,0 +1,168 @@
+// Package controller decides what a manager does next, and does it. Plan is the
+// whole of the deciding: a pure function from an observation to one step.
+package controller
+
+import (
+	"fmt"
+
+	"etcd-manager/internal/model"
+)
+
+// A rule looks at the observation, and returns a step, a wait, or nothing.
+type rule func(*planner) *model.Step
+
+// planner is an observation with the views of it that most rules need.
+type planner struct {
+	*model.Observation
+	cluster *model.Cluster // Nil without quorum.
+	spec    model.Spec
+	// waiting is the first reason to wait that any rule gave. A rule that waits
+	// does not hold up those after it.
+	waiting *model.Step
+}
+
+func newPlanner(o *model.Observation) *planner {
+	return &planner{Observation: o, cluster: o.Cluster(), spec: o.Spec()}
+}
+
+// Plan returns the one step to take next, or a wait, with its reason.
+func Plan(o model.Observation) model.Step {
+	p := newPlanner(&o)
+	if s := p.first(ownDisk, learnOutcome, startAsFounder, retire, join, reviveHung); s != nil {
+		return *s
+	}
+	if coordinator := p.coordinator(); coordinator != o.Self.Name {
+		return p.otherwise(p.follow(coordinator))
+	}
+	if s := p.coordinate(); s != nil {
+		return *s
+	}
+	return p.otherwise(p.steady())
+}
+
+// coordinate lists the coordinator's rules, most urgent first.
+func (p *planner) coordinate() *model.Step {
+	if s := p.first(found); s != nil || len(p.holding()) > 0 {
+		return s
+	}
+	if p.cluster == nil {
+		return p.first(writeSpec, create, autoRecover, lostQuorum)
+	}
+	if strangers := p.Strangers(p.cluster); len(strangers) > 0 {
+		return p.first(runCommand, recordGeneration, waitBecause(model.RuleUpstream,
+			"only supervising and backing up, since kOps' etcd-manager may still be in charge of %s: roll those machines, or run `etcd-manager replace-member NAME` for one that is gone",
+			model.JoinNames(strangers)))
+	}
+	if p.Store.Paused && !p.ForeignStore() {
+		return p.first(runCommand, recordGeneration, writeSpec, waitBecause(model.RulePaused,
+			"automatic steps are paused: run `etcd-manager resume` to release them"))
+	}
+	return p.first(
+		updateAddress, replaceLost, mendCorrupt, mendNoSpace, runCommand, tendLearner, grow, shrink,
+		recordGeneration, writeSpec, changeVersion, reloadTrust, defragment, reportHealth,
+	)
+}
+
+// first returns the first step of the rules that passes the safety gate.
+func (p *planner) first(rules ...rule) *model.Step {
+	for _, r := range rules {
+		s := r(p)
+		if s == nil {
+			continue
+		}
+		s.Base = p.Self.State.Known
+		if p.cluster != nil {
+			s.Term = p.cluster.Witness.Etcd.Term
+		}
+		if s.Kind != model.StepWait {
+			obstacle := p.Resting[s.Rule]
+			if err := model.Gate(p.Observation, *s); err != nil {
+				obstacle = err.Error()
+			}
+			if obstacle == "" {
+				return s
+			}
+			s = &model.Step{Kind: model.StepWait, Rule: s.Rule, Reason: s.Reason + "; not yet: " + obstacle, Command: s.Command, Percent: s.Percent}
+		}
+		if p.waiting == nil {
+			p.waiting = s
+		}
+	}
+	return nil
+}
+
+func (p *planner) otherwise(s *model.Step) model.Step {
+	if p.waiting != nil {
+		return *p.waiting
+	}
+	return *s
+}
+
+// coordinator names the manager that acts on the whole cluster, or nobody if
+// that is the leader's and it does not answer.
+func (p *planner) coordinator() model.Name {
+	// A proposer keeps the role although its promises have cost the quorum.
+	if b := p.highestBallot(); len(p.holding()) > 0 {
+		if r := p.Report(b.Proposer); r != nil && r.Boot == b.Boot && r.State.Known.Same(p.Self.State.Known) {
+			return r.Name
+		}
+	}
+	if p.cluster != nil {
+		if p.cluster.Witness.Etcd.IsLeader() {
+			return p.cluster.Witness.Name
+		}
+		return ""
+	}
+	for _, r := range p.Reports() {
+		if r.State.Known.Generation.Related(p.Self.State.Known.Generation) {
+			return r.Name
+		}
+	}
+	return p.Self.Name
+}
+
+func (p *planner) follow(coordinator model.Name) *model.Step {
+	if coordinator != "" {
+		return wait(model.RuleFollow, "%s coordinates", coordinator)
+	}
+	if strangers := p.Strangers(p.cluster); len(strangers) > 0 {
+		return wait(model.RuleUpstream, "only supervising and backing up, since kOps' etcd-manager may still be in charge of %s", model.JoinNames(strangers))
+	}
+	leader, _ := p.cluster.WithID(p.cluster.Witness.Etcd.Leader)
+	return wait(model.RuleHealth, "etcd has a quorum, but the manager beside its leader %s does not answer: run `etcd-manager doctor` to check the managers' port", leader.Called())
+}
+
+func (p *planner) steady() *model.Step {
+	return wait(model.RuleSteady, "the cluster matches its spec")
+}
+
+func step(kind model.StepKind, r model.Rule, format string, args ...any) *model.Step {
+	return &model.Step{Kind: kind, Rule: r, Reason: fmt.Sprintf(format, args...)}
+}
+
+func wait(r model.Rule, format string, args ...any) *model.Step {
+	return step(model.StepWait, r, format, args...)
+}
+
+func waitBecause(r model.Rule, format string, args ...any) rule {
+	return func(*planner) *model.Step { return wait(r, format, args...) }
+}
+
+// about makes a step that the coordinator takes concerning one member.
+func about(m model.Member, kind model.StepKind, r model.Rule, format string, args ...any) *model.Step {
+	s := step(kind, r, format, args...)
+	s.Member = m.ID
+	return s
+}
+
+// order makes a step that the member's own manager carries out.
+func order(m model.Member, kind model.StepKind, r model.Rule, format string, args ...any) *model.Step {
+	s := about(m, kind, r, format, args...)
+	s.On = []model.Name{m.Called()}
+	return s
+}
+
+func repair(s *model.Step) *model.Step {
+	s.Repair = true
+	return s
+}

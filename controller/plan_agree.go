@@ -1,0 +1,189 @@
+package controller
+
+import (
+	"slices"
+
+	"etcd-manager/internal/model"
+)
+
+// Managers choose the next outcome by single-decree Paxos. The proposer keeps no
+// state: votes are durable and show in reports, so each phase is planned afresh
+// from an observation, and any manager can finish what another began.
+
+// motion is what a proposer wants, should no earlier proposal bind it.
+type motion struct {
+	rule model.Rule
+	// hold stops each member's etcd as it promises. Every founding needs it.
+	hold bool
+	lost []model.Name
+	// propose is called once enough have promised. It returns the outcome, or
+	// the step that must come before there can be one.
+	propose func(promised []*model.Report) (model.Outcome, *model.Step)
+}
+
+func (p *planner) participants() []*model.Report {
+	return p.Voting(func(*model.Vote) bool { return true })
+}
+
+func (p *planner) voted() []*model.Report {
+	return p.Voting(func(v *model.Vote) bool { return v != nil })
+}
+
+func (p *planner) holding() []*model.Report {
+	return p.Voting(func(v *model.Vote) bool { return v != nil && v.Terms.Hold })
+}
+
+func (p *planner) highestBallot() (b model.Ballot) {
+	for _, r := range p.voted() {
+		if r.State.Vote.Promised.Compare(b) > 0 {
+			b = r.State.Vote.Promised
+		}
+	}
+	return b
+}
+
+// agree returns the next step towards an outcome.
+func (p *planner) agree(m motion) *model.Step {
+	e := p.Electorate(m.lost)
+	e.Terms.Hold = m.hold
+	// Nothing is stopped for a vote that cannot be won.
+	if s := p.lacksMajority(m.rule, e); s != nil {
+		return s
+	}
+	ballot := p.highestBallot()
+	if ballot.Proposer != p.Self.Name || ballot.Boot != p.Self.Boot {
+		ballot = model.Ballot{Number: ballot.Number + 1, Proposer: p.Self.Name, Boot: p.Self.Boot}
+	}
+	promised := p.Voting(func(v *model.Vote) bool { return v != nil && v.Promised == ballot && (v.Terms.Hold || !m.hold) })
+	if !slices.Contains(promised, &p.Self) || e.Enough(model.Names(promised)) != nil {
+		return p.askForPromises(m.rule, ballot, e.Terms)
+	}
+	outcome, bound := latestProposal(promised)
+	if !bound {
+		var before *model.Step
+		if outcome, before = m.propose(promised); before != nil {
+			return before
+		}
+	}
+	accepted := slices.DeleteFunc(slices.Clone(promised), func(r *model.Report) bool { return r.State.Vote.Accepted != ballot })
+	if e.Enough(model.Names(accepted)) == nil {
+		return p.decided(m.rule, outcome)
+	}
+	return p.askToAccept(m.rule, outcome, ballot, e, promised)
+}
+
+func (p *planner) lacksMajority(r model.Rule, e model.Electorate) *model.Step {
+	if e.Unsure && e.Terms.Hold {
+		return wait(r, "the provider's list of members is incomplete, and unknown is not absent: run `etcd-manager doctor`")
+	}
+	err := e.Enough(model.Names(p.participants()))
+	if err == nil {
+		return nil
+	}
+	absent := slices.DeleteFunc(slices.Clone(e.Terms.Members), func(n model.Name) bool {
+		return p.Report(n) != nil || slices.Contains(e.Terms.Lost, n)
+	})
+	if len(absent) == 0 {
+		return wait(r, "%v: start more members, or lower the count with `etcd-manager configure-cluster --member-count`", err)
+	}
+	return wait(r, "%v: start %s, or if gone for good, repeat the command with `%s`", err, model.JoinNames(absent), lostFlags(absent))
+}
+
+func lostFlags(names []model.Name) (flags string) {
+	for _, n := range names {
+		flags += " --lost " + string(n)
+	}
+	return flags[min(1, len(flags)):]
+}
+
+func (p *planner) askForPromises(r model.Rule, ballot model.Ballot, terms model.Terms) *model.Step {
+	s := step(model.StepPromise, r, "asking the members to agree on the next generation")
+	s.On, s.Ballot, s.Terms, s.Percent = model.Names(p.participants()), ballot, terms, percentAgreeing
+	return s
+}
+
+// latestProposal returns the proposal of the highest ballot that any accepted.
+// It may have been chosen, so it binds every later proposer.
+func latestProposal(promised []*model.Report) (o model.Outcome, found bool) {
+	var highest model.Ballot
+	for _, r := range promised {
+		if v := r.State.Vote; v.Proposal != nil && v.Accepted.Compare(highest) > 0 {
+			o, highest, found = *v.Proposal, v.Accepted, true
+		}
+	}
+	return o, found
+}
+
+func (p *planner) askToAccept(r model.Rule, o model.Outcome, ballot model.Ballot, e model.Electorate, promised []*model.Report) *model.Step {
+	s := step(model.StepAccept, r, "proposing to carry on as before")
+	if o.Token() != p.Token() {
+		s.Reason = "proposing generation " + string(o.Token())
+		if staging := p.spread(r, o.Generation.Snapshot, promised); staging != nil {
+			return staging
+		}
+		promised = slices.DeleteFunc(slices.Clone(promised), func(r *model.Report) bool { return !r.Holds(o.Generation.Snapshot) })
+	}
+	s.Outcome, s.Ballot, s.Terms, s.Percent = o, ballot, e.Terms, percentAgreeing
+	// The proposer accepts first. Its own vote then pins the ballot to one value.
+	s.On = []model.Name{p.Self.Name}
+	if own := p.Self.State.Vote; own.Accepted == ballot {
+		s.On = model.Names(promised)
+		if e.Enough(s.On) != nil {
+			return p.askForPromises(r, ballot, e.Terms)
+		}
+	}
+	return s
+}
+
+func (p *planner) decided(r model.Rule, o model.Outcome) *model.Step {
+	s := step(model.StepRecord, r, "the members agreed on generation %s", o.Token())
+	if o.Token() == p.Token() {
+		s = step(model.StepLearn, r, "the members agreed to carry on as before")
+	}
+	s.Outcome, s.Percent = o, percentStarting
+	return s
+}
+
+// carryOn closes an agreement that nobody wants any more. It stops no etcd, and
+// still ends in a new generation if that may have been chosen.
+func (p *planner) carryOn() *model.Step {
+	return p.agree(motion{rule: model.RuleCarryOn, propose: func([]*model.Report) (model.Outcome, *model.Step) {
+		o := p.Self.State.Known
+		o.Round++
+		return o, nil
+	}})
+}
+
+// spread has the members fetch a snapshot from one that holds it. It returns nil
+// once each has it or has refused it, or if nobody has it to give.
+func (p *planner) spread(r model.Rule, snapshot *model.Snapshot, to []*model.Report) *model.Step {
+	if snapshot == nil {
+		return nil
+	}
+	all := p.Reports()
+	holder := slices.IndexFunc(all, func(r *model.Report) bool { return r.Holds(snapshot) })
+	if holder < 0 {
+		return nil
+	}
+	s := step(model.StepStage, r, "copying the snapshot from %s", all[holder].Name)
+	s.Job, s.Source, s.Percent = model.JobID(snapshot.SHA256), model.Source{Peer: all[holder].Name, Snapshot: snapshot}, percentCopying
+	var copying []model.Name
+	for _, member := range to {
+		switch job := member.Stage; {
+		case member.Holds(snapshot), job.ID == s.Job && job.Refused:
+		case job.ID == s.Job && !p.mayRetry(member, job):
+			copying = append(copying, member.Name)
+		default:
+			s.On = append(s.On, member.Name)
+		}
+	}
+	if len(s.On) > 0 {
+		return s
+	}
+	if len(copying) > 0 {
+		s = wait(r, "copying the snapshot to %s", model.JoinNames(copying))
+		s.Percent = percentCopying
+		return s
+	}
+	return nil
+}

@@ -1,0 +1,169 @@
+package controller
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"etcd-manager/internal/model"
+)
+
+// commands returns the queued commands that match, if the store is ours to obey.
+func (p *planner) commands(match func(model.Command) bool) []model.Command {
+	if !p.StoreUsable() {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(p.Store.Commands), func(c model.Command) bool { return !match(c) })
+}
+
+// serving marks a step as taken for a command.
+func serving(c *model.Command, s *model.Step) *model.Step {
+	if s != nil {
+		s.Command = c
+	}
+	return s
+}
+
+func finish(c *model.Command, state model.CommandState, format string, args ...any) *model.Step {
+	message := fmt.Sprintf(format, args...)
+	s := step(model.StepReport, ruleOf(c.Kind), "%s %s: %s", c.Kind, state, message)
+	s.Result = &model.CommandResult{State: state, Message: message, Percent: 100}
+	return serving(c, s)
+}
+
+// admit ends a command that must not run, and else marks it as begun. It returns
+// nil for a command that is under way.
+func (p *planner) admit(c *model.Command) *model.Step {
+	g := p.Self.State.Known.Generation
+	switch {
+	case c.Result.Done():
+		return finish(c, c.Result.State, "%s", c.Result.Message)
+	case c.Generation != "" && c.Generation != p.Token(), c.Generation == "" && g != nil && g.Created.After(c.Created) && (c.Kind.Founds() || g.Command != ""):
+		return finish(c, model.CommandFailed, "it was meant for an earlier generation than %s: repeat it if it is still wanted", p.Token())
+	case !c.Upstream && p.Now.Sub(c.Created) > model.CommandLifetime:
+		return finish(c, model.CommandFailed, "it expired after a day")
+	case c.Result != nil:
+		return nil
+	}
+	s := step(model.StepReport, ruleOf(c.Kind), "beginning %s", c.Kind)
+	s.Result = &model.CommandResult{State: model.CommandRunning, Message: "begun"}
+	if c.Kind == model.CommandReplaceMember && len(c.Members) == 1 {
+		m, _ := p.cluster.Named(c.Members[0])
+		s.Result.Target = m.ID
+	}
+	return serving(c, s)
+}
+
+// runCommand serves the commands that keep the generation, oldest first. One
+// that has to wait lets later ones of another kind pass.
+func runCommand(p *planner) *model.Step {
+	var rules []rule
+	var kinds []model.CommandKind
+	for _, c := range p.commands(func(c model.Command) bool { return !c.Kind.Founds() }) {
+		if !slices.Contains(kinds, c.Kind) {
+			kinds = append(kinds, c.Kind)
+			rules = append(rules, func(p *planner) *model.Step { return serving(&c, p.serve(&c)) })
+		}
+	}
+	return p.first(rules...)
+}
+
+func (p *planner) serve(c *model.Command) *model.Step {
+	if s := p.admit(c); s != nil {
+		return s
+	}
+	switch c.Kind {
+	case model.CommandBackup:
+		if job := p.Self.Backup; job.ID == model.JobID(c.ID) && job.Error != "" {
+			return finish(c, model.CommandFailed, "%s", job.Error)
+		}
+		return cmp.Or(p.backUp(model.RuleCommand, model.JobID(c.ID), "taking a backup"),
+			finish(c, model.CommandSucceeded, "took backup %s", p.Self.Backup.Backup))
+	case model.CommandDefrag:
+		return p.defragmentAll(c)
+	case model.CommandReplaceMember:
+		return p.replaceMember(c)
+	case model.CommandRemoveMembers:
+		return p.removeMembers(c)
+	}
+	return finish(c, model.CommandFailed, "this release does not know the command %q: upgrade the daemons", c.Kind)
+}
+
+func (p *planner) replaceMember(c *model.Command) *model.Step {
+	if c.Result.Target == 0 {
+		return finish(c, model.CommandFailed, "%s is not a member; the members are %s", model.JoinNames(c.Members), model.JoinNames(p.cluster.Witness.Etcd.VoterNames()))
+	}
+	name := c.Members[0]
+	if m, found := p.cluster.WithID(c.Result.Target); found {
+		return p.removeOnRequest(c, m)
+	}
+	switch {
+	case len(p.cluster.Voters) >= p.spec.MemberCount:
+		return finish(c, model.CommandSucceeded, "%s was replaced", name)
+	case p.Store.Paused:
+		return finish(c, model.CommandSucceeded, "%s was removed; its place is filled after `etcd-manager resume`", name)
+	case len(p.cluster.Learners) == 0 && len(p.spares()) == 0 && p.Report(name) == nil:
+		return finish(c, model.CommandSucceeded, "%s was removed; the next blank member takes its place", name)
+	}
+	return nil
+}
+
+func (p *planner) removeMembers(c *model.Command) *model.Step {
+	spec := model.Spec{MemberCount: c.MemberCount, EtcdVersion: p.spec.EtcdVersion}
+	if err := spec.Validate(); err != nil {
+		return finish(c, model.CommandFailed, "%v", err)
+	}
+	if !p.SpecFresh() {
+		return p.lacksSpec(model.RuleCommand)
+	}
+	victims := slices.DeleteFunc(p.cluster.Members(), func(m model.Member) bool { return !slices.Contains(c.Members, m.Called()) })
+	if len(victims) > 0 {
+		return p.removeOnRequest(c, slices.MinFunc(victims, func(a, b model.Member) int {
+			return cmp.Or(compareBool(a.Healthy, b.Healthy), compareBool(p.leads(a), p.leads(b)))
+		}))
+	}
+	if p.spec != spec && !p.Policy.Static {
+		s := step(model.StepWriteSpec, model.RuleCommand, "setting the spec to %d members", spec.MemberCount)
+		s.Spec = spec
+		return s
+	}
+	return finish(c, model.CommandSucceeded, "removed %s", model.JoinNames(c.Members))
+}
+
+// removeOnRequest takes out a member that a command names, unless the voters that
+// it does not name are too few of them healthy.
+func (p *planner) removeOnRequest(c *model.Command, m model.Member) *model.Step {
+	staying := slices.DeleteFunc(slices.Clone(p.cluster.Voters), func(v model.Member) bool { return slices.Contains(c.Members, v.Called()) })
+	healthy := slices.DeleteFunc(slices.Clone(staying), func(v model.Member) bool { return !v.Healthy })
+	if len(healthy) < model.Quorum(len(staying)) {
+		return finish(c, model.CommandFailed, "removing %s would cost quorum: %d healthy voters would remain, of %d", model.JoinNames(c.Members), len(healthy), len(staying))
+	}
+	if p.leads(m) {
+		return about(healthy[0], model.StepMoveLeader, model.RuleCommand, "handing leadership to %s before %s is removed", healthy[0].Called(), m.Called())
+	}
+	return repair(about(m, model.StepRemove, model.RuleCommand, "removing %s, as %s asks", m.Called(), c.Kind))
+}
+
+func (p *planner) leads(m model.Member) bool { return m.ID == p.cluster.Witness.Etcd.Leader }
+
+// recordGeneration fills in a store that lacks the running generation or the marker.
+func recordGeneration(p *planner) *model.Step {
+	latest := p.Store.Latest
+	if !p.StoreUsable() || latest != nil && latest.Token == p.Token() && p.Store.Created && !p.Store.MarkerEmpty {
+		return nil
+	}
+	s := step(model.StepRecord, model.RuleStore, "recording generation %s in the store", p.Token())
+	s.Outcome = p.Self.State.Known
+	return s
+}
+
+// writeSpec gives a store without a spec the last one known, or else the flags'.
+func writeSpec(p *planner) *model.Step {
+	spec := cmp.Or(p.Self.State.Spec, p.Policy.InitialSpec)
+	if !p.StoreUsable() || !p.Store.SpecMissing || p.Policy.Static || spec.MemberCount == 0 {
+		return nil
+	}
+	s := step(model.StepWriteSpec, model.RuleStore, "writing the missing spec, of %d members", spec.MemberCount)
+	s.Spec = spec
+	return s
+}

@@ -1,0 +1,179 @@
+package controller
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"etcd-manager/internal/model"
+)
+
+const (
+	// promoteWithin is the lag, in Raft entries, at which a learner has caught up.
+	promoteWithin = 1000
+	// learnerPatience is how long a learner may make no progress.
+	learnerPatience = 20 * time.Second
+)
+
+// updateAddress tells etcd of a member whose peer URL has changed.
+func updateAddress(p *planner) *model.Step {
+	for _, m := range p.cluster.Members() {
+		r := m.Report
+		if r == nil || !r.State.Runs() || r.State.Seat.ID != m.ID || sameURLs(r.PeerURLs, m.PeerURLs) {
+			continue
+		}
+		s := about(m, model.StepUpdateURLs, model.RuleAddress, "%s has moved to %s", m.Called(), r.PeerURLs[0])
+		s.PeerURLs = r.PeerURLs
+		return s
+	}
+	return nil
+}
+
+func sameURLs(a, b []string) bool {
+	return slices.Equal(slices.Sorted(slices.Values(a)), slices.Sorted(slices.Values(b)))
+}
+
+// blank reports whether r is known to hold nothing of the running generation. A
+// founder that has not heard the outcome yet looks blank, and is not.
+func (p *planner) blank(r *model.Report) bool {
+	return r != nil && r.Blank() && r.State.Known.Token() == p.Token()
+}
+
+// spares are the blank members that could join now.
+func (p *planner) spares() []*model.Report {
+	return slices.DeleteFunc(p.Reports(), func(r *model.Report) bool {
+		_, listed := p.cluster.Find(func(m model.Member) bool { return m.Report == r })
+		return listed || !p.blank(r) || r.State.Vote != nil || !r.CanRun(p.joinVersion())
+	})
+}
+
+// dead reports whether both the member's manager and its etcd are silent.
+func (p *planner) dead(m model.Member) bool {
+	return m.Report == nil && !slices.Contains(p.Alive, m.ID)
+}
+
+// replaceLost removes a voter that will not come back, so that grow can fill its place.
+func replaceLost(p *planner) *model.Step {
+	const r = model.RuleReplace
+	spares := p.spares()
+	for _, m := range p.cluster.Voters {
+		switch {
+		case p.blank(m.Report):
+			return repair(about(m, model.StepRemove, r, "removing %s, whose disk is blank, so that it can join again as a learner", m.Called()))
+		case !p.dead(m) || len(spares) == 0:
+		case slices.Contains(p.Census.Deleted, m.Name):
+			return repair(about(m, model.StepRemove, r, "removing %s, whose volume is deleted, to make room for a spare", m.Called()))
+		case p.Away[m.ID] >= p.Policy.ReplaceAfter:
+			return repair(about(m, model.StepRemove, r, "removing %s, which has been away for %s, to make room for a spare", m.Called(), p.Policy.ReplaceAfter))
+		}
+	}
+	return nil
+}
+
+// wanted is the number of voters to aim for, and who may not be one.
+func (p *planner) wanted() (count int, barred []model.Name) {
+	for _, c := range p.Store.Commands {
+		if c.Kind == model.CommandRemoveMembers && !c.Result.Done() && !p.ForeignStore() {
+			return min(c.MemberCount, p.spec.MemberCount), c.Members
+		}
+	}
+	return p.spec.MemberCount, nil
+}
+
+// tendLearner promotes a learner that has caught up, and drops one that cannot.
+func tendLearner(p *planner) *model.Step {
+	const r = model.RuleLearner
+	if len(p.cluster.Learners) == 0 {
+		return nil
+	}
+	m := p.cluster.Learners[0]
+	count, _ := p.wanted()
+	switch {
+	case p.SpecFresh() && len(p.cluster.Voters) >= count:
+		return about(m, model.StepRemove, r, "dropping the learner %s, for which the spec has no place", m.Called())
+	case m.Name != "" && p.blank(m.Report):
+		return about(m, model.StepRemove, r, "dropping the learner %s, whose disk is blank again", m.Called())
+	case m.Healthy && m.Report.Etcd.Applied+promoteWithin >= p.Self.Etcd.Committed:
+		return about(m, model.StepPromote, r, "promoting %s, which has caught up", m.Called())
+	case p.Stalled[m.ID] >= learnerPatience:
+		return about(m, model.StepRemove, r, "dropping the learner %s, which made no progress for %s, to try again%s", m.Called(), learnerPatience, p.etcdErrors())
+	}
+	return wait(r, "the learner %s is catching up%s", m.Called(), p.etcdErrors())
+}
+
+// grow adds one spare as a learner.
+func grow(p *planner) *model.Step {
+	const r = model.RuleGrow
+	count, barred := p.wanted()
+	if len(p.cluster.Voters) >= count || len(p.cluster.Learners) > 0 {
+		return nil
+	}
+	// A new coordinator's spec may be seconds old. Only an outage excuses that.
+	if !p.Policy.Static && !p.Store.Known && p.Store.Error == "" {
+		return wait(r, "reading the spec")
+	}
+	spares := slices.DeleteFunc(p.spares(), func(s *model.Report) bool {
+		_, taken := p.cluster.Find(func(m model.Member) bool { return model.SharesURL(m.PeerURLs, s.PeerURLs) })
+		return taken || slices.Contains(barred, s.Name)
+	})
+	if len(spares) == 0 {
+		return wait(r, "%d of %d voters, and no spare that can run etcd %s is ready: start another member, or lower the count with `etcd-manager configure-cluster --member-count`",
+			len(p.cluster.Voters), count, p.joinVersion().Series())
+	}
+	voters := p.voterReports()
+	spare := slices.MinFunc(spares, func(a, b *model.Report) int {
+		return cmp.Or(compareBool(a.Process.Error != "", b.Process.Error != ""), compareCrowding(voters, a, b), compareBool(a.SetAside, b.SetAside))
+	})
+	s := step(model.StepAddLearner, r, "adding %s as a learner, to go from %d voters to %d", spare.Name, len(p.cluster.Voters), count)
+	s.PeerURLs = spare.PeerURLs
+	return s
+}
+
+func (p *planner) voterReports() (reports []*model.Report) {
+	for _, m := range p.cluster.Voters {
+		reports = append(reports, m.Report)
+	}
+	return reports
+}
+
+// shrink removes one voter: the dead first, then from the most crowded zone, and
+// never the leader.
+func shrink(p *planner) *model.Step {
+	count, barred := p.wanted()
+	if !p.SpecFresh() || len(p.cluster.Voters) <= count || len(barred) > 0 || len(p.cluster.Learners) > 0 {
+		return nil
+	}
+	failing := func(m model.Member) bool { return p.dead(m) || m.Report != nil && !m.Healthy }
+	voters := p.voterReports()
+	victim := slices.MaxFunc(slices.DeleteFunc(slices.Clone(p.cluster.Voters), p.leads), func(a, b model.Member) int {
+		return cmp.Or(compareBool(p.dead(a), p.dead(b)), compareBool(failing(a), failing(b)), compareBool(a.Healthy, b.Healthy),
+			compareCrowding(voters, a.Report, b.Report), cmp.Compare(a.Called(), b.Called()))
+	})
+	if !failing(victim) && !victim.Healthy {
+		return wait(model.RuleShrink, "shrinking waits for the manager of %s, whose etcd is running", victim.Called())
+	}
+	s := about(victim, model.StepRemove, model.RuleShrink, "removing %s, to go from %d voters to %d", victim.Called(), len(p.cluster.Voters), count)
+	s.Repair = failing(victim)
+	return s
+}
+
+// reportHealth explains what is wrong when no other rule has anything to say.
+func reportHealth(p *planner) *model.Step {
+	const r = model.RuleHealth
+	for _, m := range p.cluster.Voters {
+		switch {
+		case m.Healthy && m.Report.Busy != "":
+			return wait(r, "%s is busy with a %s", m.Called(), m.Report.Busy)
+		case m.Healthy:
+		case m.Report != nil:
+			return wait(r, "%s is not healthy: %s", m.Called(), problemOf(m.Report))
+		case !p.dead(m):
+			return wait(r, "the etcd of %s answers, but its manager does not: run `etcd-manager doctor` there", m.Called())
+		case len(p.spares()) > 0:
+			return wait(r, "%s is away, and a spare replaces it after %s: run `etcd-manager replace-member %s` to do so now", m.Called(), p.Policy.ReplaceAfter, m.Called())
+		default:
+			return wait(r, "%s is away: start it again, or start a blank member to replace it", m.Called())
+		}
+	}
+	return nil
+}

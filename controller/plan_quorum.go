@@ -1,0 +1,157 @@
+package controller
+
+import (
+	"fmt"
+	"slices"
+
+	"etcd-manager/internal/model"
+)
+
+// The rules here apply while there is no quorum: before the first generation,
+// and after one was lost.
+
+// latestBackup stands for the newest snapshot and its log until it is resolved.
+const latestBackup = "latest"
+
+// create founds the first generation, if nothing says that there has been one.
+func create(p *planner) *model.Step {
+	if p.Token() != "" {
+		return nil
+	}
+	if s := p.cannotCreate(); s != nil {
+		return s
+	}
+	return p.agree(motion{rule: model.RuleCreate, hold: true, propose: func(promised []*model.Report) (model.Outcome, *model.Step) {
+		return p.proposal(nil, model.Generation{Origin: model.FromNothing}, promised)
+	}})
+}
+
+func (p *planner) cannotCreate() *model.Step {
+	const r = model.RuleCreate
+	if !p.Store.Known || !p.Store.Surveyed {
+		return wait(r, "no cluster is created until the store has been read%s", after(": ", p.Store.Error))
+	}
+	if evidence := p.Evidence(); evidence != "" {
+		return wait(r, "no empty cluster is created, since %s: %s", evidence, p.restoreAdvice())
+	}
+	if !p.SpecFresh() {
+		return p.lacksSpec(r)
+	}
+	all := p.participants()
+	if p.Policy.Static && !slices.ContainsFunc(all, func(r *model.Report) bool { return r.MayCreate }) {
+		return wait(r, "with --static-config, a cluster is created only while the file please-create-new-cluster is in the data directory")
+	}
+	if len(all) < p.spec.MemberCount {
+		advice := ""
+		if len(all) >= model.Quorum(p.spec.MemberCount) {
+			advice = ", or run `etcd-manager reset` to go ahead without them"
+		}
+		return wait(r, "%d of %d members are here (%s): start the others%s", len(all), p.spec.MemberCount, model.JoinNames(model.Names(all)), advice)
+	}
+	lacking := slices.DeleteFunc(slices.Clone(all), func(r *model.Report) bool { return r.CanRun(p.spec.EtcdVersion) })
+	if len(all)-len(lacking) < p.spec.MemberCount || slices.Contains(lacking, &p.Self) {
+		return wait(r, "%s", lacksBinary(model.Names(lacking), p.spec.EtcdVersion))
+	}
+	return nil
+}
+
+func (p *planner) lacksSpec(r model.Rule) *model.Step {
+	if p.Store.SpecError != "" {
+		return wait(r, "the spec cannot be read: %s", p.Store.SpecError)
+	}
+	return wait(r, "the store has no spec: run `etcd-manager configure-cluster --member-count 3`, or start the daemon with --member-count")
+}
+
+func (p *planner) restoreAdvice() string {
+	if p.Store.NewestBackup == "" {
+		return "bring back the old volumes, or run `etcd-manager reset` to start empty"
+	}
+	return fmt.Sprintf("run `etcd-manager restore-backup latest` (the newest backup is %s), or `etcd-manager reset` to start empty", p.Store.NewestBackup)
+}
+
+// losses sorts the last known voters of a generation that has no quorum.
+type losses struct {
+	voters []model.Name
+	usable []model.Name // Answer, with data that can serve.
+	lost   []model.Name // Blank, unusable or deleted.
+	silent []model.Name
+	// survivor is true if any member that answers has this generation's data.
+	survivor bool
+}
+
+func (p *planner) losses() losses {
+	l := losses{voters: p.Roster().Voters}
+	for _, n := range l.voters {
+		switch r := p.Report(n); {
+		case r == nil && !slices.Contains(p.Census.Deleted, n):
+			l.silent = append(l.silent, n)
+		case r != nil && (p.Self.State.Known.After(r.State.Known) || r.State.Founding() || r.State.Seated() && r.State.Fault == ""):
+			l.usable = append(l.usable, n)
+		default:
+			l.lost = append(l.lost, n)
+		}
+	}
+	l.survivor = slices.ContainsFunc(p.participants(), func(r *model.Report) bool { return r.State.Seated() && r.HasData })
+	return l
+}
+
+// beyondRepair reports whether the quorum cannot return by itself.
+func (l losses) beyondRepair() bool {
+	return len(l.voters) > 0 && len(l.voters)-len(l.lost) < model.Quorum(len(l.voters))
+}
+
+// autoRecover queues the command that an operator would, once every missing
+// voter is known to be lost. It does so once in a generation.
+func autoRecover(p *planner) *model.Step {
+	if !p.Policy.AutoRecover || p.Store.Paused || !p.StoreUsable() || !p.Store.Surveyed ||
+		len(p.commands(func(c model.Command) bool { return c.Kind.Founds() })) > 0 {
+		return nil
+	}
+	l := p.losses()
+	allBlank := p.spec.MemberCount > 0 && len(p.Reports()) >= p.spec.MemberCount && p.Census.Complete &&
+		!slices.ContainsFunc(p.Reports(), func(r *model.Report) bool { return !r.Blank() })
+	if len(l.silent) > 0 || !l.beyondRepair() && (len(l.voters) > 0 || !allBlank) {
+		return nil
+	}
+	c := &model.Command{ID: model.CommandID("auto-" + p.Token()), Kind: model.CommandRecover, Generation: p.Token()}
+	if !l.survivor {
+		if p.Store.NewestBackup == "" {
+			return nil
+		}
+		c.Kind, c.Restore = model.CommandRestore, model.RestorePoint{Backup: latestBackup}
+	}
+	s := step(model.StepQueue, model.RuleQuorum, "every missing voter is lost, so --auto-recover asks for `%s`", c.Kind)
+	s.Command = c
+	return s
+}
+
+// lostQuorum says why there is no quorum, and what mends it.
+func lostQuorum(p *planner) *model.Step {
+	const r = model.RuleQuorum
+	l := p.losses()
+	mend := "run `etcd-manager recover" + after(" ", lostFlags(l.silent)) + "`"
+	if !l.survivor {
+		mend = p.restoreAdvice()
+	}
+	switch {
+	case p.Token() == "":
+		return nil
+	case l.beyondRepair() && len(l.silent) == 0:
+		return wait(r, "no quorum, since the data of %s is lost: %s", model.JoinNames(l.lost), mend)
+	case len(l.silent) > 0 && len(l.usable) < model.Quorum(len(l.voters)):
+		return wait(r, "no quorum, with no answer from %s: bring that back, or if it is gone for good, %s", model.JoinNames(l.silent), mend)
+	case len(l.voters) == 0 && !l.survivor:
+		return wait(r, "no member that answers has data: %s", mend)
+	}
+	return wait(r, "waiting for etcd to elect a leader%s", p.etcdErrors())
+}
+
+// etcdErrors quotes why members' etcd processes last failed.
+func (p *planner) etcdErrors() (text string) {
+	for _, r := range p.Reports() {
+		if r.Etcd == nil && r.Process.Error != "" {
+			text += fmt.Sprintf("; on %s: %s", r.Name, r.Process.Error)
+		}
+	}
+	return text
+}

@@ -1,0 +1,206 @@
+package controller
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"etcd-manager/internal/model"
+)
+
+// summarize gives the account of the cluster that an observation supports.
+func summarize(o *model.Observation) model.Status {
+	p := newPlanner(o)
+	s := model.Status{
+		Time: o.Now, ReportedBy: o.Self.Name, Generation: o.Token(), Spec: p.spec, Roster: o.Roster(),
+		Paused: o.Store.Paused, Members: p.memberRows(), Current: o.Self.Current, Warnings: p.warnings(),
+	}
+	if r := p.Report(p.coordinator()); r != nil && s.Current.Rule == model.RuleFollow && r.Current.Rule != "" {
+		s.Current = r.Current
+	}
+	for _, r := range o.Reports() {
+		if r.Backups != nil {
+			s.Backup = *r.Backups
+		}
+	}
+	if p.cluster == nil {
+		s.Verdict, s.Summary = model.Down, "no quorum"
+		if s.Generation == "" {
+			s.Summary = "not created yet"
+		}
+		return s
+	}
+	s.ClusterID = p.cluster.Witness.Etcd.ClusterID
+	healthy := len(p.leaderLast())
+	s.Verdict, s.Summary = model.Healthy, fmt.Sprintf("%d of %d voters are healthy", healthy, max(len(p.cluster.Voters), p.spec.MemberCount))
+	flaw := p.flaw(s)
+	if flaw != "" || healthy != len(p.cluster.Voters) || healthy != p.spec.MemberCount {
+		s.Verdict, s.Summary = model.Degraded, s.Summary+after("; ", flaw)
+	}
+	return s
+}
+
+// flaw names what keeps a serving cluster from being healthy, beyond its voters.
+func (p *planner) flaw(s model.Status) string {
+	switch alarms := p.cluster.Witness.Etcd.Alarms; {
+	case len(alarms) > 0:
+		return fmt.Sprintf("etcd has a %s alarm", alarms[0])
+	case len(p.cluster.Learners) > 0:
+		return fmt.Sprintf("%s is joining", p.cluster.Learners[0].Called())
+	case p.ForeignStore():
+		return "the store belongs to another cluster"
+	case p.Store.Error != "":
+		return "the store cannot be read"
+	case p.Store.SpecError != "":
+		return "the spec cannot be read"
+	case p.spec.MemberCount == 0:
+		return "there is no spec"
+	case s.Backup.Error != "":
+		return "backups are failing"
+	case len(p.cluster.Voters) > p.spec.MemberCount:
+		return fmt.Sprintf("the spec asks for %d", p.spec.MemberCount)
+	}
+	calm := []model.Rule{model.RuleSteady, model.RuleFollow, model.RulePaused, model.RuleCommand}
+	if slices.Contains(calm, s.Current.Rule) {
+		return ""
+	}
+	return fmt.Sprintf("the rule %q is at work", s.Current.Rule)
+}
+
+func (p *planner) warnings() (all []string) {
+	add := func(w string) {
+		if w != "" && !slices.Contains(all, w) {
+			all = append(all, w)
+		}
+	}
+	if p.ForeignStore() {
+		add(fmt.Sprintf("the store holds generation %s of another cluster, so nothing is backed up and no command runs: give this cluster its own --backup-store", p.Store.Latest.Token))
+	}
+	add(after("the store cannot be read: ", p.Store.Error))
+	add(after("the spec cannot be read, so the last good one holds: ", p.Store.SpecError))
+	add(p.spec.Warning())
+	for _, w := range p.Store.Warnings {
+		add(w)
+	}
+	for _, r := range p.Reports() {
+		if !r.State.Known.Generation.Related(p.Self.State.Known.Generation) {
+			add(fmt.Sprintf("%s holds generation %s, which is unrelated to %s: check its volume's tags", r.Name, r.State.Known.Token(), p.Token()))
+		}
+		for _, w := range r.Warnings {
+			add(string(r.Name) + ": " + w)
+		}
+	}
+	return all
+}
+
+func (p *planner) memberRows() []model.MemberStatus {
+	rows := map[model.Name]model.MemberStatus{}
+	for _, r := range p.Reports() {
+		rows[r.Name] = p.reportedRow(r)
+	}
+	place := func(name model.Name, role model.Role, change func(*model.MemberStatus)) {
+		row, answers := rows[name]
+		if row.Role = role; !answers {
+			row.Name, row.Problem = name, "its manager does not answer"
+		} else {
+			row.Problem = problemOf(p.Report(name))
+		}
+		row.Healthy = false
+		change(&row)
+		rows[name] = row
+	}
+	if p.cluster == nil {
+		for _, name := range p.Roster().Voters {
+			place(name, model.RoleVoter, func(*model.MemberStatus) {})
+		}
+	} else {
+		for _, m := range p.cluster.Members() {
+			place(m.Called(), p.roleOf(m), func(row *model.MemberStatus) {
+				if row.ID, row.Healthy = m.ID, m.Healthy; m.Healthy {
+					row.Problem = ""
+				}
+			})
+		}
+	}
+	all := make([]model.MemberStatus, 0, len(rows))
+	for _, row := range rows {
+		all = append(all, row)
+	}
+	slices.SortFunc(all, func(a, b model.MemberStatus) int { return cmp.Compare(a.Name, b.Name) })
+	return all
+}
+
+func (p *planner) roleOf(m model.Member) model.Role {
+	switch {
+	case m.Learner:
+		return model.RoleLearner
+	case p.leads(m):
+		return model.RoleLeader
+	}
+	return model.RoleVoter
+}
+
+// reportedRow describes a member that answers, as if it were a spare.
+func (p *planner) reportedRow(r *model.Report) model.MemberStatus {
+	row := model.MemberStatus{
+		Name: r.Name, Location: r.Location, Role: model.RoleSpare, Answers: true, Healthy: r.Blank(), HasData: r.HasData,
+		Binaries: r.Binaries, Revision: r.State.Revision, CertExpiry: r.CertExpiry,
+	}
+	if !r.Blank() {
+		row.Problem = problemOf(r)
+	}
+	if r.State.Seat != nil {
+		row.Version = versionOf(r)
+	}
+	if e := r.Etcd; e != nil {
+		row.ID, row.Revision, row.DBSize = e.ID, e.Revision, e.DBSize
+		if p.cluster != nil {
+			row.Lag = max(p.cluster.Witness.Etcd.Committed, e.Applied) - e.Applied
+		}
+	}
+	return row
+}
+
+// problemOf says why a member that answers does not serve.
+func problemOf(r *model.Report) string {
+	switch state := r.State; {
+	case state.Held():
+		return "stopped until the members have agreed on the next generation"
+	case state.Founding():
+		return "installing the new generation's data"
+	case state.Fault != "":
+		return fmt.Sprintf("its data is unusable (%s)%s", state.Fault, after(": ", r.Process.Error))
+	case r.Blank():
+		return "its disk is blank" + after("; etcd last failed with: ", r.Process.Error)
+	case !state.Seated():
+		return "its data is not of the current generation"
+	case r.Busy != "":
+		return "busy with a " + string(r.Busy)
+	case r.Etcd != nil:
+		return "its etcd is not part of a quorum"
+	case r.Process.Error != "":
+		return "etcd failed: " + r.Process.Error
+	case r.Process.Answered:
+		return "its etcd does not answer"
+	}
+	return "its etcd is starting, or waits for a quorum"
+}
+
+// orphanedAfter is how long the leader may be without a manager before another
+// one takes the backups.
+const orphanedAfter = 15 * time.Second
+
+// backsUp reports whether backups are this manager's duty.
+func backsUp(o *model.Observation) bool {
+	p := newPlanner(o)
+	if !o.Self.Serves(o.Token()) || o.ForeignStore() {
+		return false
+	}
+	if o.Self.Etcd.IsLeader() {
+		return true
+	}
+	leader := o.Self.Etcd.Leader
+	voters := p.leaderLast()
+	return max(o.Unmanaged[leader], o.Away[leader]) >= orphanedAfter && len(voters) > 0 && voters[0].Report == &o.Self
+}

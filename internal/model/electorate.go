@@ -1,0 +1,110 @@
+package model
+
+import (
+	"fmt"
+	"slices"
+)
+
+// Electorate is who has a say in founding the next generation.
+type Electorate struct {
+	Terms Terms
+	// Size is the number of which a majority must agree.
+	Size int
+	// Voters are the old generation's; nil if nobody knows them.
+	Voters []Name
+	// Gone are the old voters that can never again be part of its quorum.
+	Gone []Name
+	// Unsure is true if there may be members that nobody has listed.
+	Unsure bool
+}
+
+// Electorate counts the last known voters and every other member that is on a
+// machine, and never fewer than the spec does. Only members whose volume is
+// deleted, or that the operator names as lost, are left out.
+func (o *Observation) Electorate(lost []Name) Electorate {
+	e := Electorate{Voters: o.Roster().Voters}
+	members := Union(e.Voters, o.Census.OnMachine, lost)
+	for _, r := range o.Reports() {
+		members = append(members, r.Name)
+		if v := r.State.Vote; v != nil && r.State.Known.Same(o.Self.State.Known) {
+			members, lost = Union(members, v.Terms.Members), Union(lost, v.Terms.Lost)
+		}
+	}
+	members = Union(members)
+	lost = slices.DeleteFunc(Union(lost, o.Census.Deleted), func(n Name) bool {
+		return o.Report(n) != nil || !slices.Contains(members, n)
+	})
+	e.Terms = Terms{Members: members, Lost: lost}
+	e.Size = max(len(members), o.Spec().MemberCount)
+	if e.Voters == nil {
+		e.Size = max(e.Size, o.Census.Endpoints)
+	}
+	e.Size -= len(lost)
+
+	e.Unsure = !o.Census.Complete && e.Voters == nil
+	for _, n := range e.Voters {
+		switch r := o.Report(n); {
+		case slices.Contains(lost, n), r != nil && r.Blank():
+			e.Gone = append(e.Gone, n)
+		case r == nil && !o.Census.Complete:
+			e.Unsure = true
+		}
+	}
+	return e
+}
+
+// Enough says why the members do not suffice to decide, or nil if they do. They
+// must be a majority, and leave too few old voters for a quorum.
+func (e Electorate) Enough(names []Name) error {
+	if len(names) < Quorum(e.Size) {
+		return fmt.Errorf("%d of %d members take part, and %d must", len(names), e.Size, Quorum(e.Size))
+	}
+	free := slices.DeleteFunc(slices.Clone(e.Voters), func(n Name) bool {
+		return slices.Contains(names, n) || slices.Contains(e.Gone, n)
+	})
+	if len(e.Voters) > 0 && len(free) >= Quorum(len(e.Voters)) {
+		return fmt.Errorf("%s could still serve the old generation", JoinNames(free))
+	}
+	return nil
+}
+
+// Voting returns the reports of the members that know the same outcome as this
+// one, and whose vote, which may be nil, matches.
+func (o *Observation) Voting(match func(*Vote) bool) []*Report {
+	return slices.DeleteFunc(o.Reports(), func(r *Report) bool {
+		return !r.State.Known.Same(o.Self.State.Known) || !match(r.State.Vote)
+	})
+}
+
+// Names lists the reports' names.
+func Names(reports []*Report) []Name {
+	names := make([]Name, len(reports))
+	for i, r := range reports {
+		names[i] = r.Name
+	}
+	return names
+}
+
+// Evidence says why the cluster has existed before, or may have. Any one sign
+// forbids creating an empty one. It is empty only if all were ruled out.
+func (o *Observation) Evidence() string {
+	for _, r := range o.Reports() {
+		if r.HasData || r.SetAside || r.State.Seat != nil {
+			return fmt.Sprintf("%s holds etcd data", r.Name)
+		}
+		if token := r.State.Known.Token(); token != "" {
+			return fmt.Sprintf("generation %s is on record", token)
+		}
+	}
+	switch s := o.Store; {
+	case !s.Known || !s.Surveyed:
+		return "the store has not been read"
+	case s.NewestBackup != "":
+		return "the store holds backups"
+	case s.Latest != nil:
+		return fmt.Sprintf("generation %s is on record", s.Latest.Token)
+	case s.Created:
+		return "the store has the marker control/etcd-cluster-created"
+	}
+	return ""
+}

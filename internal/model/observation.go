@@ -1,0 +1,147 @@
+package model
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// Observation is everything that one decision rests on.
+type Observation struct {
+	Now time.Time `json:"now"`
+	// Nonce is random, and becomes the token if a generation is proposed.
+	Nonce Token  `json:"nonce"`
+	Self  Report `json:"self"`
+	// Peers are the managers that answered, after Self was taken, in name order.
+	Peers  []Report  `json:"peers,omitempty"`
+	Store  StoreView `json:"store"`
+	Census Census    `json:"census"`
+	Policy Policy    `json:"policy"`
+
+	// Alive lists members whose manager is silent and whose etcd answers.
+	Alive []MemberID `json:"alive,omitempty"`
+	// Away is how long each member's manager has been silent, with its etcd
+	// silent too; Unmanaged how long with its etcd alive; and Stalled how long
+	// each learner has made no progress.
+	Away      map[MemberID]time.Duration `json:"away,omitempty"`
+	Unmanaged map[MemberID]time.Duration `json:"unmanaged,omitempty"`
+	Stalled   map[MemberID]time.Duration `json:"stalled,omitempty"`
+	// Resting holds the error of each rule whose last step failed a moment ago.
+	// Other rules go first meanwhile.
+	Resting map[Rule]string `json:"resting,omitempty"`
+}
+
+// StoreView is the store as last read.
+type StoreView struct {
+	// Known is true if the last read was complete, and recent enough to act on.
+	// Otherwise the fields are what was known before, and Error may say why.
+	Known bool   `json:"known"`
+	Error string `json:"error,omitempty"`
+
+	Spec        Spec        `json:"spec,omitzero"`
+	SpecMissing bool        `json:"specMissing,omitempty"`
+	SpecError   string      `json:"specError,omitempty"`
+	Created     bool        `json:"created,omitempty"`
+	MarkerEmpty bool        `json:"markerEmpty,omitempty"`
+	Paused      bool        `json:"paused,omitempty"`
+	Latest      *Generation `json:"latest,omitempty"`
+	Commands    []Command   `json:"commands,omitempty"`
+	Warnings    []string    `json:"warnings,omitempty"`
+
+	// The rest is read only while there is no quorum, which Surveyed tells.
+	Surveyed     bool   `json:"surveyed,omitempty"`
+	NewestBackup string `json:"newestBackup,omitempty"`
+	Roster       Roster `json:"roster,omitzero"`
+}
+
+// Census is what discovery knows of the members.
+type Census struct {
+	// Complete is false while a provider's listing has failed or is partial.
+	Complete  bool   `json:"complete"`
+	OnMachine []Name `json:"onMachine,omitempty"`
+	// Deleted are members whose volume the provider says is gone.
+	Deleted []Name `json:"deleted,omitempty"`
+	// Endpoints counts the managers listed without a provider, self included.
+	Endpoints int `json:"endpoints,omitempty"`
+}
+
+// Policy is the part of the configuration that decisions depend on.
+type Policy struct {
+	AutoRecover  bool          `json:"autoRecover,omitempty"`
+	ReplaceAfter time.Duration `json:"replaceAfter"`
+	InitialSpec  Spec          `json:"initialSpec,omitzero"`
+	// Static means that the spec comes from --static-config, and that creation
+	// needs the operator's order.
+	Static bool `json:"static,omitempty"`
+}
+
+// Token is the newest generation that this member knows.
+func (o *Observation) Token() Token { return o.Self.State.Known.Token() }
+
+// ForeignStore reports whether the store's records are another cluster's.
+func (o *Observation) ForeignStore() bool {
+	return !o.Self.State.Known.Generation.Related(o.Store.Latest)
+}
+
+// StoreUsable reports whether the store was just read, and is this cluster's.
+func (o *Observation) StoreUsable() bool { return o.Store.Known && !o.ForeignStore() }
+
+// SpecFresh reports whether the spec is current, and not merely remembered.
+func (o *Observation) SpecFresh() bool {
+	return (o.Policy.Static || o.StoreUsable()) && o.Store.Spec.MemberCount > 0
+}
+
+// Spec is the current spec, or else the last one known.
+func (o *Observation) Spec() Spec {
+	if o.SpecFresh() {
+		return o.Store.Spec
+	}
+	return o.Self.State.Spec
+}
+
+// Reports returns every report, this member's too, in name order.
+func (o *Observation) Reports() []*Report {
+	all := make([]*Report, 0, len(o.Peers)+1)
+	for i := range o.Peers {
+		all = append(all, &o.Peers[i])
+	}
+	all = append(all, &o.Self)
+	slices.SortFunc(all, func(a, b *Report) int { return cmp.Compare(a.Name, b.Name) })
+	return all
+}
+
+// Report returns the named member's report, or nil if it did not answer.
+func (o *Observation) Report(name Name) *Report {
+	if name == o.Self.Name {
+		return &o.Self
+	}
+	for i := range o.Peers {
+		if o.Peers[i].Name == name {
+			return &o.Peers[i]
+		}
+	}
+	return nil
+}
+
+// Witness returns the report with the best view of this generation's quorum: the
+// leader's if it answered. It is nil if no member that answered is part of one.
+func (o *Observation) Witness() (best *Report) {
+	for _, r := range o.Reports() {
+		if !r.Serves(o.Token()) {
+			continue
+		}
+		if best == nil || r.Etcd.Term > best.Etcd.Term || r.Etcd.Term == best.Etcd.Term && r.Etcd.IsLeader() {
+			best = r
+		}
+	}
+	return best
+}
+
+// Roster is the newest list of this generation's voters that anyone knows.
+func (o *Observation) Roster() Roster {
+	roster := Roster{}.newest(o.Store.Roster, o.Token())
+	for _, r := range o.Reports() {
+		roster = roster.newest(r.State.Roster, o.Token())
+	}
+	return roster
+}

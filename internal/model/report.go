@@ -1,0 +1,107 @@
+package model
+
+import (
+	"slices"
+	"time"
+)
+
+// JobID names work that runs beside the loop.
+type JobID string
+
+// Job is the progress of such work. It is forgotten when the daemon restarts.
+type Job struct {
+	ID      JobID     `json:"id"`
+	Percent int       `json:"percent,omitempty"`
+	Ended   time.Time `json:"ended,omitzero"`
+	Error   string    `json:"error,omitempty"`
+	// Refused means that trying again cannot help.
+	Refused bool `json:"refused,omitempty"`
+
+	Snapshot *Snapshot `json:"snapshot,omitempty"` // What staging made.
+	Backup   string    `json:"backup,omitempty"`   // What a backup is called.
+}
+
+// Running reports whether the job has begun and not ended.
+func (j Job) Running() bool { return j.ID != "" && j.Ended.IsZero() }
+
+// Succeeded reports whether this is the named job, and it ended well.
+func (j Job) Succeeded(id JobID) bool { return j.ID == id && !j.Ended.IsZero() && j.Error == "" }
+
+// Process is what a manager knows of its etcd without asking it.
+type Process struct {
+	Running bool `json:"running"`
+	// Silent is how long it has run without answering; Answered says whether
+	// this process ever did.
+	Silent   time.Duration `json:"silent,omitempty"`
+	Answered bool          `json:"answered,omitempty"`
+	// Crashes counts the exits since it last ran for a while. Error is the last.
+	Crashes int    `json:"crashes,omitempty"`
+	Error   string `json:"error,omitempty"`
+}
+
+// Report is what a manager says of its member.
+type Report struct {
+	Name Name      `json:"name"`
+	Time time.Time `json:"time"`
+	Boot BootID    `json:"boot"`
+	// BootBeat is the beat that this boot found on the disk.
+	BootBeat   uint64   `json:"bootBeat"`
+	Location   Location `json:"location"`
+	PeerURLs   []string `json:"peerURLs"`
+	ClientURLs []string `json:"clientURLs"`
+	Binaries   []Binary `json:"binaries"`
+
+	State State `json:"state"`
+	// HasData is true if the data folder holds anything of etcd's, or cannot be
+	// read. SetAside is true if older data lies beside it.
+	HasData  bool `json:"hasData,omitempty"`
+	SetAside bool `json:"setAside,omitempty"`
+	// MayCreate is true if the operator's order to create a cluster is present.
+	MayCreate bool `json:"mayCreate,omitempty"`
+	// Position is set while a promise holds etcd stopped and its log is readable.
+	Position *LogPosition `json:"position,omitempty"`
+	// Staged lists the checksums of the snapshots that the member holds.
+	Staged []string `json:"staged,omitempty"`
+
+	Process Process     `json:"process"`
+	Etcd    *EtcdStatus `json:"etcd,omitempty"` // Nil unless etcd answered just now.
+	Hash    *KVHash     `json:"hash,omitempty"` // Set while an alarm is.
+	// Busy is the restart or defragmentation under way.
+	Busy       StepKind  `json:"busy,omitempty"`
+	Quota      int64     `json:"quota"`
+	FreeBytes  int64     `json:"freeBytes"`
+	DataBytes  int64     `json:"dataBytes,omitempty"` // Measured only while joining.
+	TrustStale bool      `json:"trustStale,omitempty"`
+	CertExpiry time.Time `json:"certExpiry,omitzero"`
+
+	Stage  Job `json:"stage,omitzero"`
+	Defrag Job `json:"defrag,omitzero"`
+	Backup Job `json:"backup,omitzero"`
+
+	// Backups is set by the manager whose duty they are.
+	Backups  *BackupStatus `json:"backups,omitempty"`
+	Current  Activity      `json:"current,omitzero"`
+	Warnings []string      `json:"warnings,omitempty"`
+}
+
+// Blank reports whether the member has no data, and no claim to any.
+func (r *Report) Blank() bool { return r.State.Seat == nil && !r.HasData && !r.State.Founding() }
+
+// Serves reports whether the member's etcd is part of a quorum of the generation.
+func (r *Report) Serves(token Token) bool {
+	return r.Etcd != nil && r.Etcd.Quorum && r.State.Runs() && r.State.Known.Token() == token
+}
+
+// Holds reports whether the member has the snapshot staged. All hold nil.
+func (r *Report) Holds(s *Snapshot) bool { return s == nil || slices.Contains(r.Staged, s.SHA256) }
+
+// CanRun reports whether the member has a binary for the version.
+func (r *Report) CanRun(v Version) bool {
+	_, ok := Resolve(r.Binaries, v)
+	return ok
+}
+
+// SharesURL reports whether two lists of peer URLs overlap.
+func SharesURL(a, b []string) bool {
+	return slices.ContainsFunc(a, func(u string) bool { return slices.Contains(b, u) })
+}

@@ -1,0 +1,83 @@
+package store
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+func TestDirectoryContract(t *testing.T) {
+	for name, check := range contract {
+		t.Run(name, func(t *testing.T) { check(t, open(t, filepath.Join(t.TempDir(), "not", "yet"))) })
+	}
+}
+
+func TestReadingMakesNoDirectory(t *testing.T) {
+	root := filepath.Join(t.TempDir(), "store")
+	wantKeys(t, open(t, root), "")
+	if _, err := os.Stat(root); !errors.Is(err, fs.ErrNotExist) {
+		t.Fatalf("the root was made: %v", err)
+	}
+}
+
+func TestAnUnreadableDirectoryIsNotEmpty(t *testing.T) {
+	dir := t.TempDir()
+	must(t, os.WriteFile(dir+"/file", nil, 0o600))
+	must(t, os.Symlink(dir+"/unmounted", dir+"/link"))
+	must(t, os.Symlink(dir+"/loop", dir+"/loop"))
+	roots := []string{"file", "file/below", "link", "link/below", "loop"}
+	if os.Geteuid() != 0 {
+		must(t, os.Mkdir(dir+"/closed", 0))
+		roots = append(roots, "closed")
+	}
+	for _, root := range roots {
+		for _, err := range everyCall(t.Context(), open(t, dir+"/"+root), "control/x") {
+			wantFailure(t, err, root[:4])
+		}
+	}
+}
+
+func TestLinksAndStrayFiles(t *testing.T) {
+	root, elsewhere := t.TempDir(), t.TempDir()
+	must(t, os.Symlink(elsewhere, root+"/control"))
+	must(t, os.Symlink(elsewhere, elsewhere+"/again"))
+	must(t, os.Symlink("nowhere", root+"/.#editor-lock"))
+	must(t, unix.Mkfifo(root+"/pipe", 0o600))
+	s := open(t, root)
+	put(t, s, "control/marker", "x")
+	wantKeys(t, s, "", "control/marker")
+	if _, err := s.Get(t.Context(), "pipe"); !errors.Is(err, ErrNotFound) {
+		t.Fatalf("Get of a pipe: %v", err)
+	}
+	must(t, s.Delete(t.Context(), "control/marker"))
+	_, err := os.Lstat(root + "/control")
+	must(t, err)
+}
+
+func TestF32SweepRemovesOnlyOurLeftovers(t *testing.T) {
+	root := t.TempDir()
+	s := open(t, root)
+	put(t, s, "notes.tmp", "not ours")
+	left, err := createPartial(root + "/backup")
+	must(t, errors.Join(err, left.Close()))
+	must(t, s.Sweep(t.Context(), time.Now().Add(time.Hour)))
+	if entries, err := os.ReadDir(root); err != nil || len(entries) != 1 || entries[0].Name() != "notes.tmp" {
+		t.Fatalf("left %v, %v", entries, err)
+	}
+}
+
+func TestCreateWithoutHardLinks(t *testing.T) {
+	root := t.TempDir()
+	s := open(t, root)
+	put(t, s, "first", "1")
+	put(t, s, "second", "2")
+	must(t, renameUnderLock(root+"/first", root+"/key"))
+	if err := renameUnderLock(root+"/second", root+"/key"); !errors.Is(err, ErrExists) || get(t, s, "key") != "1" {
+		t.Fatalf("got %v, and the key holds %q", err, get(t, s, "key"))
+	}
+}

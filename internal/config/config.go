@@ -89,7 +89,7 @@ type Cluster struct {
 	DailyRetention     time.Duration
 	VerifyInterval     time.Duration // Zero turns drills off.
 	CertDuration       time.Duration
-	CertMinTimeLeft    time.Duration // Always less than CertDuration.
+	CertMinTimeLeft    time.Duration // Zero means half of CertDuration.
 	ReplaceAfter       time.Duration
 	SetAsideRetention  time.Duration
 

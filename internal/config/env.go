@@ -9,8 +9,8 @@ import (
 
 var (
 	lineBreak  = regexp.MustCompile(`\r\n?|\n`)
-	assignment = regexp.MustCompile(`^(?:export\s+)?([A-Za-z_][A-Za-z0-9_]*)\s*=\s*([^\x00]*)$`)
-	quoted     = regexp.MustCompile(`^(?:"(.*)"|'(.*)')(?:\s+#.*)?$`)
+	assignment = regexp.MustCompile(`^(?:export\s+)?([A-Za-z_][A-Za-z0-9_]*)\s*=([^\x00]*)$`)
+	quoted     = regexp.MustCompile(`^(?:"(.*?)"|'(.*?)')(?:\s+#.*)?$`)
 	comment    = regexp.MustCompile(`\s+#.*$`)
 )
 
@@ -33,8 +33,8 @@ func parseEnv(name, content string) (env []string, err error) {
 		if m == nil {
 			return nil, fmt.Errorf("%s:%d: not a variable: write KEY=VALUE, or start a comment with #", name, i+1)
 		}
-		value := comment.ReplaceAllString(m[2], "")
-		if q := quoted.FindStringSubmatch(m[2]); q != nil {
+		value := strings.TrimSpace(comment.ReplaceAllString(m[2], ""))
+		if q := quoted.FindStringSubmatch(strings.TrimSpace(m[2])); q != nil {
 			value = q[1] + q[2]
 		} else if strings.IndexAny(value, `"'`) == 0 {
 			return nil, fmt.Errorf("%s:%d: the value of %.64s opens a quote: close it at the end of the line", name, i+1, m[1])

@@ -40,10 +40,6 @@ func (c *Cluster) complete(d Daemon) {
 	if c.DNSSuffix == "" && !slices.ContainsFunc(served, func(t urlTemplate) bool { return strings.Contains(t.Host, namePlaceholder) }) {
 		c.HostsFile = ""
 	}
-	// Otherwise a certificate would be due again as soon as it was issued.
-	if c.CertMinTimeLeft == 0 || c.CertMinTimeLeft >= c.CertDuration {
-		c.CertMinTimeLeft = c.CertDuration / 3
-	}
 }
 
 func (c *Cluster) validate() error {

@@ -164,6 +164,13 @@ func parseTag(s string) (string, error) {
 	return parseText(s)
 }
 
+func parseRecipient(s string) (string, error) {
+	if s == "" {
+		return "", errors.New("it is empty: give a public key like age1..., or leave it out for no encryption")
+	}
+	return parseText(s)
+}
+
 func parseProvider(s string) (Provider, error) {
 	have := []string{string(Scaleway), string(Exoscale), string(External), string(Local)}
 	if name := strings.ToLower(s); slices.Contains(have, name) {

@@ -1,5 +1,10 @@
 package metrics
 
+import (
+	"slices"
+	"strings"
+)
+
 // Series describes one metric. The reference is generated from these.
 type Series struct {
 	Name   string
@@ -65,11 +70,12 @@ func eventSeries() []Series {
 	}
 }
 
-// All lists every series of ours.
+// All lists every series of ours, by name.
 func All() []Series {
 	all := eventSeries()
 	for _, g := range statusGauges() {
 		all = append(all, g.Series)
 	}
+	slices.SortFunc(all, func(a, b Series) int { return strings.Compare(a.Name, b.Name) })
 	return all
 }

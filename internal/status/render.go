@@ -1,0 +1,207 @@
+package status
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"etcd-manager/internal/model"
+	"etcd-manager/internal/text"
+)
+
+const (
+	maxRecent = 8
+	absent    = "-"
+)
+
+// Render writes the answers for a person. Every line goes through row, which
+// cleans it, since names, tags and errors come from outside.
+func Render(answers []Answer, now time.Time) string {
+	var clusters []string
+	for _, a := range answers {
+		p := page{Answer: a, now: now}
+		clusters = append(clusters, p.verdict()+section(p.members())+section(p.facts())+section(p.recent()))
+	}
+	return strings.Join(clusters, "\n")
+}
+
+func row(cells ...string) string {
+	for i := range cells {
+		cells[i] = text.Clean(cells[i])
+	}
+	return "  " + strings.Join(cells, "\t") + "\n"
+}
+
+// section aligns rows, and puts a blank line before them.
+func section(rows string) string {
+	if rows == "" {
+		return ""
+	}
+	var out strings.Builder
+	w := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
+	fmt.Fprint(w, "\n", rows)
+	_ = w.Flush() // A Builder cannot fail.
+	return out.String()
+}
+
+type page struct {
+	Answer
+	now time.Time
+}
+
+func (p page) ago(t time.Time) string { return text.Age(p.now.Sub(t)) + " ago" }
+
+func (p page) verdict() string {
+	line := fmt.Sprintf("%s is %s", p.Cluster, strings.ToUpper(string(p.Verdict)))
+	if p.Summary != "" {
+		line += ": " + p.Summary
+	}
+	return text.Clean(line) + "\n"
+}
+
+func (p page) members() string {
+	if len(p.Members) == 0 {
+		return ""
+	}
+	rows := row("MEMBER", "MACHINE", "ADDRESS", "VOLUME", "ROLE", "HEALTH", "VERSION", "DB SIZE", "LAG", "CERT EXPIRES")
+	for _, m := range p.Members {
+		address, size, lag := "", "", ""
+		if m.Address.IsValid() {
+			address = m.Address.String()
+		}
+		if m.DBSize > 0 {
+			size, lag = text.Size(m.DBSize), strconv.FormatUint(m.Lag, 10)
+		}
+		cells := []string{label(m), cmp.Or(m.Machine, m.MachineID), address, m.Volume, string(m.Role), health(m), m.Version.String(), size, lag, p.expiry(m.CertExpiry)}
+		for i := range cells {
+			cells[i] = cmp.Or(cells[i], absent)
+		}
+		rows += row(cells...)
+	}
+	return rows
+}
+
+// label falls back on etcd's ID for a member that has never started.
+func label(m model.MemberStatus) string {
+	if m.Name == "" && m.ID != 0 {
+		return m.ID.String()
+	}
+	return string(m.Name)
+}
+
+func health(m model.MemberStatus) string {
+	switch {
+	case m.Healthy:
+		return "ok"
+	case !m.Answers:
+		return "no answer"
+	}
+	return "not ready"
+}
+
+func (p page) expiry(t time.Time) string {
+	switch {
+	case t.IsZero():
+		return ""
+	case t.Before(p.now):
+		return "EXPIRED"
+	}
+	return "in " + text.Age(t.Sub(p.now))
+}
+
+func (p page) facts() (rows string) {
+	add := func(name, value string) {
+		if value != "" {
+			rows += row(name, value)
+		}
+	}
+	add("Now", p.current())
+	if p.Paused {
+		add("Paused", "automatic steps are held until `etcd-manager resume`")
+	}
+	for _, m := range p.Members {
+		if m.Problem != "" {
+			add("Problem", label(m)+": "+m.Problem)
+		}
+	}
+	for _, warning := range p.Warnings {
+		add("Warning", warning)
+	}
+	add("Spec", spec(p.Spec))
+	add("Generation", string(p.Generation))
+	add("Last backup", p.backup())
+	if b := p.Backup; !b.From.IsZero() {
+		add("Restorable", b.From.UTC().Format(time.RFC3339)+" to "+b.To.UTC().Format(time.RFC3339))
+	}
+	add("Backup error", p.Backup.Error)
+	if p.Source == FromStore {
+		add("Reported", fmt.Sprintf("%s by %s, through the store", p.ago(p.Time), p.ReportedBy))
+	}
+	return rows
+}
+
+func (p page) current() string {
+	c := p.Current
+	if c.Reason == "" && c.Step == "" {
+		return ""
+	}
+	what := string(c.Step)
+	if c.Step == model.StepWait {
+		what = "waiting"
+	}
+	if !c.Time.IsZero() {
+		what += " for " + text.Age(p.now.Sub(c.Time))
+	}
+	return what + ": " + reason(c)
+}
+
+func reason(a model.Activity) string {
+	s := a.Reason
+	if a.Rule != "" {
+		s += " [" + string(a.Rule) + "]"
+	}
+	if a.Error != "" {
+		s += "; FAILED: " + a.Error
+	}
+	return s
+}
+
+func spec(s model.Spec) string {
+	if s.MemberCount == 0 {
+		return ""
+	}
+	members := fmt.Sprintf("%d members", s.MemberCount)
+	if s.MemberCount == 1 {
+		members = "1 member"
+	}
+	if s.EtcdVersion.IsZero() {
+		return members + ", the built-in etcd"
+	}
+	return members + ", etcd " + s.EtcdVersion.String()
+}
+
+func (p page) backup() string {
+	b := p.Backup
+	if b.Newest == "" {
+		return "none known"
+	}
+	s := fmt.Sprintf("%s, %s, %s", b.Newest, p.ago(b.Taken), text.Size(b.Size))
+	if !b.Verified.IsZero() {
+		s += "; a restore drill passed " + p.ago(b.Verified)
+	}
+	return s
+}
+
+func (p page) recent() (rows string) {
+	if len(p.Recent) == 0 {
+		return ""
+	}
+	rows = row("WHEN", "STEP", "REASON")
+	for _, a := range p.Recent[max(0, len(p.Recent)-maxRecent):] {
+		rows += row(p.ago(a.Time), string(a.Step), reason(a))
+	}
+	return rows
+}

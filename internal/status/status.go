@@ -1,0 +1,71 @@
+// Package status turns the managers' accounts of their clusters into what the
+// status command prints.
+package status
+
+import (
+	"fmt"
+	"time"
+
+	"etcd-manager/internal/model"
+	"etcd-manager/internal/text"
+)
+
+// staleAfter is four missed reports: a coordinator writes one every 30 s.
+const staleAfter = 2 * time.Minute
+
+// Source says where an answer came from.
+type Source string
+
+// The sources of an answer.
+const (
+	FromNode  Source = "node"
+	FromStore Source = "store"
+)
+
+// Answer is a cluster's status, and how far it can be trusted.
+type Answer struct {
+	model.Status
+	Source     Source `json:"source"`
+	AgeSeconds int64  `json:"ageSeconds"`
+	Stale      bool   `json:"stale"`
+}
+
+// NewAnswer dates a status. One that is stale is never healthy.
+func NewAnswer(s model.Status, source Source, now time.Time) Answer {
+	age := now.Sub(s.Time)
+	a := Answer{Status: s, Source: source, AgeSeconds: int64(max(age, 0) / time.Second), Stale: age.Abs() > staleAfter}
+	if a.Members == nil {
+		a.Members = []model.MemberStatus{}
+	}
+	if !a.Stale {
+		return a
+	}
+	doubt := fmt.Sprintf("no report for %s, so it may be down", text.Age(age))
+	if age < 0 {
+		doubt = fmt.Sprintf("the report is dated %s ahead, so a clock is wrong", text.Age(age.Abs()))
+	}
+	next := "run `etcd-manager status` on a node"
+	if source == FromNode {
+		next = "read this manager's log"
+	}
+	a.Summary = fmt.Sprintf("%s: %s (it was %s: %s)", doubt, next, s.Verdict, s.Summary)
+	if a.Verdict == model.Healthy {
+		a.Verdict = model.Degraded
+	}
+	return a
+}
+
+// Worst is the verdict on several clusters. One that we do not know is down.
+func Worst(answers []Answer) model.Verdict {
+	worst := model.Healthy
+	for _, a := range answers {
+		switch a.Verdict {
+		case model.Healthy:
+		case model.Degraded:
+			worst = model.Degraded
+		default:
+			return model.Down
+		}
+	}
+	return worst
+}

@@ -83,11 +83,7 @@ func (b block) claim(lines []line, known map[string]netip.Addr) {
 	open, suffix := -1, canonical(b.host(""))
 	closeBlock := func(at int, whole bool) {
 		for i := open + 1; open >= 0 && i < at; i++ {
-			lines[i].ours = len(lines[i].hosts) > 0 && !slices.ContainsFunc(lines[i].hosts, func(host string) bool {
-				host = canonical(host)
-				ours := known[host].IsValid() || whole && strings.HasSuffix(host, suffix)
-				return !ours
-			})
+			lines[i].ours = isOurs(lines[i], known, suffix, whole)
 		}
 		open = -1
 	}
@@ -103,6 +99,20 @@ func (b block) claim(lines []line, known map[string]netip.Addr) {
 		}
 	}
 	closeBlock(len(lines), false)
+}
+
+// isOurs judges a line after our first marker. Whole says that the second follows.
+func isOurs(l line, known map[string]netip.Addr, suffix string, whole bool) bool {
+	if len(l.hosts) == 0 { // Perhaps the tail of an entry, left by a write that was cut off.
+		return whole && suffix != "" && l.text != "" && !strings.Contains(l.text, "#") &&
+			(strings.HasSuffix(l.text, suffix) || strings.HasSuffix(suffix, l.text))
+	}
+	for _, host := range l.hosts {
+		if host = canonical(host); !known[host].IsValid() && (!whole || !strings.HasSuffix(host, suffix)) {
+			return false
+		}
+	}
+	return true
 }
 
 func (b block) render(lines []line, known map[string]netip.Addr) string {

@@ -23,6 +23,7 @@ import (
 
 const (
 	probeInterval = time.Second
+	rememberDead  = 30 // Probe intervals.
 	streamTimeout = 5 * time.Second
 	leaveTimeout  = 250 * time.Millisecond
 )
@@ -77,6 +78,7 @@ func start(ctx context.Context, opts Options, probe time.Duration, dial dialFunc
 	config.ProbeInterval = probe
 	config.ProbeTimeout = probe / 2
 	config.GossipInterval = probe / 2 // Joins and leaves are told directly, so this can be slow.
+	config.GossipToTheDeadTime = rememberDead * probe
 	config.SuspicionMult = 3
 	config.SuspicionMaxTimeoutMult = 3
 	config.AwarenessMaxMultiplier = 4

@@ -57,6 +57,9 @@ var (
 	ErrDeleted = errors.New("the volume is deleted")
 	// ErrNoDevice means that the volume's device has not appeared yet.
 	ErrNoDevice = errors.New("the volume's device has not appeared")
+	// ErrNoAddress means that the provider answered, and that the machine has no
+	// suitable address. Any other failure lets a node use the address it noted.
+	ErrNoAddress = errors.New("no suitable address")
 )
 
 // Provider is one cloud, or a stand-in for one. Making one does no network I/O.
@@ -79,4 +82,16 @@ type Provider interface {
 	// Address is the address at which peers reach the machine. While it has no
 	// suitable one, the error says what to set up.
 	Address(ctx context.Context, m Machine) (netip.Addr, error)
+}
+
+// ZoneLister is a Provider that can list one zone. A claim uses it, and so does
+// not depend on the other zones being up.
+type ZoneLister interface {
+	ListZone(ctx context.Context, zone string, tags []string) ([]Volume, error)
+}
+
+// Releaser is a Provider whose attachments are locks held by this process. Its
+// Attach succeeds only if this very Provider then holds the lock.
+type Releaser interface {
+	Release(v Volume)
 }

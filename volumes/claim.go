@@ -1,0 +1,271 @@
+package volumes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"etcd-manager/internal/model"
+	"etcd-manager/internal/wait"
+)
+
+const (
+	// cloudGrace is how long a node that could start from its note lets the cloud
+	// take to answer.
+	cloudGrace = 3 * time.Second
+	// voterPatience is how long a spare volume is passed over for a voter's busy
+	// one. A detach takes about a minute.
+	voterPatience = 2 * time.Minute
+	// devicePoll costs no cloud call.
+	devicePoll = 50 * time.Millisecond
+)
+
+// standingBy is a wait in which nothing has failed.
+type standingBy string
+
+func (s standingBy) Error() string { return string(s) }
+
+// claimer is the state of one call of Claim.
+type claimer struct {
+	provider Provider
+	opts     Options
+	self     Machine
+	note     note
+	request  *request // The attach that is not settled yet.
+	shunned  model.Name
+	started  time.Time // Of the current wait for a voter's volume.
+	matched  int
+	watch    []Volume        // A device of one of these ends a pause.
+	seen     map[string]bool // Those whose device is known to be here.
+}
+
+// Claim takes a volume for this node and makes it ready for use. It retries,
+// reporting through OnWait, until it has both a volume and an address. It fails
+// only when the context ends.
+func Claim(ctx context.Context, p Provider, o Options) (*Claimed, error) {
+	c := &claimer{provider: p, opts: o, seen: map[string]bool{}}
+	c.loadNote(ctx)
+	idle := wait.Backoff{Min: 100 * time.Millisecond, Max: 4 * time.Second}
+	failing := wait.Backoff{Min: 200 * time.Millisecond, Max: 15 * time.Second}
+	for last := ""; ; {
+		claimed, err := c.try(ctx)
+		if err == nil {
+			return claimed, nil
+		}
+		if ctx.Err() != nil {
+			break
+		}
+		if reason := err.Error(); reason != last {
+			last = reason
+			idle.Reset()
+			c.report(ctx, reason)
+		}
+		pace := &failing
+		if _, ok := errors.AsType[standingBy](err); ok {
+			failing.Reset()
+			pace = &idle
+		}
+		if c.pause(ctx, pace.Next()) {
+			idle.Reset()
+		}
+		if ctx.Err() != nil {
+			break
+		}
+	}
+	release(p, c.note.volume())
+	return nil, fmt.Errorf("claiming a volume: %w", ctx.Err())
+}
+
+func release(p Provider, v Volume) {
+	if r, ok := p.(Releaser); ok && v.ID != "" {
+		r.Release(v)
+	}
+}
+
+func (c *claimer) report(ctx context.Context, reason string) {
+	klog.FromContext(ctx).Info("Waiting for a volume", "reason", reason)
+	if c.opts.OnWait != nil {
+		c.opts.OnWait(reason)
+	}
+}
+
+func (c *claimer) setState(attached, mounted bool) {
+	if c.opts.OnState != nil {
+		c.opts.OnState(c.matched, attached, mounted)
+	}
+}
+
+// pause waits for d, and ends early with true if a watched device appears. That
+// is how a follower learns of its leader's attach, even from another process.
+func (c *claimer) pause(ctx context.Context, d time.Duration) bool {
+	for end := time.Now().Add(d); ; {
+		appeared := false
+		for _, v := range c.watch {
+			_, err := c.provider.Device(v)
+			appeared = appeared || err == nil && !c.seen[v.ID]
+			c.seen[v.ID] = err == nil
+		}
+		left := time.Until(end)
+		if appeared || left <= 0 || wait.For(ctx, min(left, devicePoll)) != nil {
+			return appeared
+		}
+	}
+}
+
+// try goes as far as it can without waiting long.
+func (c *claimer) try(ctx context.Context) (*Claimed, error) {
+	unlock, err := c.lock(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+
+	asking, offline := ctx, c.canStartFromNote()
+	if offline {
+		var cancel context.CancelFunc
+		asking, cancel = context.WithTimeout(ctx, cloudGrace)
+		defer cancel()
+	}
+	w, next, err := c.decide(asking)
+	if err != nil {
+		if !offline || !c.canStartFromNote() || ctx.Err() != nil {
+			return nil, err
+		}
+		klog.FromContext(ctx).Info("The cloud does not answer; using the volume that this node noted", "cause", err)
+		c.matched = 1
+		return c.prepare(ctx, &Claimed{Volume: c.note.volume(), Machine: c.note.machine(), Address: c.note.Address}, false)
+	}
+	if next.action == standBy {
+		return nil, standingBy(next.reason)
+	}
+	// The address comes first: a machine that cannot serve must not use up a slot.
+	address, err := c.address(asking, offline)
+	if err != nil {
+		return nil, err
+	}
+	v := next.volume
+	if next.action == attach {
+		if v, err = c.attach(ctx, v); err != nil {
+			return nil, err
+		}
+	}
+	return c.prepare(ctx, &Claimed{Volume: v, Machine: c.self, Address: address, Warning: w.mixed(v)}, true)
+}
+
+func (c *claimer) address(ctx context.Context, noted bool) (netip.Addr, error) {
+	address, err := c.provider.Address(ctx, c.self)
+	switch {
+	case err == nil:
+		return address, nil
+	case errors.Is(err, ErrNoAddress):
+		c.note.Address = netip.Addr{}
+		return address, standingBy(err.Error())
+	case noted && c.note.Address.IsValid() && c.note.Machine == c.self.ID:
+		klog.FromContext(ctx).Info("The cloud does not answer; using the address that this node noted", "cause", err)
+		return c.note.Address, nil
+	default:
+		return address, fmt.Errorf("finding this machine's address: %w", err)
+	}
+}
+
+// decide asks the provider what it must, and chooses.
+func (c *claimer) decide(ctx context.Context) (view, choice, error) {
+	mine, err := c.listMine(ctx)
+	if err != nil {
+		return view{}, choice{}, err
+	}
+	w := view{
+		self: c.self, tags: c.opts.ownTags(), slotTag: c.opts.SlotTag, follows: c.opts.follows(),
+		mine: mine, had: c.note.Member, shunned: c.shunned,
+	}
+	here, free := w.here(mine), filter(mine, isFree)
+	c.matched, c.watch = len(mine), here
+	c.setState(slices.ContainsFunc(here, func(v Volume) bool { return v.State == Attached }), false)
+	if tags := c.opts.pairTags(); len(tags) > 0 && len(here)+len(free) > 0 {
+		// For a volume that is here already, its pair only decides a warning.
+		if w.pairs, err = c.list(ctx, tags); err != nil && len(here) == 0 {
+			return w, choice{}, err
+		}
+	}
+	if len(here) > 0 {
+		return w, choose(w), nil
+	}
+	if w.follows {
+		c.watch = w.pairs
+	}
+	next := choose(w)
+	if next.action != attach {
+		c.started = time.Time{}
+		return w, next, nil
+	}
+	if len(mine) > 1 && c.opts.Voters != nil {
+		if c.started.IsZero() {
+			c.started = time.Now()
+		}
+		w.voters, w.patient = c.opts.Voters(ctx), time.Since(c.started) < voterPatience
+		next = choose(w)
+	}
+	return w, c.request.restrict(next, w, time.Now()), nil
+}
+
+// listMine lists the volumes that this node may take. A listing can lag or skip,
+// so the one that the node has noted is read afresh unless it shows as here.
+func (c *claimer) listMine(ctx context.Context) ([]Volume, error) {
+	if c.self.ID == "" {
+		self, err := c.provider.Self(ctx)
+		if err != nil {
+			return nil, fmt.Errorf("identifying this machine: %w", err)
+		}
+		c.self = self
+	}
+	all, err := c.list(ctx, c.opts.Tags)
+	mine := withTags(all, c.opts.ownTags())
+	isHere := func(v Volume) bool { return heldBy(v, c.self) }
+	if err != nil && !slices.ContainsFunc(mine, isHere) {
+		return nil, err
+	}
+	noted := c.note.Member
+	if noted == "" {
+		return mine, nil
+	}
+	i := slices.IndexFunc(mine, func(v Volume) bool { return v.Member == noted })
+	if i < 0 && c.request == nil && !c.canStartFromNote() {
+		return mine, nil // An old note must not hold up a claim.
+	}
+	if i < 0 || !isHere(mine[i]) {
+		fresh, err := c.provider.Get(ctx, noted)
+		if err != nil && !errors.Is(err, ErrDeleted) {
+			return nil, fmt.Errorf("reading volume %s: %w", noted, err)
+		}
+		mine = filter(mine, func(v Volume) bool { return v.Member != noted })
+		if err == nil {
+			mine = withTags(append(mine, fresh), c.opts.ownTags())
+		}
+		i = slices.IndexFunc(mine, func(v Volume) bool { return v.Member == noted })
+	}
+	switch {
+	case i < 0 || mine[i].Holder != "" && !isHere(mine[i]):
+		c.forget(ctx)
+	case !isHere(mine[i]) || mine[i].State != Attached:
+		c.note.Address = netip.Addr{} // The cloud has answered, and it wins.
+	}
+	return mine, nil
+}
+
+// list returns the volumes of this machine's zone that carry every tag.
+func (c *claimer) list(ctx context.Context, tags []string) (all []Volume, err error) {
+	if zonal, ok := c.provider.(ZoneLister); ok {
+		all, err = zonal.ListZone(ctx, c.self.Zone, tags)
+	} else {
+		all, err = c.provider.List(ctx, tags)
+	}
+	if err != nil {
+		err = fmt.Errorf("listing volumes: %w", err)
+	}
+	return filter(withTags(all, tags), func(v Volume) bool { return inZone(v, c.self) }), err
+}

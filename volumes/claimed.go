@@ -1,0 +1,148 @@
+package volumes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+
+	"k8s.io/klog/v2"
+
+	"etcd-manager/internal/model"
+	"etcd-manager/volumes/internal/disk"
+)
+
+// Claimed is a volume that is ready for use on this machine.
+type Claimed struct {
+	Volume  Volume
+	Machine Machine
+	Address netip.Addr
+	// Dir is the volume's root, as this process sees it.
+	Dir string
+	// ClonedFrom is set while the identity file names another volume.
+	ClonedFrom model.Name
+	// Warning reports a mixed pair.
+	Warning string
+
+	provider Provider
+	identity identity
+	root     os.FileInfo
+	mount    *disk.Mount // Nil for a folder.
+}
+
+// prepare turns an attached volume into a directory. Confirmed means that the
+// provider has just said that it is ours; without that, nothing is formatted.
+func (c *claimer) prepare(ctx context.Context, cl *Claimed, confirmed bool) (*Claimed, error) {
+	v := cl.Volume
+	if err := errors.Join(v.Member.Validate(), model.Name(v.MountName).Validate()); err != nil {
+		return nil, fmt.Errorf("volume %s cannot be used: %w", label(v), err)
+	}
+	if _, ok := c.provider.(Releaser); ok {
+		if err := c.provider.Attach(ctx, v); err != nil {
+			return nil, standingBy(err.Error())
+		}
+	}
+	c.watch = []Volume{v}
+	c.setState(true, false)
+	device, err := c.provider.Device(v)
+	if errors.Is(err, ErrNoDevice) {
+		return nil, standingBy(fmt.Sprintf("volume %s is attached, but %v", label(v), err))
+	}
+	cl.provider = c.provider
+	cl.identity = identity{Cluster: c.opts.Cluster, Member: v.Member, Slot: slotOf(v, c.opts.SlotTag)}
+	if err == nil {
+		err = cl.open(ctx, device, c.opts, confirmed)
+	}
+	if err == nil {
+		err = cl.identify()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("volume %s: %w", label(v), err)
+	}
+	if confirmed {
+		n := newNote(v, cl.Machine)
+		n.Address = cl.Address
+		c.saveNote(ctx, n)
+	}
+	c.setState(true, true)
+	klog.FromContext(ctx).Info("Claimed a volume", "volume", v.ID, "name", v.Name, "dir", cl.Dir, "address", cl.Address)
+	return cl, nil
+}
+
+func (c *Claimed) open(ctx context.Context, device Device, o Options, mayFormat bool) (err error) {
+	c.Dir = device.Path
+	if !device.Folder {
+		c.mount, err = disk.Prepare(ctx, disk.Request{
+			Device: device.Path, MountRoot: o.MountRoot, Name: c.Volume.MountName, Containerized: o.Containerized,
+			Format: mayFormat, FormatUnrecognised: o.FormatUnrecognised,
+			Accept:  func(dir string) error { return checkContent(dir, o.Cluster) },
+			Refusal: errNotOurs,
+		})
+		if err != nil {
+			return err
+		}
+		c.Dir = c.mount.Dir
+	}
+	c.root, err = os.Stat(c.Dir)
+	return err
+}
+
+// identify writes the identity file, unless it names another member.
+func (c *Claimed) identify() error {
+	found, err := readIdentity(c.Dir, c.identity.Cluster)
+	switch {
+	case err != nil || found == c.identity:
+		return err
+	case found.Member != "" && found.Member != c.identity.Member:
+		c.ClonedFrom = found.Member
+		return nil
+	default:
+		return writeIdentity(c.Dir, c.identity)
+	}
+}
+
+// Check is cheap, and fails once the mount or its device is lost. The caller
+// must then stop using Dir, call Close, and claim again.
+func (c *Claimed) Check() error {
+	device, err := c.provider.Device(c.Volume)
+	if err != nil {
+		return fmt.Errorf("volume %s is no longer on this machine: %w", label(c.Volume), err)
+	}
+	if c.mount != nil {
+		if err := c.mount.Check(device.Path); err != nil {
+			return fmt.Errorf("volume %s: %w", label(c.Volume), err)
+		}
+	}
+	now, err := os.Stat(c.Dir)
+	if err != nil {
+		return fmt.Errorf("volume %s: %w", label(c.Volume), err)
+	}
+	if !os.SameFile(now, c.root) {
+		return fmt.Errorf("volume %s is no longer at %s", label(c.Volume), c.Dir)
+	}
+	return nil
+}
+
+// AdoptClone makes the identity file name this volume. Call it only once the
+// cloned data has been dealt with.
+func (c *Claimed) AdoptClone() error {
+	if err := c.Check(); err != nil {
+		return err
+	}
+	if err := writeIdentity(c.Dir, c.identity); err != nil {
+		return err
+	}
+	c.ClonedFrom = ""
+	return nil
+}
+
+// Close frees locks, and a mount that is dead. A sound disk stays mounted and
+// attached.
+func (c *Claimed) Close() error {
+	defer release(c.provider, c.Volume)
+	if c.mount != nil && c.Check() != nil {
+		return c.mount.Drop()
+	}
+	return nil
+}

@@ -1,0 +1,159 @@
+package disk
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+	"k8s.io/klog/v2"
+)
+
+// growSlack is unused space that is not worth a resize: the tail, and a last
+// block group too small for ext4 to use.
+const growSlack = 8 * mib
+
+// inspect reads a device, and hands it to f while it is open.
+func inspect(device string, f func(io.ReaderAt, content) error) (content, error) {
+	file, err := os.Open(device)
+	if err != nil {
+		return content{}, err
+	}
+	defer file.Close()
+	size, err := file.Seek(0, io.SeekEnd)
+	if err != nil {
+		return content{}, err
+	}
+	c, err := readContent(file, size)
+	if err == nil && f != nil {
+		err = f(file, c)
+	}
+	return c, err
+}
+
+// inUse is true if the device is mounted, in any namespace, or otherwise held.
+func inUse(device string) bool {
+	file, err := os.OpenFile(device, os.O_RDONLY|unix.O_EXCL, 0)
+	if err == nil {
+		_ = file.Close()
+	}
+	return errors.Is(err, unix.EBUSY)
+}
+
+// signature names what blkid finds, or is empty. blkid says "nothing" also of a
+// disk that it cannot read, so that answer alone proves nothing.
+func signature(ctx context.Context, device string) (string, error) {
+	const nothingFound = 2
+	out, status, err := run(ctx, "blkid", "-p", "-o", "export", device)
+	if status == nothingFound {
+		return "", nil
+	}
+	if err != nil {
+		return "", err
+	}
+	found := "something unknown"
+	for line := range strings.Lines(out) {
+		switch key, value, _ := strings.Cut(strings.TrimSpace(line), "="); key {
+		case "TYPE":
+			return value, nil
+		case "PTTYPE":
+			found = "a " + value + " partition table"
+		}
+	}
+	return found, nil
+}
+
+// ensureFilesystem leaves ext4 on the device, and says whether it is new.
+func ensureFilesystem(ctx context.Context, device string, r Request) (made bool, err error) {
+	if _, err := inspect(device, nil); err != nil {
+		return false, err
+	}
+	switch found, err := signature(ctx, device); {
+	case err != nil:
+		return false, err
+	case found == "ext4":
+		return false, nil
+	case found != "":
+		return false, fmt.Errorf("the disk holds %.60s, not ext4, and is never formatted: correct the volume's tags, or replace it with a blank one", found)
+	}
+	c, err := inspect(device, func(disk io.ReaderAt, c content) error { return checkBlank(disk, c, r.FormatUnrecognised) })
+	if err != nil {
+		return false, err
+	}
+	if !r.Format {
+		return false, errors.New("the disk has no filesystem, and is not formatted until the cloud confirms that it is this node's")
+	}
+	return true, format(ctx, device, c.size)
+}
+
+// format can be cut off at any point. mkfs writes the primary superblock last,
+// so a marked disk either has a whole filesystem or can be formatted again.
+func format(ctx context.Context, device string, size int64) error {
+	klog.FromContext(ctx).Info("Formatting a disk", "device", device, "bytes", size)
+	if err := writeLastBlock(device, size, mark()); err != nil {
+		return err
+	}
+	blocks := strconv.FormatInt((size-tailSize)/blockSize, 10)
+	if _, _, err := run(ctx, "mkfs.ext4", "-q", "-F", "-m", "0", "-b", strconv.Itoa(blockSize), "-E", "nodiscard", device, blocks); err != nil {
+		return err
+	}
+	return unmark(device)
+}
+
+// unmark must succeed before the filesystem is given any data.
+func unmark(device string) error {
+	c, err := inspect(device, nil)
+	if err != nil || !c.marked {
+		return err
+	}
+	return writeLastBlock(device, c.size, make([]byte, blockSize))
+}
+
+func writeLastBlock(device string, size int64, block []byte) error {
+	file, err := os.OpenFile(device, os.O_WRONLY|unix.O_EXCL, 0)
+	if err != nil {
+		return err
+	}
+	if err = file.Sync(); err == nil {
+		_, err = file.WriteAt(block, markOffset(size))
+	}
+	return errors.Join(err, file.Sync(), file.Close())
+}
+
+func canGrow(device string) bool {
+	c, err := inspect(device, nil)
+	return err == nil && c.filesystem > 0 && c.size-c.filesystem > growSlack
+}
+
+// checkAndGrow readies a filesystem that is not mounted. Only damage that e2fsck
+// will not mend unasked stops the mount.
+func checkAndGrow(ctx context.Context, device string) error {
+	const mended, unmended = 3, 4
+	args, growing := []string{"-p", device}, canGrow(device)
+	if growing {
+		args = []string{"-f", "-p", device} // resize2fs insists on a full check.
+	}
+	// Neither tool is safe to kill.
+	_, status, err := run(context.WithoutCancel(ctx), "e2fsck", args...)
+	switch {
+	case status == unmended || status == unmended|1:
+		return fmt.Errorf("the filesystem is damaged: run e2fsck on %s, or replace the volume: %w", device, err)
+	case status < 0 || status > mended:
+		klog.FromContext(ctx).Error(err, "Mounting a filesystem that could not be checked", "device", device)
+	case growing:
+		grow(ctx, device)
+	}
+	return nil
+}
+
+func grow(ctx context.Context, device string) {
+	if _, _, err := run(context.WithoutCancel(ctx), "resize2fs", device); err != nil {
+		klog.FromContext(ctx).Error(err, "Cannot grow the filesystem; it keeps its size until it is next mounted", "device", device)
+		return
+	}
+	klog.FromContext(ctx).Info("Grew the filesystem to the size of its disk", "device", device)
+}

@@ -1,0 +1,202 @@
+// Package local is a volume provider that needs no cloud and no root. A volume
+// is a tagged folder, and a machine holds it by a file lock.
+package local
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"etcd-manager/internal/fsutil"
+	"etcd-manager/internal/model"
+	"etcd-manager/volumes"
+)
+
+// The files in a volume's folder.
+const (
+	tagsFile   = "volume.json"
+	holderFile = "holder.json"
+	contentDir = "mnt"
+)
+
+type description struct {
+	Tags []string `json:"tags"`
+}
+
+// Options configure a Provider.
+type Options struct {
+	// Root holds a folder for each volume.
+	Root string
+	// Machine names this machine. It is the address's text by default.
+	Machine string
+	Address netip.Addr
+}
+
+// Provider is one machine's view of the volumes in a folder.
+type Provider struct {
+	root string
+	self holder
+
+	mu   sync.Mutex
+	held map[string]*lock
+}
+
+// New checks the options. It reads and writes nothing.
+func New(o Options) (*Provider, error) {
+	if o.Root == "" {
+		return nil, errors.New("the local volume provider needs a folder: set --volume-root")
+	}
+	if !o.Address.IsValid() {
+		return nil, errors.New("the local volume provider needs this node's address: set --address")
+	}
+	root, err := filepath.Abs(o.Root)
+	if err != nil {
+		return nil, fmt.Errorf("--volume-root: %w", err)
+	}
+	if o.Machine == "" {
+		o.Machine = o.Address.String()
+	}
+	return &Provider{root: root, self: holder{Machine: o.Machine, Address: o.Address}, held: map[string]*lock{}}, nil
+}
+
+// Create makes a volume, whose name is also its member's. An existing one keeps
+// its content and gets the new tags.
+func Create(root, name string, tags []string) error {
+	if err := model.Name(name).Validate(); err != nil {
+		return fmt.Errorf("creating a local volume: %w", err)
+	}
+	if err := fsutil.MkdirAll(filepath.Join(root, name, contentDir)); err != nil {
+		return fmt.Errorf("creating a local volume: %w", err)
+	}
+	return fsutil.WriteJSON(filepath.Join(root, name, tagsFile), description{Tags: tags})
+}
+
+// Self identifies this machine.
+func (p *Provider) Self(context.Context) (volumes.Machine, error) {
+	return volumes.Machine{ID: p.self.Machine, Name: p.self.Machine}, nil
+}
+
+func (p *Provider) names() ([]string, error) {
+	entries, err := os.ReadDir(p.root)
+	if err != nil {
+		return nil, fmt.Errorf("reading --volume-root: %w", err)
+	}
+	var names []string
+	for _, e := range entries {
+		if !e.Type().IsRegular() && model.Name(e.Name()).Validate() == nil {
+			names = append(names, e.Name())
+		}
+	}
+	return names, nil
+}
+
+// List returns the volumes that carry every tag.
+func (p *Provider) List(_ context.Context, tags []string) ([]volumes.Volume, error) {
+	names, errs := p.names()
+	var all []volumes.Volume
+	for _, name := range names {
+		v, err := p.read(name)
+		switch {
+		case errors.Is(err, fs.ErrNotExist): // Some other folder.
+		case err != nil:
+			errs = errors.Join(errs, err)
+		case !slices.ContainsFunc(tags, func(tag string) bool { return !slices.Contains(v.Tags, tag) }):
+			all = append(all, v)
+		}
+	}
+	return all, errs
+}
+
+func (p *Provider) read(name string) (volumes.Volume, error) {
+	dir := filepath.Join(p.root, name)
+	d, err := fsutil.ReadJSON[description](filepath.Join(dir, tagsFile))
+	if err != nil {
+		return volumes.Volume{}, err
+	}
+	v := volumes.Volume{ID: name, Name: name, Tags: d.Tags, Member: model.Name(name), MountName: name, State: volumes.Free}
+	h, err := readHolder(dir)
+	if h.Machine != "" {
+		v.State, v.Holder = volumes.Attached, h.Machine
+	}
+	return v, err
+}
+
+// Get reads one volume. It is deleted only if the root is there without it.
+func (p *Provider) Get(_ context.Context, member model.Name) (volumes.Volume, error) {
+	if err := member.Validate(); err != nil {
+		return volumes.Volume{}, err
+	}
+	v, err := p.read(string(member))
+	if errors.Is(err, fs.ErrNotExist) {
+		if names, listErr := p.names(); listErr == nil && !slices.Contains(names, string(member)) {
+			return v, fmt.Errorf("%s: %w", member, volumes.ErrDeleted)
+		}
+	}
+	return v, err
+}
+
+// Attach locks the volume, until Release or the end of the process.
+func (p *Provider) Attach(ctx context.Context, v volumes.Volume) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	dir := filepath.Join(p.root, v.ID)
+	if l := p.held[v.ID]; l != nil {
+		if l.current(dir) {
+			return nil
+		}
+		l.release()
+		delete(p.held, v.ID)
+	}
+	l, err := acquire(ctx, dir, p.self)
+	if err != nil {
+		return fmt.Errorf("volume %q: %w", v.ID, err)
+	}
+	p.held[v.ID] = l
+	return nil
+}
+
+// Release frees the volume if this Provider holds it.
+func (p *Provider) Release(v volumes.Volume) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if l := p.held[v.ID]; l != nil {
+		l.release()
+		delete(p.held, v.ID)
+	}
+}
+
+// Device is the folder of a volume that this machine holds.
+func (p *Provider) Device(v volumes.Volume) (volumes.Device, error) {
+	dir := filepath.Join(p.root, v.ID)
+	h, err := readHolder(dir)
+	if err != nil {
+		return volumes.Device{}, err
+	}
+	if h.Machine != p.self.Machine {
+		return volumes.Device{}, fmt.Errorf("%w: this machine does not hold %s", volumes.ErrNoDevice, dir)
+	}
+	return volumes.Device{Path: filepath.Join(dir, contentDir), Folder: true}, nil
+}
+
+// Address knows this machine, and those that hold a volume.
+func (p *Provider) Address(_ context.Context, m volumes.Machine) (netip.Addr, error) {
+	if m.ID == p.self.Machine {
+		return p.self.Address, nil
+	}
+	names, err := p.names()
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	for _, name := range names {
+		if h, err := readHolder(filepath.Join(p.root, name)); err == nil && h.Machine != "" && h.Machine == m.ID {
+			return h.Address, nil
+		}
+	}
+	return netip.Addr{}, fmt.Errorf("%w: machine %q holds no volume in %s", volumes.ErrNoAddress, m.ID, p.root)
+}

@@ -1,0 +1,100 @@
+package volumes
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+)
+
+func missingTags(v Volume, tags []string) []string {
+	return filter(tags, func(tag string) bool { return !slices.Contains(v.Tags, tag) })
+}
+
+// hasTags compares whole tags. No tags select nothing, rather than every disk.
+func hasTags(v Volume, tags []string) bool {
+	return len(tags) > 0 && len(missingTags(v, tags)) == 0
+}
+
+// withTags keeps the volumes that carry every tag, once each (a paged listing
+// can repeat one), in the order of their names.
+func withTags(all []Volume, tags []string) []Volume {
+	seen := map[string]bool{}
+	kept := filter(all, func(v Volume) bool {
+		first := !seen[v.ID]
+		seen[v.ID] = true
+		return first && hasTags(v, tags)
+	})
+	slices.SortFunc(kept, byName)
+	return kept
+}
+
+// byName puts etcd-2 before etcd-10.
+func byName(a, b Volume) int {
+	return cmp.Or(cmp.Compare(len(a.Name), len(b.Name)), cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID))
+}
+
+func filter[T any](all []T, keep func(T) bool) []T {
+	var kept []T
+	for _, item := range all {
+		if keep(item) {
+			kept = append(kept, item)
+		}
+	}
+	return kept
+}
+
+// slotOf is what the two volumes of a pair have in common. It is empty, and
+// pairs with nothing, for a volume that has neither the tag nor a name.
+func slotOf(v Volume, slotTag string) string {
+	if slotTag != "" {
+		key := strings.TrimSuffix(slotTag, "=") + "="
+		for _, tag := range slices.Sorted(slices.Values(v.Tags)) {
+			if strings.HasPrefix(tag, key) {
+				return tag
+			}
+		}
+	}
+	words := strings.FieldsFunc(v.Name, func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) })
+	return strings.Join(filter(words, func(w string) bool { return w != "main" && w != "events" }), "-")
+}
+
+func inZone(v Volume, m Machine) bool { return v.Zone == "" || m.Zone == "" || v.Zone == m.Zone }
+
+func heldBy(v Volume, m Machine) bool { return v.State != Free && v.Holder != "" && v.Holder == m.ID }
+
+// label names a volume for a person. The name is outside text, so it is quoted.
+func label(v Volume) string {
+	if v.Name == "" || v.Name == v.ID {
+		return fmt.Sprintf("%q", v.ID)
+	}
+	return fmt.Sprintf("%q (%s)", v.Name, v.ID)
+}
+
+// standing says who has a volume.
+func standing(v Volume) string {
+	switch {
+	case v.State == Free:
+		return label(v) + " is free"
+	case v.Holder == "":
+		return label(v) + " is busy"
+	case v.State == Busy:
+		return label(v) + " is busy or detaching on machine " + v.Holder
+	default:
+		return label(v) + " is held by machine " + v.Holder
+	}
+}
+
+// describe lists volumes, cutting a long list short.
+func describe(all []Volume, one func(Volume) string) string {
+	const most = 7
+	var parts []string
+	for _, v := range all[:min(len(all), most)] {
+		parts = append(parts, one(v))
+	}
+	if len(all) > most {
+		parts = append(parts, fmt.Sprintf("and %d more", len(all)-most))
+	}
+	return strings.Join(parts, ", ")
+}

@@ -1,0 +1,180 @@
+package scaleway
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	instance "github.com/scaleway/scaleway-sdk-go/api/instance/v1"
+	ipam "github.com/scaleway/scaleway-sdk-go/api/ipam/v1"
+	"github.com/scaleway/scaleway-sdk-go/scw"
+
+	"etcd-manager/volumes"
+)
+
+// addressLife can be long: an address changes only if the server's NIC is
+// replaced, and then that server tells its peers.
+const addressLife = time.Hour
+
+type cachedAddress struct {
+	address netip.Addr
+	expires time.Time
+}
+
+// Address is the server's private address, or its public one if so configured.
+func (p *Provider) Address(ctx context.Context, m volumes.Machine) (netip.Addr, error) {
+	p.mu.Lock()
+	cached := p.addresses[m.ID]
+	p.mu.Unlock()
+	if time.Now().Before(cached.expires) {
+		return cached.address, nil
+	}
+	address, err := p.lookUp(ctx, m)
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.addresses[m.ID] = cachedAddress{address, time.Now().Add(addressLife)}
+	return address, nil
+}
+
+func (p *Provider) lookUp(ctx context.Context, m volumes.Machine) (netip.Addr, error) {
+	self, err := p.identify(ctx)
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	reply, err := call(ctx, p, "get_server", func(ctx context.Context) (*instance.GetServerResponse, error) {
+		reply, err := p.instance.GetServer(&instance.GetServerRequest{Zone: scw.Zone(cmp.Or(m.Zone, self.machine.Zone)), ServerID: m.ID}, scw.WithContext(ctx))
+		if err == nil && reply.Server == nil {
+			err = errEmptyReply
+		}
+		return reply, err
+	})
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	if p.opts.UsePublicIP {
+		return p.publicAddress(reply.Server)
+	}
+	return p.privateAddress(ctx, self, reply.Server)
+}
+
+func (p *Provider) publicAddress(server *instance.Server) (netip.Addr, error) {
+	var ips []net.IP
+	for _, ip := range server.PublicIPs {
+		if ip != nil {
+			ips = append(ips, ip.Address)
+		}
+	}
+	if address := p.pick(ips); address.IsValid() {
+		return address, nil
+	}
+	return netip.Addr{}, fmt.Errorf("%w: server %s has no public IP%s; attach one, or drop --use-public-ip", volumes.ErrNoAddress, server.ID, p.within())
+}
+
+func (p *Provider) privateAddress(ctx context.Context, self *identity, server *instance.Server) (netip.Addr, error) {
+	own := server.ID == self.machine.ID
+	nics := p.orderNICs(server, own)
+	if len(nics) == 0 {
+		network := "a Private Network"
+		if p.opts.PrivateNetwork != "" {
+			network = "Private Network " + p.opts.PrivateNetwork
+		}
+		return netip.Addr{}, fmt.Errorf("%w: server %s is not on %s; attach it with `scw instance private-nic create`, or set --use-public-ip", volumes.ErrNoAddress, server.ID, network)
+	}
+	for _, nic := range nics {
+		ips, err := p.nicIPs(ctx, self, nic.ID)
+		if err != nil {
+			return netip.Addr{}, err
+		}
+		address := p.pick(ips)
+		if address.IsValid() && own && nic.State == instance.PrivateNICStateSyncing {
+			return netip.Addr{}, fmt.Errorf("%w: private NIC %s is still being set up", volumes.ErrNoAddress, nic.ID)
+		}
+		if address.IsValid() {
+			return address, nil
+		}
+		if len(p.opts.NetworkCIDR) == 0 {
+			break // Which network is used must not depend on which address came first.
+		}
+	}
+	return netip.Addr{}, fmt.Errorf("%w: IPAM has no private IP%s for server %s yet; check its Private Network, --private-network and --network-cidr", volumes.ErrNoAddress, p.within(), server.ID)
+}
+
+// orderNICs puts networks that this server is on first, and then goes by ID. The
+// API's own order changes from call to call.
+func (p *Provider) orderNICs(server *instance.Server, own bool) []*instance.PrivateNIC {
+	nics := slices.DeleteFunc(server.PrivateNics, func(nic *instance.PrivateNIC) bool {
+		return nic == nil || p.opts.PrivateNetwork != "" && nic.PrivateNetworkID != p.opts.PrivateNetwork
+	})
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if own {
+		p.networks = nil
+		for _, nic := range nics {
+			p.networks = append(p.networks, nic.PrivateNetworkID)
+		}
+	}
+	foreign := func(nic *instance.PrivateNIC) int {
+		if slices.Contains(p.networks, nic.PrivateNetworkID) {
+			return 0
+		}
+		return 1
+	}
+	slices.SortFunc(nics, func(a, b *instance.PrivateNIC) int {
+		return cmp.Or(foreign(a)-foreign(b), cmp.Compare(a.PrivateNetworkID, b.PrivateNetworkID))
+	})
+	return nics
+}
+
+// nicIPs asks by NIC: the server itself owns only public addresses.
+func (p *Provider) nicIPs(ctx context.Context, self *identity, nic string) ([]net.IP, error) {
+	listed, err := allPages(func(number int32) ([]*ipam.IP, uint64, error) {
+		reply, err := call(ctx, p, "list_ips", func(ctx context.Context) (*ipam.ListIPsResponse, error) {
+			reply, err := p.ipam.ListIPs(&ipam.ListIPsRequest{
+				Region: self.region, ProjectID: &self.project, ResourceType: ipam.ResourceTypeInstancePrivateNic, ResourceID: &nic,
+				Page: &number, PageSize: new(uint32(pageSize)),
+			}, scw.WithContext(ctx))
+			if err == nil && reply.IPs == nil {
+				err = errEmptyReply
+			}
+			return reply, err
+		})
+		if err != nil {
+			return nil, 0, err
+		}
+		return reply.IPs, reply.TotalCount, nil
+	})
+	var ips []net.IP
+	for _, ip := range listed {
+		if ip != nil && ip.Resource != nil && ip.Resource.ID == nic && (ip.Source == nil || ip.Source.Zonal == nil) {
+			ips = append(ips, ip.Address.IP)
+		}
+	}
+	return ips, err
+}
+
+// pick takes the lowest address within --network-cidr, IPv4 before IPv6.
+func (p *Provider) pick(ips []net.IP) (best netip.Addr) {
+	for _, ip := range ips {
+		address, ok := netip.AddrFromSlice(ip)
+		address = address.Unmap()
+		allowed := len(p.opts.NetworkCIDR) == 0 || slices.ContainsFunc(p.opts.NetworkCIDR, func(n netip.Prefix) bool { return n.Contains(address) })
+		if ok && allowed && (!best.IsValid() || address.Less(best)) {
+			best = address
+		}
+	}
+	return best
+}
+
+func (p *Provider) within() string {
+	if len(p.opts.NetworkCIDR) == 0 {
+		return ""
+	}
+	return fmt.Sprintf(" within %v", p.opts.NetworkCIDR)
+}

@@ -1,0 +1,174 @@
+package request
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"etcd-manager/internal/model"
+	"etcd-manager/internal/text"
+)
+
+// Check refuses a command that the store already shows to be wrong, and warns of
+// what it only suggests. Nothing that founds a generation is refused on a report
+// of good health, since a cluster that has just died leaves exactly that.
+func (c *Cluster) Check(command model.Command) (warnings []string, err error) {
+	for _, name := range slices.Concat(command.Lost, command.Members) {
+		if err := name.Validate(); err != nil {
+			return nil, err
+		}
+	}
+	if command.Kind != model.CommandRestore { // Its backup shows that the store is a real one.
+		if err := c.RequireCluster(); err != nil {
+			return nil, err
+		}
+	}
+	warnings = c.queueWarnings(command)
+	if c.status == nil {
+		return append(warnings, c.noStatus+", so the request was not checked against the cluster"), nil
+	}
+	if !c.current() {
+		warnings = append(warnings, c.lastReport()+" is out of date: the request waits up to a day for a manager")
+	}
+	if command.Kind.Founds() {
+		more, err := c.checkFounding(command)
+		return append(warnings, more...), err
+	}
+	for _, name := range command.Members {
+		if err := c.checkRemoval(name); err != nil {
+			return nil, err
+		}
+	}
+	if c.current() && c.status.Verdict == model.Down {
+		warnings = append(warnings, "the cluster is down, so the request waits until it serves")
+	}
+	return warnings, nil
+}
+
+func (c *Cluster) queueWarnings(command model.Command) (warnings []string) {
+	if !command.Kind.Founds() {
+		return nil
+	}
+	for _, q := range c.Commands {
+		if q.Kind.Founds() && c.live(q) && !sameRequest(q, command) {
+			warnings = append(warnings, fmt.Sprintf("%s is queued ahead, and runs instead of this one unless too few members take part: `etcd-manager delete-command %s` withdraws it", q.Kind, q.ID))
+		}
+	}
+	if c.SpecMissing && (c.status == nil || c.status.Spec.MemberCount == 0) {
+		warnings = append(warnings, "the store has no spec: unless the daemons have one, the request waits for `etcd-manager configure-cluster`")
+	}
+	return warnings
+}
+
+func (c *Cluster) checkFounding(command model.Command) (warnings []string, err error) {
+	for _, name := range command.Lost {
+		switch m, _ := c.member(name); {
+		case !c.heardOf(name) && c.current() && c.status.Generation != "":
+			return nil, c.unknownMember(name)
+		case !c.heardOf(name):
+			warnings = append(warnings, fmt.Sprintf("%s does not name %s: check the spelling", c.lastReport(), name))
+		case m.Answers && m.HasData:
+			warnings = append(warnings, fmt.Sprintf("%s answered and held data in %s: the request fails if it still does", name, c.lastReport()))
+		}
+	}
+	if command.Kind == model.CommandRecover && c.current() && c.status.Verdict != model.Down {
+		warnings = append(warnings, fmt.Sprintf("the cluster had a quorum in %s: recover fails, and changes nothing, if it still has", c.lastReport()))
+	}
+	return warnings, nil
+}
+
+func (c *Cluster) checkRemoval(name model.Name) error {
+	m, known := c.member(name)
+	switch {
+	case !known:
+		return c.unknownMember(name)
+	case !c.current():
+		return nil
+	case m.Role == model.RoleSpare:
+		return fmt.Errorf("%s is a spare and not in the cluster, so there is nothing to replace", name)
+	case c.status.Verdict == model.Down:
+		return fmt.Errorf("the cluster has no quorum, so it cannot replace %s: `etcd-manager status` names the command that mends it", name)
+	}
+	staying, healthy := 0, 0
+	for _, other := range c.status.Members {
+		if other.Role.Votes() && other.Name != name {
+			if staying++; other.Healthy {
+				healthy++
+			}
+		}
+	}
+	switch {
+	case staying == 0:
+		return fmt.Errorf("replacing %s would cost quorum, since it is the only voter: first grow the cluster with `etcd-manager configure-cluster --member-count 3`", name)
+	case healthy < model.Quorum(staying):
+		return fmt.Errorf("replacing %s would cost quorum: %d of the %d other voters are healthy in %s, and %d must be; mend those first",
+			name, healthy, staying, c.lastReport(), model.Quorum(staying))
+	}
+	return nil
+}
+
+func (c *Cluster) member(name model.Name) (model.MemberStatus, bool) {
+	i := slices.IndexFunc(c.status.Members, func(m model.MemberStatus) bool { return m.Name == name })
+	if i < 0 {
+		return model.MemberStatus{}, false
+	}
+	return c.status.Members[i], true
+}
+
+// heardOf also looks at what the coordinator waits for, which may be a member
+// that only the cloud knows.
+func (c *Cluster) heardOf(name model.Name) bool {
+	_, listed := c.member(name)
+	words := strings.FieldsFunc(c.status.Current.Reason, func(r rune) bool { return strings.ContainsRune(" ,;:=`()", r) })
+	return listed || slices.Contains(c.status.Roster.Voters, name) || slices.Contains(words, string(name))
+}
+
+func (c *Cluster) unknownMember(name model.Name) error {
+	var names []string
+	for _, m := range c.status.Members {
+		names = append(names, string(m.Name))
+	}
+	return fmt.Errorf("%s is not a member: those in %s are %s", name, c.lastReport(), strings.Join(names, ", "))
+}
+
+// Losses says, a sentence a line, what a recover or reset gives up.
+func (c *Cluster) Losses(command model.Command) []string {
+	lines := []string{"recover founds a new cluster from the best member that survives. Any write that reached only the others is lost."}
+	if command.Kind == model.CommandReset {
+		lines = []string{"reset founds a new, EMPTY cluster. Every key is lost."}
+	}
+	if c.status == nil {
+		lines = append(lines, "How much that is cannot be told, since "+c.noStatus+".")
+	} else {
+		lines = append(lines, fmt.Sprintf("In %s, cluster %s was %s:", c.lastReport(), c.status.Cluster, c.status.Verdict))
+		for _, m := range c.status.Members {
+			lines = append(lines, fmt.Sprintf("  %s: %s", m.Name, holding(m, slices.Contains(command.Lost, m.Name))))
+		}
+		if b := c.status.Backup; b.Newest != "" {
+			lines = append(lines, fmt.Sprintf("The newest backup was %s.", b.Newest))
+		}
+	}
+	if len(command.Lost) > 0 {
+		lines = append(lines, fmt.Sprintf("You declare %s gone for good: one that is still running elsewhere could serve a second cluster.", model.JoinNames(command.Lost)))
+	}
+	return append(lines, "Backups are kept, and each member's present data is moved aside on its disk.")
+}
+
+func holding(m model.MemberStatus, lost bool) string {
+	what := "holds data"
+	switch {
+	case !m.Answers:
+		what = "does not answer"
+	case !m.HasData:
+		what = "holds no data"
+	case m.Revision > 0:
+		what += fmt.Sprintf(" up to revision %d", m.Revision)
+	}
+	if m.DBSize > 0 {
+		what += " (" + text.Size(m.DBSize) + ")"
+	}
+	if lost {
+		what += "; named as lost"
+	}
+	return what
+}

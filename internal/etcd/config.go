@@ -29,9 +29,8 @@ type Config struct {
 	PeerTLS, ClientTLS *TLSFiles
 
 	// SkipInitialCheck leaves out the comparison with the peers' data at this
-	// start. etcd makes it before it answers its own peers, so members that start
-	// at the same moment wait 7 s for each other and compare nothing. Set it when
-	// no peer can be serving, as at the first start from a snapshot.
+	// start, which one corrupt peer can make a sound member fail. Start leaves it
+	// out by itself when no peer answers.
 	SkipInitialCheck bool
 
 	// Env is the daemon's whole environment. Little of it reaches etcd.

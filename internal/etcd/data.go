@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
 	"go.etcd.io/etcd/client/pkg/v3/fileutil"
 	"go.etcd.io/etcd/server/v3/storage/datadir"
 	"go.etcd.io/etcd/server/v3/storage/wal"
@@ -57,32 +58,56 @@ func logFiles(dataDir string) (paths []string, err error) {
 	return paths, nil
 }
 
+// ErrDamaged marks data that could be read, and makes no sense. Starting
+// etcd on it is harmless, and gives the Fault.
+var ErrDamaged = errors.New("damaged")
+
 // StorageVersion reads the schema version of a stopped member's database. It is
 // zero if there is no database, or if it names none, as in 3.5.
 func StorageVersion(dataDir string) (v model.Version, err error) {
-	path := datadir.ToBackendFileName(dataDir)
-	if info, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0 {
-		return v, nil
-	}
-	// bbolt panics on a damaged page, and faults on one beyond the file's end.
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		if r := recover(); r != nil {
-			err = fmt.Errorf("%s is damaged: %v", path, r)
-		}
-	}()
-	db, err := bbolt.Open(path, 0o400, &bbolt.Options{ReadOnly: true, Timeout: time.Second})
-	if err != nil {
-		return v, fmt.Errorf("opening %s: %w", path, err)
-	}
-	defer db.Close()
-	err = db.View(func(tx *bbolt.Tx) (err error) {
+	err = viewDatabase(dataDir, func(tx *bbolt.Tx) (err error) {
 		if meta := tx.Bucket([]byte("meta")); meta != nil {
 			v, err = model.ParseVersion(string(meta.Get([]byte("storageVersion"))))
 		}
 		return err
 	})
 	return v, err
+}
+
+var errCutShort = fmt.Errorf("%w: it is shorter than its header says", ErrDamaged)
+
+// viewDatabase calls view unless there is no database.
+func viewDatabase(dataDir string, view func(*bbolt.Tx) error) (err error) {
+	path := datadir.ToBackendFileName(dataDir)
+	info, err := os.Stat(path)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0 {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	// bbolt panics on a damaged page, and faults on one that the disk cannot read.
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if r := recover(); r != nil {
+			err = fmt.Errorf("%s is %w: %v", path, ErrDamaged, r)
+		}
+	}()
+	db, err := bbolt.Open(path, 0o400, &bbolt.Options{ReadOnly: true, Timeout: time.Millisecond})
+	switch {
+	case errors.Is(err, bolterrors.ErrTimeout):
+		return fmt.Errorf("%s is in use by another process: stop that etcd", path)
+	case err != nil && isDamage(err.Error()):
+		return fmt.Errorf("%s is %w: %w", path, ErrDamaged, err)
+	case err != nil:
+		return fmt.Errorf("opening %s: %w", path, err)
+	}
+	defer db.Close()
+	return db.View(func(tx *bbolt.Tx) error {
+		if tx.Size() > info.Size() {
+			return fmt.Errorf("%s is %w", path, errCutShort)
+		}
+		return view(tx)
+	})
 }
 
 // LogPosition reads the last entry of a stopped member's write-ahead log,
@@ -102,6 +127,9 @@ func LogPosition(dataDir string) (model.LogPosition, error) {
 			return model.LogPosition{}, fmt.Errorf("reading %s: %w", path, err)
 		}
 	}
+	if !scan.owned {
+		return model.LogPosition{}, fmt.Errorf("the write-ahead log in %s is %w: it names no member", dataDir, ErrDamaged)
+	}
 	return scan.last, nil
 }
 
@@ -110,6 +138,7 @@ type logScan struct {
 	last, snapshot model.LogPosition
 	commit         uint64
 	crc            uint32
+	owned          bool // Each sound segment names its member.
 }
 
 func (s *logScan) file(path string) error {
@@ -141,6 +170,8 @@ func (s *logScan) file(path string) error {
 
 func (s *logScan) record(record *walpb.Record) (err error) {
 	switch record.GetType() {
+	case wal.MetadataType:
+		s.owned = true
 	case wal.EntryType: // A later record replaces every entry from its index on.
 		var entry raftpb.Entry
 		err = proto.Unmarshal(record.GetData(), &entry)

@@ -2,8 +2,11 @@ package etcd
 
 import (
 	"cmp"
+	"errors"
 	"strings"
 	"unicode"
+
+	"google.golang.org/protobuf/proto"
 
 	"etcd-manager/internal/model"
 )
@@ -65,14 +68,14 @@ func (l line) announcesEnd() bool {
 }
 
 // exit concludes. Exited is false if a signal ended the process.
-func (s *story) exit(status string, exited bool) Exit {
+func (s *story) exit(status string, exited bool, dataDir string) Exit {
 	if !exited {
-		return Exit{Message: oneLine(cmp.Or(s.fatal, status))}
+		return Exit{Message: cmp.Or(oneLine(s.fatal), status)}
 	}
-	return Exit{Message: oneLine(cmp.Or(s.fatal, s.complaint, status)), Fault: s.fault()}
+	return Exit{Message: cmp.Or(oneLine(s.fatal), oneLine(s.complaint), status), Fault: s.fault(dataDir)}
 }
 
-func (s *story) fault() model.Fault {
+func (s *story) fault(dataDir string) model.Fault {
 	switch {
 	case containsAny(s.fatal, "has been permanently removed from the cluster", "has already been bootstrapped"):
 		return model.FaultRemoved
@@ -85,7 +88,7 @@ func (s *story) fault() model.Fault {
 		if s.disagreeing >= 2 {
 			return model.FaultCorrupt
 		}
-	case isDamage(s.fatal):
+	case isDamage(s.fatal) || confirmsDamage(s.fatal, dataDir):
 		return model.FaultCorrupt
 	}
 	return ""
@@ -100,6 +103,19 @@ func isDamage(text string) bool {
 		"invalid freelist page", "invalid page type", "assertion failed: Page expected to be",
 		"has unexpected type/flags", "failed to find database snapshot file",
 	)
+}
+
+// confirmsDamage reads the data itself after a crash that could also be a bug or a failing disk.
+func confirmsDamage(text, dataDir string) bool {
+	switch {
+	case text == "fatal error: fault":
+		_, err := StorageVersion(dataDir)
+		return errors.Is(err, errCutShort)
+	case containsAny(text, "cannot use none as id", "nil pointer dereference", "proto:"):
+		_, err := LogPosition(dataDir)
+		return errors.Is(err, ErrDamaged) || errors.Is(err, proto.Error)
+	}
+	return false
 }
 
 func oneLine(text string) string {

@@ -27,15 +27,23 @@ type Process struct {
 // Start runs etcd, and returns without waiting for it to serve. The context
 // gives only the logger.
 func Start(ctx context.Context, c Config) (*Process, error) {
+	c.SkipInitialCheck = c.SkipInitialCheck || c.peersSilent(context.WithoutCancel(ctx))
 	env, err := c.environment()
 	if err != nil {
 		return nil, err
 	}
-	return launch(klog.FromContext(ctx), c.Binary, env, "", func() {})
+	return launch(klog.FromContext(ctx), child{binary: c.Binary, env: env, dataDir: c.DataDir, cleanUp: func() {}})
 }
 
-// launch calls cleanUp once the process has ended, if it started.
-func launch(log klog.Logger, b model.Binary, env []string, dir string, cleanUp func()) (*Process, error) {
+type child struct {
+	binary           model.Binary
+	env              []string
+	dataDir, workDir string
+	cleanUp          func() // Called once the process has ended, if it started.
+}
+
+func launch(log klog.Logger, c child) (*Process, error) {
+	b := c.binary
 	if err := b.Actual.Supported(); err != nil {
 		return nil, err
 	}
@@ -44,7 +52,7 @@ func launch(log klog.Logger, b model.Binary, env []string, dir string, cleanUp f
 		return nil, err
 	}
 	out := newOutput(log.WithValues("source", "etcd"))
-	cmd.Env, cmd.Dir, cmd.SysProcAttr = env, dir, childAttributes()
+	cmd.Env, cmd.Dir, cmd.SysProcAttr = c.env, c.workDir, childAttributes()
 	cmd.Stdout, cmd.Stderr = out, out
 	cmd.WaitDelay = 5 * time.Second // In case a wrapper's child keeps the pipe open.
 	p := &Process{cmd: cmd, done: make(chan struct{})}
@@ -60,8 +68,8 @@ func launch(log klog.Logger, b model.Binary, env []string, dir string, cleanUp f
 		}
 		out.close()
 		if err == nil {
-			p.exit = out.story.exit(cmd.ProcessState.String(), cmd.ProcessState.Exited())
-			cleanUp()
+			p.exit = out.story.exit(cmd.ProcessState.String(), cmd.ProcessState.Exited(), c.dataDir)
+			c.cleanUp()
 			close(p.done)
 		}
 	}()

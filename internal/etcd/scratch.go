@@ -51,7 +51,7 @@ func StartScratch(ctx context.Context, s Scratch) (*Process, *Client, error) {
 		_ = os.RemoveAll(dir.Name())
 	}
 	path := socketPath(dir, scratchSocket)
-	p, err := launch(klog.FromContext(ctx).WithValues("scratch", true).V(2), s.Binary, env, dir.Name(), cleanUp)
+	p, err := launch(klog.FromContext(ctx).WithValues("scratch", true).V(2), child{binary: s.Binary, env: env, dataDir: s.DataDir, workDir: dir.Name(), cleanUp: cleanUp})
 	if err != nil {
 		cleanUp()
 		return nil, nil, err

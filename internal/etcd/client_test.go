@@ -1,0 +1,172 @@
+package etcd
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"etcd-manager/internal/model"
+	"etcd-manager/test/etcdbin"
+	"etcd-manager/test/need"
+)
+
+func TestMembership(t *testing.T) {
+	eachVersion(t, func(t *testing.T, b model.Binary) {
+		ctx := t.Context()
+		first, second := newCluster(t, b, 1)[0], newNode(t, b, "second")
+		first.put(3, "value")
+		if s := first.serving(); !s.IsLeader() || s.Version != b.Actual || s.Revision != 4 || s.DBSize == 0 || s.Members[0].Name != first.Name {
+			t.Errorf("status is %+v", s)
+		}
+		if _, err := second.Status(ctx); err == nil || Alive(ctx, second.PeerURLs[0], nil) || !Alive(ctx, first.PeerURLs[0], nil) {
+			t.Errorf("wrong about who runs: %v", err)
+		}
+		var id model.MemberID
+		accepted(t, func(ctx context.Context) (err error) {
+			id, err = first.AddLearner(ctx, []string{"http://127.0.0.1:1"})
+			return err
+		})
+		check(t, first.Remove(ctx, id))
+		if err := first.Remove(ctx, id); !errors.Is(err, rpctypes.ErrMemberNotFound) || IsNotYet(err) {
+			t.Errorf("removing twice: %v", err)
+		}
+		accepted(t, func(ctx context.Context) (err error) { id, err = first.AddLearner(ctx, second.PeerURLs); return err })
+		if err := first.Promote(ctx, id); !IsNotYet(err) {
+			t.Errorf("promoting a learner that never ran: %v", err)
+		}
+
+		second.InitialCluster, second.Existing = first.serving().Members, true
+		second.start()
+		second.await("a learner", func(s *model.EtcdStatus) bool { return s.ID == id && s.Learner && !s.Quorum && s.Revision == 4 })
+		accepted(t, func(ctx context.Context) error { return first.Promote(ctx, id) })
+		second.lead(first)
+		urls := []string{second.PeerURLs[0], strings.Replace(second.PeerURLs[0], ":12380", ":12381", 1)}
+		check(t, second.UpdatePeerURLs(ctx, id, urls))
+		if !slices.ContainsFunc(first.serving().Members, func(m model.EtcdMember) bool { return slices.Equal(m.PeerURLs, urls) }) {
+			t.Error("the peer URLs did not change")
+		}
+		one, err := first.Hash(ctx)
+		check(t, err)
+		if other, err := second.Hash(ctx); err != nil || one != other || one.Revision != 4 || one.Hash == 0 {
+			t.Errorf("hashes are %+v and %+v, %v", one, other, err)
+		}
+
+		first.process.Kill()
+		if s, err := second.Status(ctx); err != nil || s.Quorum || s.Members != nil {
+			t.Errorf("without quorum: %+v, %v", s, err)
+		}
+	})
+}
+
+func TestAlarmAndDefragment(t *testing.T) {
+	eachVersion(t, func(t *testing.T, b model.Binary) {
+		ctx, n := t.Context(), newNode(t, b, "n")
+		n.Env = append(n.Env, "ETCD_QUOTA_BACKEND_BYTES=2000000")
+		n.start()
+		n.serving()
+		need.Eventually(t, patience, "the quota", func(ctx context.Context) error {
+			if _, err := n.Raw().Put(ctx, "key", strings.Repeat("x", 300_000)); !errors.Is(err, rpctypes.ErrNoSpace) {
+				return errors.Join(errors.New("there is room"), err)
+			}
+			return nil
+		})
+		full := n.await("the alarm", func(s *model.EtcdStatus) bool { return slices.Equal(s.Alarms, []model.AlarmKind{model.AlarmNoSpace}) })
+		_, err := n.Raw().Compact(ctx, full.Revision, clientv3.WithCompactPhysical())
+		check(t, err)
+		check(t, n.Defragment(ctx))
+		check(t, n.Disarm(ctx, model.AlarmCorrupt))
+		if s := n.serving(); s.DBSize >= full.DBSize || len(s.Alarms) != 1 {
+			t.Errorf("after defragmenting %d bytes: %+v", full.DBSize, s)
+		}
+		check(t, n.Disarm(ctx, model.AlarmNoSpace))
+		if s := n.serving(); len(s.Alarms) != 0 {
+			t.Errorf("alarms are %v", s.Alarms)
+		}
+	})
+}
+
+func TestF25Downgrade(t *testing.T) {
+	t.Parallel()
+	for _, path := range [][2]model.Binary{{BuiltIn(), release(t, etcdbin.V36)}, {release(t, etcdbin.V36), release(t, etcdbin.V35)}} {
+		t.Run(path[0].Actual.Series(), func(t *testing.T) {
+			t.Parallel()
+			n, from, to := newCluster(t, path[0], 1)[0], path[0].Actual, path[1].Actual
+			n.put(1, "kept")
+			n.await("a storage version", func(s *model.EtcdStatus) bool { return s.StorageVersion.CompareMinor(from) == 0 })
+			accepted(t, func(ctx context.Context) error { return n.EnableDowngrade(ctx, to) })
+			n.await("the older format", func(s *model.EtcdStatus) bool {
+				return s.DowngradeTo.CompareMinor(to) == 0 && s.StorageVersion.CompareMinor(to) == 0
+			})
+			check(t, n.CancelDowngrade(t.Context()))
+			n.await("the newer format", func(s *model.EtcdStatus) bool {
+				return s.DowngradeTo.IsZero() && s.StorageVersion.CompareMinor(from) == 0
+			})
+			accepted(t, func(ctx context.Context) error { return n.EnableDowngrade(ctx, to) })
+			n.await("the older format", func(s *model.EtcdStatus) bool { return s.StorageVersion.CompareMinor(to) == 0 })
+			n.stop()
+			if v, err := StorageVersion(n.DataDir); err != nil || v.CompareMinor(to) > 0 {
+				t.Errorf("storage version is %s, %v", v, err)
+			}
+			n.Binary = path[1]
+			n.start()
+			if s := n.serving(); s.Version != to || s.Revision != 2 {
+				t.Errorf("status is %+v", s)
+			}
+		})
+	}
+}
+
+func TestStoppedDataAndScratch(t *testing.T) {
+	eachVersion(t, func(t *testing.T, b model.Binary) {
+		nodes := newCluster(t, b, 2)
+		n := nodes[0]
+		n.put(10, "value")
+		s := n.await("a storage version", func(s *model.EtcdStatus) bool {
+			return s.Quorum && (b.Actual.Minor == 5 || s.StorageVersion.Minor == b.Actual.Minor)
+		})
+		if _, err := StorageVersion(n.DataDir); err == nil || errors.Is(err, ErrDamaged) {
+			t.Errorf("reading a database in use: %v", err)
+		}
+		if n.peersSilent(t.Context()) {
+			t.Error("a peer runs, but was called silent")
+		}
+		nodes[1].process.Kill()
+		n.stop()
+		if !n.peersSilent(t.Context()) {
+			t.Error("no peer runs, but the start-up check would wait for one")
+		}
+		if at, err := LogPosition(n.DataDir); err != nil || at.Term < s.Term || at.Index < s.Committed || at.Index > s.Committed+5 {
+			t.Errorf("the log ends at %+v, %v; status was %+v", at, err, s)
+		}
+		if v, err := StorageVersion(n.DataDir); err != nil || v != s.StorageVersion {
+			t.Errorf("storage version is %q, %v; status said %q", v, err, s.StorageVersion)
+		}
+
+		deep := filepath.Join(t.TempDir(), strings.Repeat("long name: ", 15), "data")
+		check(t, errors.Join(os.Mkdir(filepath.Dir(deep), 0o700), os.Rename(n.DataDir, deep)))
+		p, c, err := StartScratch(quiet(t), Scratch{Binary: b, DataDir: deep, ForceNew: true, Env: []string{"ETCD_LISTEN_METRICS_URLS=not a URL"}})
+		check(t, err)
+		defer p.Kill()
+		if s, err := c.Status(t.Context()); err != nil || len(s.Members) != 1 || s.Revision != 11 {
+			t.Errorf("the scratch etcd says %+v, %v", s, err)
+		}
+		check(t, c.Close())
+		p.Kill()
+		if left, _ := os.ReadDir(filepath.Dir(deep)); len(left) != 1 {
+			t.Errorf("left behind: %v", left)
+		}
+
+		check(t, os.WriteFile(filepath.Join(deep, dbFile), []byte(strings.Repeat("x", 1<<16)), 0o600))
+		var ended *ExitError
+		if _, _, err := StartScratch(quiet(t), Scratch{Binary: b, DataDir: deep}); !errors.As(err, &ended) || ended.Fault != model.FaultCorrupt {
+			t.Errorf("on a damaged database: %v", err)
+		}
+	})
+}

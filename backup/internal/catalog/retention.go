@@ -1,0 +1,149 @@
+package catalog
+
+import (
+	"maps"
+	"slices"
+	"sort"
+	"time"
+
+	"etcd-manager/internal/model"
+)
+
+// Policy says how long backups stay.
+type Policy struct {
+	Hourly, Daily, Log time.Duration
+	// Current is the running generation, and Verified the last backup that passed a drill.
+	Current  model.Token
+	Verified string
+}
+
+// Reason says why a snapshot stays.
+type Reason string
+
+// The reasons to keep a snapshot.
+const (
+	Recent   Reason = "recent"
+	Hourly   Reason = "hourly"
+	Daily    Reason = "daily"
+	Newest   Reason = "newest"
+	Verified Reason = "verified"
+	LogBase  Reason = "the log starts here"
+)
+
+// Plan is what retention decided.
+type Plan struct {
+	Keep      map[string]Reason
+	Snapshots []Snapshot // To remove, oldest first.
+	Segments  []Segment  // To remove, oldest first in each generation.
+}
+
+// Retain applies a policy. As in kOps, every snapshot stays for an hour, then the
+// first of each hour, then the first of each day (UTC).
+func (c *Catalog) Retain(p Policy, now time.Time) Plan {
+	plan := Plan{Keep: c.thin(p, now)}
+	if p.Verified != "" {
+		plan.Keep[p.Verified] = Verified
+	}
+	// The log after a newest snapshot is part of the newest backup, whatever its age.
+	tails := map[model.Token]int64{}
+	keepNewest := func(s Snapshot, found bool) {
+		if found {
+			plan.Keep[s.Name], tails[s.Token] = Newest, s.Revision
+		}
+	}
+	keepNewest(c.Latest())
+	keepNewest(c.NewestOf(p.Current))
+
+	bases := map[model.Token][]Snapshot{}
+	for _, s := range c.Snapshots {
+		bases[s.Token] = append(bases[s.Token], s)
+	}
+	for _, token := range slices.Sorted(maps.Keys(c.Logs)) {
+		slices.SortStableFunc(bases[token], byRevision)
+		for _, run := range c.Logs[token] {
+			keepAfter := plan.keepRun(run, bases[token], now.Add(-p.Log))
+			if tail, ok := tails[token]; ok {
+				keepAfter = min(keepAfter, tail)
+			}
+			for _, s := range run.Segments {
+				if s.Last <= keepAfter {
+					plan.Segments = append(plan.Segments, s)
+				}
+			}
+		}
+	}
+	for _, s := range c.Snapshots {
+		if plan.Keep[s.Name] == "" {
+			plan.Snapshots = append(plan.Snapshots, s)
+		}
+	}
+	return plan
+}
+
+func (c *Catalog) thin(p Policy, now time.Time) map[string]Reason {
+	keep := map[string]Reason{}
+	var hour, day time.Time // The last that were given a snapshot.
+	for _, s := range c.Snapshots {
+		age, h, d := now.Sub(s.Time), s.Time.Truncate(time.Hour), s.Time.Truncate(24*time.Hour)
+		if age <= p.Daily && !d.Equal(day) {
+			keep[s.Name], day = Daily, d
+		}
+		if age <= p.Hourly && !h.Equal(hour) {
+			keep[s.Name], hour = Hourly, h
+		}
+		if age <= time.Hour {
+			keep[s.Name] = Recent
+		}
+	}
+	return keep
+}
+
+// keepRun keeps the snapshot that the run's young segments need, and returns the
+// revision after which its segments stay. Bases are ordered by revision.
+func (plan Plan) keepRun(run Run, bases []Snapshot, cutoff time.Time) (keepAfter int64) {
+	young := slices.IndexFunc(run.Segments, func(s Segment) bool { return s.LastTime.After(cutoff) })
+	if young < 0 {
+		return run.Last
+	}
+	keepAfter = run.Segments[young].First - 1
+	// The last snapshot before the young segments, or else the first among them.
+	i := sort.Search(len(bases), func(i int) bool { return bases[i].Revision > keepAfter })
+	if i > 0 && bases[i-1].Revision >= run.First-1 {
+		i--
+	}
+	if i == len(bases) || bases[i].Revision >= run.Last {
+		return keepAfter
+	}
+	// An idle cluster has many snapshots of one revision. The span starts at the
+	// last of them that is older than the cutoff.
+	for i > 0 && bases[i].Time.After(cutoff) && bases[i-1].Revision == bases[i].Revision {
+		i--
+	}
+	if plan.Keep[bases[i].Name] == "" {
+		plan.Keep[bases[i].Name] = LogBase
+	}
+	return min(keepAfter, bases[i].Revision)
+}
+
+// Without is the catalog once a plan has been carried out.
+func (c *Catalog) Without(plan Plan) *Catalog {
+	after := &Catalog{Logs: map[model.Token][]Run{}}
+	gone := map[string]bool{}
+	for _, s := range plan.Snapshots {
+		gone[s.Name] = true
+	}
+	for _, s := range plan.Segments {
+		gone[s.Key()] = true
+	}
+	after.Snapshots = slices.DeleteFunc(slices.Clone(c.Snapshots), func(s Snapshot) bool { return gone[s.Name] })
+	for _, runs := range c.Logs {
+		for _, run := range runs {
+			for _, s := range run.Segments {
+				if !gone[s.Key()] {
+					after.addSegment(s)
+				}
+			}
+		}
+	}
+	return after
+}

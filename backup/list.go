@@ -1,0 +1,120 @@
+package backup
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"etcd-manager/backup/internal/catalog"
+	"etcd-manager/internal/model"
+)
+
+// Info describes one backup. A backup of kOps' etcd-manager has no Revision and
+// no Generation, and an imported one has no Generation.
+type Info struct {
+	Name        string        `json:"name"`
+	Time        time.Time     `json:"time"`
+	Size        int64         `json:"size"` // As stored.
+	Revision    int64         `json:"revision,omitempty"`
+	EtcdVersion model.Version `json:"etcdVersion,omitzero"`
+	Encrypted   bool          `json:"encrypted"`
+	Generation  model.Token   `json:"generation,omitempty"`
+	// With the change log, it restores any moment from Time to To, and any
+	// revision from Revision to ToRevision.
+	To         time.Time `json:"to"`
+	ToRevision int64     `json:"toRevision,omitempty"`
+}
+
+// List describes every backup, oldest first. Only backups of kOps' etcd-manager
+// cost a read each, for their etcd version.
+func (r *Repository) List(ctx context.Context) ([]Info, error) {
+	c, err := r.catalog(ctx)
+	if err != nil {
+		return nil, err
+	}
+	infos := make([]Info, len(c.Snapshots))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(4 * parallelCalls)
+	for i, s := range c.Snapshots {
+		info := &infos[i]
+		*info = Info{Name: s.Name, Time: s.Time, Size: s.Size, Revision: s.Revision, EtcdVersion: s.Version, Encrypted: s.Encrypted, Generation: s.Token}
+		info.ToRevision, info.To = c.Reach(s)
+		if s.Foreign() {
+			group.Go(func() (err error) {
+				if info.EtcdVersion, err = r.readMeta(ctx, s); IsRefusal(err) {
+					return nil // One damaged file must not hide the other backups.
+				}
+				return err
+			})
+		}
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	return infos, nil
+}
+
+// Names lists the backups, oldest first, without reading any.
+func (r *Repository) Names(ctx context.Context) ([]string, error) {
+	c, err := r.snapshots(ctx, catalog.SnapshotPrefix)
+	if err != nil {
+		return nil, err
+	}
+	names := make([]string, len(c.Snapshots))
+	for i, s := range c.Snapshots {
+		names[i] = s.Name
+	}
+	return names, nil
+}
+
+// Newest names the latest backup, or returns "" if there is none. Where there are
+// only damaged ones it names one of those: they too show that there was data.
+func (r *Repository) Newest(ctx context.Context) (name string, err error) {
+	c, err := r.snapshots(ctx, catalog.SnapshotPrefix)
+	if err != nil {
+		return "", err
+	}
+	s, ok := c.Latest()
+	if !ok && len(c.Hollow) > 0 {
+		return c.Hollow[len(c.Hollow)-1], nil
+	}
+	return s.Name, nil
+}
+
+// meta is kOps' metadata file. kOps' etcd-manager fails on any other field.
+type meta struct {
+	EtcdVersion model.Version `json:"etcdVersion,omitzero"`
+	Timestamp   int64         `json:"timestamp,string"`
+	ClusterSpec model.Spec    `json:"clusterSpec"`
+}
+
+// facts is our own file beside a snapshot.
+type facts struct {
+	Generation  model.Token   `json:"generation,omitempty"`
+	Revision    int64         `json:"revision"`
+	Time        time.Time     `json:"time"`
+	EtcdVersion model.Version `json:"etcdVersion,omitzero"`
+	// Size and SHA256 are of the snapshot, and StoredSize of its object.
+	Size       int64  `json:"size"`
+	SHA256     string `json:"sha256"`
+	StoredSize int64  `json:"storedSize"`
+}
+
+func (r *Repository) readMeta(ctx context.Context, s catalog.Snapshot) (model.Version, error) {
+	data, err := r.get(ctx, s.MetaKey(), maxSmallFile)
+	if err != nil {
+		return model.Version{}, err
+	}
+	var m struct { // Protobuf's JSON allows both spellings.
+		Camel model.Version `json:"etcdVersion"`
+		Snake model.Version `json:"etcd_version"`
+	}
+	if err := json.Unmarshal(bytes.TrimPrefix(data, []byte(byteOrderMark)), &m); err != nil {
+		return model.Version{}, refuse("%s is corrupt: %w", s.MetaKey(), err)
+	}
+	return cmp.Or(m.Camel, m.Snake), nil
+}

@@ -1,0 +1,202 @@
+package backup
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/klauspost/compress/gzip"
+
+	"etcd-manager/backup/internal/catalog"
+	"etcd-manager/backup/internal/dbstream"
+	"etcd-manager/backup/internal/offline"
+	"etcd-manager/backup/internal/segment"
+	"etcd-manager/internal/store"
+)
+
+const readBuffer = 256 << 10
+
+// download is a snapshot being read from the store, decrypted and uncompressed.
+// Its errors are refusals only if the store itself did not fail.
+type download struct {
+	name  string
+	size  int64 // Of the database, by its first page.
+	plain *bufio.Reader
+	body  *storeBody
+}
+
+type storeBody struct {
+	io.ReadCloser
+	watch *stallWatch
+	err   error
+}
+
+func (b *storeBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if _, ended := b.watch.Write(nil); ended != nil {
+		err = ended
+	}
+	if err != nil && err != io.EOF {
+		b.err = err
+	}
+	return n, err
+}
+
+func (r *Repository) download(ctx context.Context, s catalog.Snapshot) (*download, error) {
+	ctx, watch := watchStalls(ctx)
+	body, err := r.store.Get(ctx, s.DataKey())
+	if err != nil {
+		watch.stop()
+		if errors.Is(err, store.ErrNotFound) {
+			return nil, refuse("%s is missing from the store: choose another backup", s.DataKey())
+		}
+		return nil, fmt.Errorf("reading backup %s: %w", s.Name, err)
+	}
+	d := &download{name: s.Name, body: &storeBody{ReadCloser: body, watch: watch}}
+	plain, err := r.decrypt(bufio.NewReaderSize(d.body, readBuffer), s.Encrypted)
+	if err == nil {
+		err = d.start(plain)
+	}
+	if err != nil {
+		d.Close()
+		return nil, d.blame(err)
+	}
+	return d, nil
+}
+
+func (d *download) start(compressed io.Reader) error {
+	z, err := gzip.NewReader(compressed)
+	if err != nil {
+		return damage(err)
+	}
+	d.plain = bufio.NewReaderSize(z, readBuffer)
+	first, err := d.plain.Peek(dbstream.HeadSize)
+	if err != nil {
+		return damage(err)
+	}
+	head, err := dbstream.ParseHead(first)
+	d.size = head.Size
+	return err
+}
+
+func damage(err error) error {
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return errors.New("it is truncated")
+	}
+	return fmt.Errorf("it is corrupt: %w", err)
+}
+
+func (d *download) blame(err error) error {
+	if d.body.err != nil {
+		return fmt.Errorf("reading backup %s: %w", d.name, d.body.err)
+	}
+	return refuse("backup %s cannot be used: %w", d.name, err)
+}
+
+// copyTo writes the whole snapshot, verifies it, and returns its SHA-256.
+// Hashing and writing overlap with decompression.
+func (d *download) copyTo(w io.Writer) (sum string, err error) {
+	const buffers = 3
+	full, free := make(chan []byte, buffers), make(chan []byte, buffers)
+	for range buffers {
+		free <- make([]byte, 2*readBuffer)
+	}
+	var readErr error
+	go func() {
+		defer close(full)
+		for buffer := range free {
+			n := 0
+			for n < len(buffer) && readErr == nil {
+				var more int
+				more, readErr = d.plain.Read(buffer[n:])
+				n += more
+			}
+			if full <- buffer[:n]; readErr != nil {
+				return
+			}
+		}
+	}()
+	checker := dbstream.NewChecker()
+	for buffer := range full {
+		if err != nil {
+			continue
+		}
+		if _, err = io.MultiWriter(checker, w).Write(buffer); err != nil {
+			close(free)
+			d.body.watch.stop()
+			continue
+		}
+		free <- buffer[:cap(buffer)]
+	}
+	if err != nil {
+		return "", err
+	}
+	if !errors.Is(readErr, io.EOF) {
+		return "", d.blame(damage(readErr))
+	}
+	if sum, err = checker.Finish(); err != nil {
+		return "", d.blame(err)
+	}
+	return sum, nil
+}
+
+func (d *download) Close() {
+	_ = d.body.Close()
+	d.body.watch.stop()
+}
+
+// fetchSegment returns a segment decrypted, but still compressed.
+func (r *Repository) fetchSegment(ctx context.Context, s catalog.Segment) ([]byte, error) {
+	data, err := r.get(ctx, s.Key(), segment.MaxSize)
+	if err != nil || !s.Encrypted {
+		return data, err
+	}
+	plain, err := r.decrypt(bytes.NewReader(data), true)
+	if err == nil {
+		data, err = io.ReadAll(plain)
+	}
+	if err != nil {
+		return nil, refuse("change log segment %s cannot be used: %w", s.Key(), err)
+	}
+	return data, nil
+}
+
+// sendSegments writes segments in order, fetching a few ahead.
+func (r *Repository) sendSegments(ctx context.Context, w io.Writer, segments []catalog.Segment, sent func(int)) error {
+	type fetched struct {
+		data []byte
+		err  error
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	var ahead []chan fetched
+	defer func() {
+		cancel()
+		for _, result := range ahead {
+			<-result
+		}
+	}()
+	for i, s := range segments {
+		for next := i + len(ahead); next < len(segments) && len(ahead) < parallelCalls; next++ {
+			result := make(chan fetched, 1)
+			ahead = append(ahead, result)
+			go func() {
+				data, err := r.fetchSegment(ctx, segments[next])
+				result <- fetched{data, err}
+			}()
+		}
+		f := <-ahead[0]
+		ahead = ahead[1:]
+		if f.err == nil {
+			f.err = offline.WriteSegment(w, s, f.data)
+		}
+		if err := cmp.Or(f.err, ctx.Err()); err != nil {
+			return err
+		}
+		sent(i + 1)
+	}
+	return nil
+}

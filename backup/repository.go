@@ -1,0 +1,138 @@
+// Package backup takes snapshots of etcd, records every change between them,
+// prunes both, and turns them back into data directories. The stored formats are
+// in docs/backup-formats.md.
+package backup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"filippo.io/age"
+
+	"etcd-manager/backup/internal/catalog"
+	"etcd-manager/backup/internal/offline"
+	"etcd-manager/internal/store"
+)
+
+const (
+	// callLimit ends a call to a store that hangs, and a stream that makes no progress.
+	callLimit = 2 * time.Minute
+	listLimit = 5 * time.Minute
+	// parallelCalls is how many small objects are fetched or deleted at once.
+	parallelCalls = 8
+	maxSmallFile  = 1 << 20
+)
+
+// IsChild reports whether this process was started to work on a snapshot. A
+// program that restores must ask first, with os.Args, and then call RunChild.
+func IsChild(args []string) bool { return offline.IsChild(args) }
+
+// RunChild does the child's work, and exits.
+func RunChild() { offline.Main() }
+
+// Repository is the backups in one store.
+type Repository struct {
+	store      store.Store
+	recipients []age.Recipient
+	identities []age.Identity
+}
+
+// Open makes a Repository, with no network I/O. What it writes is encrypted if
+// there are recipients. The identity file, if any, lets it read what is encrypted.
+func Open(s store.Store, recipients []string, identityFile string) (r *Repository, err error) {
+	r = &Repository{store: s}
+	if r.recipients, err = parseRecipients(recipients); err != nil {
+		return nil, err
+	}
+	if identityFile != "" {
+		if r.identities, err = readIdentities(identityFile); err != nil {
+			return nil, err
+		}
+	}
+	return r, nil
+}
+
+type refusal struct{ error }
+
+func (r refusal) Unwrap() error { return r.error }
+
+func refuse(format string, args ...any) error { return refusal{fmt.Errorf(format, args...)} }
+
+// IsRefusal reports whether trying again cannot help: the backup is missing,
+// corrupt, too new or undecryptable, its log has a gap, or the disk is too full.
+// It is false for an outage of the store.
+func IsRefusal(err error) bool {
+	var failure *offline.Failure
+	return errors.As(err, new(refusal)) || errors.As(err, &failure)
+}
+
+func (r *Repository) list(ctx context.Context, prefix string) ([]store.Object, error) {
+	ctx, cancel := context.WithTimeout(ctx, listLimit)
+	defer cancel()
+	objects, err := r.store.List(ctx, prefix)
+	if err != nil {
+		return nil, fmt.Errorf("listing backups: %w", err)
+	}
+	return objects, nil
+}
+
+// snapshots reads the folders under a prefix, without the log.
+func (r *Repository) snapshots(ctx context.Context, prefix string) (*catalog.Catalog, error) {
+	objects, err := r.list(ctx, prefix)
+	return catalog.New(objects, nil), err
+}
+
+func (r *Repository) catalog(ctx context.Context) (*catalog.Catalog, error) {
+	// The log first: what follows a gap is written after the snapshot that bridges it.
+	log, err := r.list(ctx, catalog.LogPrefix)
+	if err != nil {
+		return nil, err
+	}
+	snapshots, err := r.list(ctx, catalog.SnapshotPrefix)
+	return catalog.New(snapshots, log), err
+}
+
+// get reads a whole object.
+func (r *Repository) get(ctx context.Context, key string, limit int64) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, callLimit)
+	defer cancel()
+	body, err := r.store.Get(ctx, key)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, refuse("%s is missing from the store: %w", key, err)
+	} else if err != nil {
+		return nil, fmt.Errorf("reading %s: %w", key, err)
+	}
+	defer body.Close()
+	data, err := io.ReadAll(io.LimitReader(body, limit+1))
+	if err != nil {
+		return nil, fmt.Errorf("reading %s: %w", key, err)
+	}
+	if int64(len(data)) > limit {
+		return nil, refuse("%s is larger than the limit of %d bytes", key, limit)
+	}
+	return data, nil
+}
+
+func (r *Repository) put(ctx context.Context, key string, body io.Reader) error {
+	ctx, cancel := context.WithTimeout(ctx, callLimit)
+	defer cancel()
+	if err := r.store.Put(ctx, key, body); err != nil {
+		return fmt.Errorf("writing %s: %w", key, err)
+	}
+	return nil
+}
+
+// delete removes keys in order, and stops at the first that stays.
+func (r *Repository) delete(ctx context.Context, keys ...string) error {
+	ctx, cancel := context.WithTimeout(ctx, callLimit)
+	defer cancel()
+	for _, key := range keys {
+		if err := r.store.Delete(ctx, key); err != nil {
+			return fmt.Errorf("deleting %s: %w", key, err)
+		}
+	}
+	return nil
+}

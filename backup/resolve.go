@@ -1,0 +1,322 @@
+package backup
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"etcd-manager/backup/internal/catalog"
+	"etcd-manager/backup/internal/offline"
+	"etcd-manager/backup/internal/segment"
+	"etcd-manager/internal/fsutil"
+	"etcd-manager/internal/model"
+)
+
+// Latest is the name that stands for the newest snapshot and its change log.
+const Latest = "latest"
+
+// quietLimit is how long after a generation's last record a time is still taken
+// for a quiet spell. An idle cluster writes no log, only a snapshot every 15
+// minutes by default; a longer silence may hide changes.
+const quietLimit = 20 * time.Minute
+
+// Request is a state to restore, as an operator names it. A Name alone means that
+// snapshot without the log. Set at most one of ToTime and ToRevision; with Latest
+// they pick the snapshot to start from.
+type Request struct {
+	Name       string
+	ToTime     time.Time
+	ToRevision int64
+}
+
+// Resolved is the exact state that a Request means.
+type Resolved struct {
+	Point model.RestorePoint `json:"point"`
+	// Time is when the state was recorded. Revision is zero if it is not known.
+	Time        time.Time     `json:"time"`
+	Revision    int64         `json:"revision,omitempty"`
+	EtcdVersion model.Version `json:"etcdVersion,omitzero"`
+	Generation  model.Token   `json:"generation,omitempty"`
+	Encrypted   bool          `json:"encrypted"`
+	// Warning says how the state may fall short of what was asked for.
+	Warning string `json:"warning,omitempty"`
+}
+
+// Resolve pins a request to an exact point, and checks what it can without
+// reading the whole backup. It needs no identity file.
+func (r *Repository) Resolve(ctx context.Context, req Request) (Resolved, error) {
+	req.Name = strings.TrimSuffix(strings.TrimSpace(req.Name), "/") // As copied from a listing of the store.
+	if err := req.validate(time.Now()); err != nil {
+		return Resolved{}, err
+	}
+	c, err := r.catalog(ctx)
+	if err != nil {
+		return Resolved{}, err
+	}
+	s, err := r.base(c, req)
+	if err != nil {
+		return Resolved{}, err
+	}
+	res := Resolved{Time: s.Time, Revision: s.Revision, Generation: s.Token, Encrypted: s.Encrypted}
+	if res.EtcdVersion, err = r.check(ctx, s); err != nil {
+		return Resolved{}, err
+	}
+	if err := r.checkStart(ctx, s); err != nil {
+		return Resolved{}, err
+	}
+	switch {
+	case req.ToRevision != 0:
+		err = r.toRevision(ctx, c, s, req.ToRevision, &res)
+	case !req.ToTime.IsZero():
+		err = r.toTime(ctx, c, s, req.ToTime, &res)
+	case req.Name == Latest:
+		if res.Revision, res.Time = c.Reach(s); c.LogEnd(s.Token) > res.Revision {
+			err = gapError(res.Revision, res.Time)
+		}
+	}
+	if err != nil {
+		return Resolved{}, err
+	}
+	res.Point.Backup = s.Name
+	if res.Revision != s.Revision {
+		res.Point.Revision = res.Revision
+	}
+	return res, nil
+}
+
+func (req Request) validate(now time.Time) error {
+	switch {
+	case req.ToRevision < 0:
+		return refuse("revision %d is not positive", req.ToRevision)
+	case req.ToRevision != 0 && !req.ToTime.IsZero():
+		return refuse("give --to-time or --to-revision, not both")
+	case req.ToTime.After(now):
+		return refuse("%s is in the future, outside the span that can be restored: restore %s for the newest state", show(req.ToTime), Latest)
+	case req.Name == Latest:
+		return nil
+	}
+	return checkName(req.Name)
+}
+
+func checkName(name string) error {
+	if _, ok := catalog.ParseName(name); !ok {
+		return refuse("%.80q is not a backup's name: give %s, or a name like 2026-01-02T15:04:05Z-000001 from list-backups", name, Latest)
+	}
+	return nil
+}
+
+func show(t time.Time) string { return t.UTC().Format(time.RFC3339Nano) }
+
+func gapError(revision int64, at time.Time) error {
+	return refuse("the change log has a gap after revision %d (%s): --to-revision %[1]d restores what precedes it", revision, show(at))
+}
+
+func (r *Repository) find(c *catalog.Catalog, name string) (catalog.Snapshot, error) {
+	s, ok := c.Find(name)
+	switch {
+	case ok:
+		return s, nil
+	case slices.Contains(c.Hollow, name):
+		return s, refuse("backup %s has metadata, but its snapshot is missing: choose another from list-backups", name)
+	}
+	return s, refuse("there is no backup %s in %s: choose one from list-backups", name, r.store)
+}
+
+// holdsUntil is a time that no change in the snapshot is later than. kOps names
+// a backup after the whole second.
+func holdsUntil(s catalog.Snapshot) time.Time {
+	if s.Foreign() {
+		return s.Time.Add(time.Second)
+	}
+	return s.Time
+}
+
+// base picks the snapshot to start from.
+func (r *Repository) base(c *catalog.Catalog, req Request) (catalog.Snapshot, error) {
+	if req.Name != Latest {
+		return r.find(c, req.Name)
+	}
+	s, ok := c.Latest()
+	switch {
+	case !ok:
+		return s, refuse("there is no backup in %s: check --backup-store", r.store)
+	case !req.ToTime.IsZero():
+		// An imported snapshot is dated by its import, and is no moment of this cluster's past.
+		if s, ok = c.NewestWhere(func(s catalog.Snapshot) bool {
+			return !holdsUntil(s).After(req.ToTime) && (s.Token != "" || s.Foreign())
+		}); !ok {
+			return s, refuse("%s is outside the span that can be restored: the oldest backup is of %s", show(req.ToTime), show(c.Snapshots[0].Time))
+		}
+	case req.ToRevision != 0:
+		below := func(s catalog.Snapshot) bool { return !s.Foreign() && s.Revision <= req.ToRevision }
+		if s, ok = c.NewestWhere(func(s catalog.Snapshot) bool {
+			end, _ := c.Reach(s)
+			return below(s) && end >= req.ToRevision
+		}); ok {
+			break
+		}
+		if s, ok = c.NewestWhere(below); !ok {
+			return s, refuse("revision %d is outside the span that can be restored: no backup is known to be that old; see list-backups", req.ToRevision)
+		}
+	}
+	return s, nil
+}
+
+// check reads a backup's small files, and returns its etcd version.
+func (r *Repository) check(ctx context.Context, s catalog.Snapshot) (model.Version, error) {
+	version, err := r.readMeta(ctx, s)
+	if err != nil {
+		return version, err
+	}
+	if err := version.Supported(); err != nil && version.Compare(model.Version{Major: 3, Minor: 5}) > 0 {
+		return version, refuse("backup %s is from etcd %s, which is too new for this release: run a newer etcd-manager", s.Name, version)
+	}
+	if s.Foreign() {
+		return version, nil
+	}
+	data, err := r.get(ctx, s.FactsKey(), maxSmallFile)
+	if err != nil {
+		return version, err
+	}
+	f, err := fsutil.DecodeJSON[facts](s.FactsKey(), data)
+	switch {
+	case err != nil:
+		return version, refusal{err}
+	case s.Size < f.StoredSize:
+		return version, refuse("backup %s cannot be used: it is truncated, to %d of %d bytes", s.Name, s.Size, f.StoredSize)
+	}
+	return version, nil
+}
+
+// checkStart proves that the backup decrypts, and starts as a snapshot does.
+func (r *Repository) checkStart(ctx context.Context, s catalog.Snapshot) error {
+	if !r.canRead(s.Encrypted) {
+		return nil // The nodes may have the key that this machine lacks.
+	}
+	d, err := r.download(ctx, s)
+	if err == nil {
+		d.Close()
+	}
+	return err
+}
+
+// cover finds the segments that lead from a snapshot to a revision.
+func cover(c *catalog.Catalog, s catalog.Snapshot, revision int64) ([]catalog.Segment, error) {
+	end, endTime := c.Reach(s)
+	switch segments, whole := c.Cover(s.Token, s.Revision, revision); {
+	case s.Foreign():
+		return nil, refuse("backup %s has no change log: restore it without --to-revision", s.Name)
+	case revision < s.Revision:
+		return nil, refuse("revision %d is outside the span of backup %s, which starts at %d: choose an older backup, or %s", revision, s.Name, s.Revision, Latest)
+	case whole:
+		return segments, nil
+	case c.LogEnd(s.Token) >= revision:
+		return nil, gapError(end, endTime)
+	}
+	return nil, refuse("revision %d is outside the span that can be restored: from backup %s it ends at revision %d", revision, s.Name, end)
+}
+
+func (r *Repository) toRevision(ctx context.Context, c *catalog.Catalog, s catalog.Snapshot, revision int64, res *Resolved) error {
+	segments, err := cover(c, s, revision)
+	if err != nil || len(segments) == 0 {
+		return err
+	}
+	last := segments[len(segments)-1]
+	res.Revision, res.Time = revision, last.LastTime
+	if !r.canRead(last.Encrypted) {
+		return nil
+	}
+	txns, err := r.readSegment(ctx, last)
+	if err == nil {
+		res.Time = txns[revision-last.First].Time
+	}
+	return err
+}
+
+// toTime finds the last revision that was observed by a time. Changes are observed
+// after they are made, so none that was made later can be included.
+func (r *Repository) toTime(ctx context.Context, c *catalog.Catalog, s catalog.Snapshot, to time.Time, res *Resolved) error {
+	if to.Before(holdsUntil(s)) {
+		return refuse("%s is outside the span of backup %s, which starts at %s: choose an older backup, or %s", show(to), s.Name, show(holdsUntil(s)), Latest)
+	}
+	if s.Token == "" {
+		return refuse("%s is outside the span that can be restored: backup %s has no change log, so restore it by name alone", show(to), s.Name)
+	}
+	run, _ := c.RunAt(s.Token, s.Revision)
+	for _, seg := range run.Segments {
+		if seg.Last > res.Revision && !seg.LastTime.After(to) {
+			res.Revision, res.Time = seg.Last, seg.LastTime
+		}
+	}
+	if res.Revision >= run.Last {
+		return afterLastChange(c, s, to, res)
+	}
+	for _, seg := range run.Segments {
+		if seg.First <= res.Revision+1 && seg.Last > res.Revision {
+			if err := r.within(ctx, seg, to, res); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// within moves on through a segment that ends after the time.
+func (r *Repository) within(ctx context.Context, seg catalog.Segment, to time.Time, res *Resolved) error {
+	if !r.canRead(seg.Encrypted) {
+		if !seg.FirstTime.After(to) {
+			res.Warning = fmt.Sprintf("the change log is encrypted, so changes between %s and the time asked for are left out: give --backup-identity-file to be exact", show(seg.FirstTime))
+		}
+		return nil
+	}
+	txns, err := r.readSegment(ctx, seg)
+	if err != nil {
+		return err
+	}
+	for _, txn := range txns[res.Revision+1-seg.First:] {
+		if txn.Time.After(to) {
+			if res.Warning = ""; txn.Late {
+				res.Warning = fmt.Sprintf("changes from revision %d on were recorded late, at %s, and are left out though some may precede the time asked for: --to-revision is exact", txn.Revision, show(txn.Time))
+			}
+			break
+		}
+		res.Revision, res.Time = txn.Revision, txn.Time
+	}
+	return nil
+}
+
+// afterLastChange judges a time past the end of the log: either nothing changed
+// since, or changes went unrecorded.
+func afterLastChange(c *catalog.Catalog, s catalog.Snapshot, to time.Time, res *Resolved) error {
+	quietUntil := res.Time
+	for _, later := range c.Snapshots {
+		if later.Token == s.Token && later.Revision == res.Revision && later.Time.After(quietUntil) {
+			quietUntil = later.Time
+		}
+	}
+	newest, _ := c.NewestOf(s.Token)
+	switch {
+	case !to.After(quietUntil):
+		return nil
+	case max(newest.Revision, c.LogEnd(s.Token)) > res.Revision:
+		return gapError(res.Revision, quietUntil)
+	case to.Sub(quietUntil) > quietLimit:
+		return refuse("%s is outside the span that can be restored, which ends at %s: --to-revision %d restores that state", show(to), show(quietUntil), res.Revision)
+	}
+	res.Warning = fmt.Sprintf("no change is recorded after %s, so the state of that time is used", show(quietUntil))
+	return nil
+}
+
+func (r *Repository) readSegment(ctx context.Context, s catalog.Segment) ([]segment.Txn, error) {
+	data, err := r.fetchSegment(ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	decoded, err := offline.DecodeSegment(s.Key(), data)
+	if err != nil {
+		return nil, refusal{err}
+	}
+	return decoded.Txns, nil
+}

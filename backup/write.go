@@ -1,0 +1,204 @@
+package backup
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"runtime"
+	"strings"
+	"time"
+
+	"github.com/klauspost/pgzip"
+
+	"etcd-manager/backup/internal/catalog"
+	"etcd-manager/backup/internal/dbstream"
+	"etcd-manager/internal/fsutil"
+	"etcd-manager/internal/model"
+)
+
+const (
+	// gzipLevel and the blocks in flight keep compression fast, and its memory fixed.
+	gzipLevel     = 2
+	gzipBlockSize = 512 << 10
+	gzipBlocks    = 4
+	// lastWords bounds what is still written once the caller has given up.
+	lastWords = 2 * time.Second
+)
+
+// source is a snapshot on its way to the store.
+type source struct {
+	token model.Token
+	spec  model.Spec
+	// open starts the stream. It sets the snapshot's Version and Time, and a
+	// Revision that it is known to have reached.
+	open func(context.Context, *catalog.Snapshot) (io.ReadCloser, error)
+	// room, if set, fails when the store must take no more.
+	room func() error
+}
+
+// write stores a backup: a mark that the folder is ours, the data, our facts,
+// and last the metadata that makes it exist.
+func (r *Repository) write(ctx context.Context, src source) (catalog.Snapshot, error) {
+	s := catalog.Snapshot{Name: catalog.NewName(time.Now()), Token: src.token, Encrypted: r.encrypts()}
+	if err := r.markPending(ctx, s); err != nil {
+		return s, err
+	}
+	f, err := r.upload(ctx, &s, src)
+	if err != nil {
+		// What stays is found later, by its mark.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastWords)
+		defer cancel()
+		_ = r.delete(ctx, s.DataKey(), s.PendingKey())
+		return s, err
+	}
+	if err := r.publish(ctx, s, f, src.spec); err != nil {
+		return s, err
+	}
+	_ = r.delete(ctx, s.PendingKey()) // The backup is whole without this, and pruning tries again.
+	return s, nil
+}
+
+func (r *Repository) markPending(ctx context.Context, s catalog.Snapshot) error {
+	return r.put(ctx, s.PendingKey(), strings.NewReader(fmt.Sprintf("{\"format\": %d}\n", model.Format)))
+}
+
+func (r *Repository) publish(ctx context.Context, s catalog.Snapshot, f facts, spec model.Spec) error {
+	ours, err := fsutil.EncodeJSON(f)
+	if err != nil {
+		return err
+	}
+	if err := r.put(ctx, s.FactsKey(), bytes.NewReader(ours)); err != nil {
+		return err
+	}
+	spec.EtcdVersion = cmp.Or(spec.EtcdVersion, s.Version)
+	theirs, err := json.MarshalIndent(meta{EtcdVersion: s.Version, Timestamp: s.Time.Unix(), ClusterSpec: spec}, "", "  ")
+	if err != nil {
+		return err
+	}
+	return r.put(ctx, s.MetaKey(), bytes.NewReader(theirs))
+}
+
+// upload streams the snapshot to the store, which keeps it only if its checksum holds.
+func (r *Repository) upload(ctx context.Context, s *catalog.Snapshot, src source) (facts, error) {
+	// A stalled stream holds a transaction open in etcd, which blocks defragmentation.
+	ctx, watch := watchStalls(ctx)
+	defer watch.stop()
+	in, err := src.open(ctx, s)
+	if err != nil {
+		return facts{}, fmt.Errorf("taking a snapshot: %w", err)
+	}
+	defer in.Close()
+
+	pipe, out := io.Pipe()
+	stored := make(chan error, 1)
+	go func() {
+		err := safely(func() error { return r.store.Put(ctx, s.DataKey(), pipe) })
+		_ = pipe.Close()
+		stored <- err
+	}()
+	checker, tracker := dbstream.NewChecker(), dbstream.NewTracker(s.Revision)
+	sink := &sink{w: out, room: src.room, fail: watch.cancel}
+	var sum string
+	packErr := r.pack(sink, func(w io.Writer) error {
+		if _, err := io.Copy(io.MultiWriter(watch, checker, tracker, w), in); err != nil {
+			return err
+		}
+		sum, err = checker.Finish()
+		return err
+	})
+	packErr = cmp.Or(sink.err, packErr)
+	_ = out.CloseWithError(packErr)
+	switch putErr := <-stored; {
+	case errors.Is(context.Cause(ctx), errStalled):
+		return facts{}, fmt.Errorf("writing %s: %w", s.DataKey(), errStalled)
+	case packErr != nil && !errors.Is(packErr, io.ErrClosedPipe):
+		return facts{}, fmt.Errorf("taking a snapshot: %w", packErr)
+	case putErr != nil || packErr != nil:
+		return facts{}, fmt.Errorf("writing %s: %w", s.DataKey(), cmp.Or(putErr, packErr))
+	}
+	s.Revision, s.Size = tracker.Revision(), sink.size
+	return facts{
+		Generation: s.Token, Revision: s.Revision, Time: s.Time, EtcdVersion: s.Version,
+		Size: checker.Size(), SHA256: sum, StoredSize: s.Size,
+	}, nil
+}
+
+// pack compresses, and perhaps encrypts, what fill writes.
+func (r *Repository) pack(out io.Writer, fill func(io.Writer) error) error {
+	sealed, err := r.encrypt(out)
+	if err != nil {
+		return err
+	}
+	z, err := pgzip.NewWriterLevel(sealed, gzipLevel)
+	if err != nil {
+		return err
+	}
+	if err := z.SetConcurrency(gzipBlockSize, min(gzipBlocks, runtime.GOMAXPROCS(0)+1)); err != nil {
+		return err
+	}
+	return cmp.Or(fill(z), z.Close(), sealed.Close())
+}
+
+// sink counts what it passes on. It reports its first error through fail and then
+// discards, because pgzip leaves goroutines behind once a write has failed.
+type sink struct {
+	w    io.Writer
+	room func() error
+	fail func(error)
+	size int64
+	err  error
+}
+
+func (s *sink) Write(p []byte) (int, error) {
+	if s.err == nil && s.room != nil {
+		s.err = s.room()
+	}
+	if s.err == nil {
+		_, s.err = s.w.Write(p)
+	}
+	if s.err != nil {
+		s.fail(s.err)
+	}
+	s.size += int64(len(p))
+	return len(p), nil
+}
+
+var errStalled = fmt.Errorf("no progress for %s", callLimit)
+
+// stallWatch ends a context once nothing has been written to it for too long. A
+// slow transfer may take as long as it needs.
+type stallWatch struct {
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	timer  *time.Timer
+}
+
+func watchStalls(ctx context.Context) (context.Context, *stallWatch) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	return ctx, &stallWatch{ctx: ctx, cancel: cancel, timer: time.AfterFunc(callLimit, func() { cancel(errStalled) })}
+}
+
+func (w *stallWatch) Write(p []byte) (int, error) {
+	w.timer.Reset(callLimit)
+	return len(p), context.Cause(w.ctx)
+}
+
+func (w *stallWatch) stop() {
+	w.timer.Stop()
+	w.cancel(nil)
+}
+
+// safely turns a panic into an error, so that a fault in backups cannot stop etcd.
+func safely(f func() error) (err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			stack := make([]byte, 2048)
+			err = fmt.Errorf("internal error: %v in %q", p, stack[:runtime.Stack(stack, false)])
+		}
+	}()
+	return f()
+}

@@ -1,0 +1,88 @@
+package controller
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"etcd-manager/internal/model"
+	pause "etcd-manager/internal/wait"
+)
+
+const deletedLimit = 30 * time.Second
+
+// census tells who the members are, as far as the provider knows. A volume that
+// a listing lacks may only have lost its tags, so deletion is asked about by name.
+type census struct {
+	opts *Options
+	ask  pause.Signal
+
+	mu       sync.Mutex
+	suspects []model.Name
+	deleted  []model.Name
+}
+
+func (c *census) current() model.Census {
+	if c.opts.Deleted == nil {
+		return model.Census{Complete: true, Endpoints: len(c.opts.Discovery.Endpoints()) + 1}
+	}
+	members, complete := c.opts.Discovery.Listing()
+	census := model.Census{Complete: complete}
+	for _, m := range members {
+		if m.OnMachine {
+			census.OnMachine = append(census.OnMachine, m.Name)
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	census.Deleted = c.deleted
+	return census
+}
+
+// consider notes the silent voters, if their fate would change what is done.
+func (c *census) consider(o *model.Observation, coordinating bool) {
+	var suspects []model.Name
+	if p := newPlanner(o); coordinating && (p.cluster == nil || len(p.spares()) > 0) {
+		suspects = slices.DeleteFunc(slices.Clone(o.Roster().Voters), func(n model.Name) bool { return o.Report(n) != nil })
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.deleted = slices.DeleteFunc(slices.Clone(c.deleted), func(n model.Name) bool { return o.Report(n) != nil })
+	if !slices.Equal(suspects, c.suspects) {
+		c.suspects = suspects
+		c.ask.Send()
+	}
+}
+
+func (c *census) run(ctx context.Context) {
+	backoff := pause.Backoff{Min: 2 * time.Second, Max: time.Minute}
+	var asked []model.Name
+	for c.ask.For(ctx, backoff.Next()) == nil {
+		c.mu.Lock()
+		suspects := c.suspects
+		c.mu.Unlock()
+		if !slices.Equal(suspects, asked) {
+			backoff.Reset()
+		}
+		if asked = suspects; len(suspects) > 0 && c.opts.Deleted != nil {
+			c.inquire(ctx, suspects)
+		}
+	}
+}
+
+func (c *census) inquire(ctx context.Context, suspects []model.Name) {
+	ctx, cancel := context.WithTimeout(ctx, deletedLimit)
+	defer cancel()
+	deleted := slices.DeleteFunc(slices.Clone(suspects), func(n model.Name) bool {
+		gone, err := c.opts.Deleted(ctx, n)
+		return err != nil || !gone
+	})
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !slices.Equal(deleted, c.deleted) {
+		c.deleted = deleted
+		c.opts.Discovery.Refresh()
+		c.opts.Wake.Send()
+	}
+}

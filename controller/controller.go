@@ -1,0 +1,122 @@
+package controller
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"etcd-manager/backup"
+	"etcd-manager/discovery"
+	"etcd-manager/internal/control"
+	"etcd-manager/internal/member"
+	"etcd-manager/internal/metrics"
+	"etcd-manager/internal/model"
+	"etcd-manager/internal/peerapi"
+	pause "etcd-manager/internal/wait"
+)
+
+// Options are the parts that a controller works with.
+type Options struct {
+	Cluster string
+	Policy  model.Policy
+	// StaticSpec replaces the stored spec if Policy.Static is set.
+	StaticSpec model.Spec
+
+	Member     *member.Member
+	Transport  *peerapi.Transport
+	Discovery  *discovery.Discovery
+	Files      *control.Files
+	Repository *backup.Repository
+	Keeper     *backup.Keeper
+	Metrics    *metrics.Cluster
+	// EtcdPeerTLS lets the manager ask another member's etcd whether it is alive.
+	EtcdPeerTLS *tls.Config
+
+	// Wake makes the controller look at the cluster now.
+	Wake pause.Signal
+	// Gossiping lists the peers that gossip takes to be alive.
+	Gossiping func() []model.Peer
+	// Deleted asks the provider whether a member's volume is gone. It is nil
+	// without a provider that can list the members.
+	Deleted func(context.Context, model.Name) (bool, error)
+	// OnPeers runs after each round of calls to peers, with how many answered.
+	OnPeers func(answered int)
+	// Warnings are the node's standing problems outside the member.
+	Warnings func() []string
+}
+
+// Controller runs one manager's loop: observe, plan one step, carry it out.
+type Controller struct {
+	opts    Options
+	peers   *peers
+	store   *storeWatch
+	census  *census
+	backups *backups
+	journal *journal
+	// work counts the goroutines that Run waits for.
+	work sync.WaitGroup
+
+	// Only the loop touches these.
+	timers       timers
+	resting      map[model.Rule]*rest
+	coordinating bool
+	pruned       time.Time
+}
+
+// New registers the peer API's routes. The transport must not be serving yet.
+func New(opts Options) *Controller {
+	c := &Controller{opts: opts, resting: map[model.Rule]*rest{}}
+	c.peers = &peers{opts: &c.opts, work: &c.work, links: links{}}
+	c.store = newStoreWatch(&c.opts)
+	c.census = &census{opts: &c.opts, ask: pause.NewSignal()}
+	c.backups = &backups{opts: &c.opts, work: &c.work}
+	c.journal = &journal{opts: &c.opts, changed: pause.NewSignal()}
+	c.serveRoutes()
+	return c
+}
+
+// Run returns when the context has ended, and all that it started has too.
+func (c *Controller) Run(ctx context.Context) {
+	for _, part := range []func(context.Context){c.store.run, c.census.run, c.journal.publish, c.loop} {
+		c.work.Go(func() { keepRunning(ctx, part) })
+	}
+	c.work.Wait()
+}
+
+// keepRunning starts a part again after a panic, which must never stop etcd.
+func keepRunning(ctx context.Context, part func(context.Context)) {
+	backoff := pause.Backoff{Min: time.Second, Max: time.Minute}
+	for ctx.Err() == nil {
+		if err := contain(func() error { part(ctx); return nil }); err != nil {
+			klog.FromContext(ctx).Error(err, "A part of the manager failed, and starts again")
+			_ = pause.For(ctx, backoff.Next())
+		}
+	}
+}
+
+// contain turns a panic into an error.
+func contain(f func() error) (err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("panic: %v\n%s", p, debug.Stack())
+		}
+	}()
+	return f()
+}
+
+// Status is the account from the last observation. It answers from memory.
+func (c *Controller) Status() model.Status { return c.journal.status() }
+
+// FreshStatus looks at the cluster first.
+func (c *Controller) FreshStatus(ctx context.Context) model.Status {
+	o := c.observe(ctx)
+	return c.journal.account(&o)
+}
+
+// Looked is when the loop last went round, or now while it carries out a step.
+func (c *Controller) Looked() time.Time { return c.journal.looked() }

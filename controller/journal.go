@@ -1,0 +1,191 @@
+package controller
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"etcd-manager/internal/etcd"
+	"etcd-manager/internal/model"
+	pause "etcd-manager/internal/wait"
+)
+
+const (
+	recentActivities = 20
+	// The stored status is rewritten when it changes, within these bounds.
+	publishAtMost  = 200 * time.Millisecond
+	publishAtLeast = 25 * time.Second
+)
+
+// journal tells what the manager is doing and why: to the log, to metrics, to
+// status, and through the store to whoever waits for a command.
+type journal struct {
+	opts    *Options
+	changed pause.Signal
+
+	mu      sync.Mutex
+	step    model.Step
+	current model.Activity
+	recent  []model.Activity
+	acting  bool
+	latest  model.Status
+	gist    string
+	// publishing is true while the stored status is this manager's to write.
+	publishing bool
+	answering  []model.Name
+}
+
+// begin notes the step that an observation led to, and returns since when the
+// manager has been at it. A step that is tried again, and the pause between two
+// tries, are one activity.
+func (j *journal) begin(ctx context.Context, o *model.Observation, step model.Step) time.Time {
+	j.mu.Lock()
+	retry := j.current.Error != "" && step.Rule == j.current.Rule && strings.HasPrefix(step.Reason, j.current.Reason)
+	if !retry && (step.Kind != j.current.Step || step.Reason != j.current.Reason) {
+		j.remember(ctx, o.Now, step)
+	}
+	j.step, j.acting = step, step.Kind != model.StepWait
+	o.Self.Current = j.current
+	j.mu.Unlock()
+
+	status := j.account(o)
+	p := newPlanner(o)
+
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.latest, j.answering = status, model.Names(o.Reports())
+	j.publishing = o.StoreUsable() && (p.coordinator() == o.Self.Name || backsUp(o))
+	if gist := fmt.Sprint(gistOf(status), step.Percent, j.publishing); gist != j.gist {
+		j.gist = gist
+		j.changed.Send()
+	}
+	return j.current.Time
+}
+
+func (j *journal) remember(ctx context.Context, now time.Time, step model.Step) {
+	j.current = model.Activity{Time: now, Step: step.Kind, Rule: step.Rule, Reason: step.Reason}
+	log := klog.FromContext(ctx)
+	if step.Kind == model.StepWait {
+		j.opts.Metrics.Step(step.Kind, step.Rule, nil)
+		log.Info("Waiting", "rule", step.Rule, "reason", step.Reason)
+		return
+	}
+	log.Info("Taking a step", "step", step.Kind, "rule", step.Rule, "reason", step.Reason)
+	j.recent = append(j.recent[max(0, len(j.recent)+1-recentActivities):], j.current)
+}
+
+// end notes how a step went.
+func (j *journal) end(ctx context.Context, step model.Step, err error) {
+	text := ""
+	if err != nil {
+		text = err.Error()
+	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if err == nil || !etcd.IsNotYet(err) {
+		j.opts.Metrics.Step(step.Kind, step.Rule, err)
+		if err != nil && text != j.current.Error {
+			klog.FromContext(ctx).Error(err, "The step failed, and will be tried again", "step", step.Kind, "rule", step.Rule)
+		}
+	}
+	j.acting, j.current.Error = false, text
+	j.recent[len(j.recent)-1].Error = text
+}
+
+// account is the observation's status, with what only this manager remembers.
+func (j *journal) account(o *model.Observation) model.Status {
+	status := summarize(o)
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	status.Cluster, status.Recent = j.opts.Cluster, slices.Clone(j.recent)
+	if status.Backup.Newest == "" {
+		last := j.latest.Backup
+		last.Error, last.LogPendingSince = status.Backup.Error, status.Backup.LogPendingSince
+		status.Backup = last
+	}
+	// A member that has fallen silent was last seen somewhere.
+	for i, m := range status.Members {
+		if k := slices.IndexFunc(j.latest.Members, func(old model.MemberStatus) bool { return old.Name == m.Name }); k >= 0 && !m.Answers {
+			status.Members[i].Location = j.latest.Members[k].Location
+		}
+	}
+	return status
+}
+
+// gistOf leaves out the figures that change with every write.
+func gistOf(s model.Status) string {
+	gist := fmt.Sprint(s.Verdict, s.Summary, s.Generation, s.Spec, s.Paused, s.Current, s.Backup.Newest, s.Backup.Error, s.Warnings)
+	for _, m := range s.Members {
+		gist += fmt.Sprint(m.Name, m.ID, m.Location, m.Role, m.Healthy, m.Version, m.Binaries, m.Problem)
+	}
+	return gist
+}
+
+func (j *journal) activity() model.Activity {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.current
+}
+
+func (j *journal) status() model.Status {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.latest
+}
+
+func (j *journal) looked() time.Time {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.acting || j.latest.Time.IsZero() {
+		return time.Now()
+	}
+	return j.latest.Time
+}
+
+// publish keeps the stored status, and the progress of the running command, current.
+func (j *journal) publish(ctx context.Context) {
+	var written time.Time
+	var progress model.CommandResult
+	for j.changed.For(ctx, publishAtLeast) == nil {
+		j.mu.Lock()
+		status, step, publishing, answering := j.latest, j.step, j.publishing, j.answering
+		j.mu.Unlock()
+		if !publishing {
+			continue
+		}
+		limited, cancel := context.WithTimeout(ctx, storeLimit)
+		if c := step.Command; c != nil && c.Result != nil && !c.Result.Done() && step.Kind != model.StepReport &&
+			(progress.Message != step.Reason || progress.Percent != step.Percent) {
+			progress = model.CommandResult{State: model.CommandRunning, Message: step.Reason, Percent: step.Percent, Target: c.Result.Target, Updated: status.Time}
+			_ = j.opts.Files.SetResult(limited, *c, progress)
+		}
+		if status.Verdict != model.Down || !j.servedElsewhere(limited, &status, written, answering) {
+			if err := j.opts.Files.SetStatus(limited, status); err != nil {
+				klog.FromContext(ctx).V(2).Info("Cannot store the status", "err", err)
+			}
+			written = status.Time
+		}
+		cancel()
+		_ = pause.For(ctx, publishAtMost)
+	}
+}
+
+// servedElsewhere reports whether a manager that this one cannot reach has stored
+// a status with quorum since this one last wrote. This one is then only cut off.
+// It also carries over what the stored status knows of backups.
+func (j *journal) servedElsewhere(ctx context.Context, own *model.Status, written time.Time, answering []model.Name) bool {
+	stored, err := j.opts.Files.Status(ctx)
+	if err != nil {
+		return false
+	}
+	if own.Backup.Newest == "" {
+		own.Backup = stored.Backup
+	}
+	return !written.IsZero() && stored.Verdict != model.Down && !slices.Contains(answering, stored.ReportedBy) &&
+		stored.Time.After(written) && own.Time.Sub(stored.Time) < 2*publishAtLeast
+}

@@ -1,0 +1,45 @@
+package controller
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+
+	"etcd-manager/internal/model"
+	"etcd-manager/internal/peerapi"
+)
+
+// The peer API, each under /v1/.
+const (
+	routeReport   = "report"
+	routeStep     = "step"
+	routeSnapshot = "snapshot"
+	routeWake     = "wake"
+)
+
+type snapshotRequest struct {
+	SHA256 string `json:"sha256"`
+}
+
+func (c *Controller) serveRoutes() {
+	t := c.opts.Transport
+	peerapi.Handle(t, routeReport, func(ctx context.Context, _ struct{}) (model.Report, error) {
+		return c.report(ctx), nil
+	})
+	peerapi.Handle(t, routeStep, func(ctx context.Context, step model.Step) (struct{}, error) {
+		defer c.opts.Wake.Send()
+		remote := []model.StepKind{model.StepStage, model.StepPromise, model.StepAccept, model.StepRestart, model.StepDefrag}
+		if !slices.Contains(remote, step.Kind) {
+			return struct{}{}, fmt.Errorf("a peer may not ask for the step %.40q", step.Kind)
+		}
+		return struct{}{}, c.obey(ctx, step)
+	})
+	peerapi.HandleStream(t, routeSnapshot, func(_ context.Context, r snapshotRequest) (io.ReadCloser, error) {
+		return c.opts.Member.OpenStaged(r.SHA256)
+	})
+	peerapi.Handle(t, routeWake, func(context.Context, struct{}) (struct{}, error) {
+		c.opts.Wake.Send()
+		return struct{}{}, nil
+	})
+}

@@ -1,0 +1,175 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"sync"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"etcd-manager/internal/control"
+	"etcd-manager/internal/model"
+	"etcd-manager/internal/store"
+	pause "etcd-manager/internal/wait"
+)
+
+const (
+	storeInterval = 5 * time.Second
+	storeLimit    = 10 * time.Second
+	// surveyLimit allows for listing every backup.
+	surveyLimit = time.Minute
+	// rereadPatience is how long the loop waits to see its own write.
+	rereadPatience = time.Second
+)
+
+// storeWatch reads the control files beside the loop, so that a slow store never
+// delays a repair.
+type storeWatch struct {
+	opts *Options
+	now  pause.Signal
+
+	mu   sync.Mutex
+	view model.StoreView
+	read time.Time // When the last complete read began.
+	// void is when the view was last declared out of date.
+	void      time.Time
+	surveying bool
+	done      chan struct{} // Closed when a read ends.
+}
+
+func newStoreWatch(opts *Options) *storeWatch {
+	return &storeWatch{opts: opts, now: pause.NewSignal(), done: make(chan struct{})}
+}
+
+func (w *storeWatch) run(ctx context.Context) {
+	for {
+		w.refresh(ctx)
+		if w.now.For(ctx, storeInterval) != nil {
+			return
+		}
+	}
+}
+
+func (w *storeWatch) refresh(ctx context.Context) {
+	w.mu.Lock()
+	began, surveying := time.Now(), w.surveying
+	w.mu.Unlock()
+	view, err := w.fetch(ctx, surveying)
+	if ctx.Err() != nil {
+		return
+	}
+	w.opts.Metrics.StoreUp(err == nil)
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	old, stale := w.view, !w.known()
+	if err != nil {
+		view, view.Error = old, err.Error()
+	} else {
+		w.read = began
+	}
+	if log := klog.FromContext(ctx); err != nil && old.Error == "" {
+		log.Error(err, "Cannot read the store; etcd is not affected")
+	} else if err == nil && old.Error != "" {
+		log.Info("The store answers again")
+	}
+	if w.view = view; stale || !reflect.DeepEqual(old, view) {
+		w.opts.Wake.Send()
+	}
+	close(w.done)
+	w.done = make(chan struct{})
+}
+
+func (w *storeWatch) fetch(ctx context.Context, surveying bool) (view model.StoreView, err error) {
+	if surveying {
+		if view, err = w.fetchSurvey(ctx); err != nil {
+			return view, err
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, storeLimit)
+	defer cancel()
+	v, err := w.opts.Files.Read(ctx)
+	view.Spec, view.SpecMissing, view.Created, view.MarkerEmpty = v.Spec, v.SpecMissing, v.Created, v.MarkerEmpty
+	view.Paused, view.Latest, view.Commands, view.Warnings = v.Paused, v.Latest, v.Commands, v.Warnings
+	if v.SpecError != nil && !w.opts.Policy.Static {
+		view.SpecError = v.SpecError.Error()
+	}
+	return view, err
+}
+
+// fetchSurvey reads what only a cluster without quorum needs to know.
+func (w *storeWatch) fetchSurvey(ctx context.Context) (view model.StoreView, err error) {
+	ctx, cancel := context.WithTimeout(ctx, surveyLimit)
+	defer cancel()
+	if view.NewestBackup, err = w.opts.Repository.Newest(ctx); err != nil {
+		return view, err
+	}
+	status, err := w.opts.Files.Status(ctx)
+	if err != nil && !errors.Is(err, store.ErrNotFound) && !errors.Is(err, control.ErrInvalid) {
+		return view, err
+	}
+	view.Surveyed, view.Roster = true, status.Roster
+	return view, nil
+}
+
+func (w *storeWatch) known() bool {
+	return w.view.Error == "" && w.read.After(w.void) && time.Since(w.read) < storeInterval+storeLimit+surveyLimit
+}
+
+func (w *storeWatch) current() model.StoreView {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	view := w.view
+	view.Known = w.known()
+	if w.opts.Policy.Static {
+		view.Spec = w.opts.StaticSpec
+	}
+	return view
+}
+
+// everRead reports whether it is known whose store this is.
+func (w *storeWatch) everRead() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return !w.read.IsZero()
+}
+
+// invalidate makes the view unknown until it has been read again.
+func (w *storeWatch) invalidate() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.void = time.Now()
+	w.now.Send()
+}
+
+// reread is invalidate, and then waits briefly for the new view.
+func (w *storeWatch) reread(ctx context.Context) {
+	w.invalidate()
+	ctx, cancel := context.WithTimeout(ctx, rereadPatience)
+	defer cancel()
+	for {
+		w.mu.Lock()
+		settled, done := w.known() || w.view.Error != "", w.done
+		w.mu.Unlock()
+		if settled {
+			return
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-done:
+		}
+	}
+}
+
+// survey says whether the backups and the member list are to be read too.
+func (w *storeWatch) survey(wanted bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if wanted && !w.surveying {
+		w.now.Send()
+	}
+	w.surveying = wanted
+}

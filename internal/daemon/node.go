@@ -1,0 +1,201 @@
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/netip"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"etcd-manager/backup"
+	"etcd-manager/controller"
+	"etcd-manager/internal/config"
+	"etcd-manager/internal/control"
+	"etcd-manager/internal/member"
+	"etcd-manager/internal/metrics"
+	"etcd-manager/internal/model"
+	"etcd-manager/internal/pki"
+	"etcd-manager/internal/provider"
+	"etcd-manager/internal/store"
+	"etcd-manager/internal/wait"
+	"etcd-manager/volumes"
+)
+
+const votersLimit = 2 * time.Second
+
+// node is this machine's part in one cluster. It outlives any one volume.
+type node struct {
+	cfg    config.Cluster
+	daemon config.Daemon
+
+	provider   volumes.Provider // Nil with --data-dir.
+	authority  *pki.Authority
+	files      *control.Files
+	repository *backup.Repository
+	metrics    *metrics.Cluster
+
+	mu         sync.Mutex
+	controller *controller.Controller // Nil while the node waits.
+	waiting    model.Activity
+}
+
+func newNode(cfg config.Cluster, daemon config.Daemon, registry *metrics.Registry) (*node, error) {
+	n := &node{cfg: cfg, daemon: daemon}
+	n.waiting = model.Activity{Time: time.Now(), Step: model.StepWait, Rule: model.RuleVolume, Reason: "starting"}
+	n.metrics = registry.Cluster(cfg.Name, n.status)
+	s, err := store.Open(cfg.BackupStore)
+	if err != nil {
+		return nil, err
+	}
+	n.files = control.New(s)
+	if n.repository, err = backup.Open(s, cfg.BackupRecipients, cfg.BackupIdentityFile); err != nil {
+		return nil, err
+	}
+	n.authority, err = pki.Load(pki.Options{
+		Dir: cfg.PKIDir, Managers: !cfg.Insecure, Etcd: !cfg.EtcdInsecure, Duration: cfg.CertDuration, MinTimeLeft: cfg.CertMinTimeLeft,
+	})
+	if err == nil && cfg.Provider != "" {
+		n.provider, err = provider.New(cfg, daemon, n.metrics.CloudCall)
+	}
+	return n, err
+}
+
+// run serves one volume after another, until the context ends.
+func (n *node) run(ctx context.Context) error {
+	backoff := wait.Backoff{Min: 500 * time.Millisecond, Max: 30 * time.Second}
+	for {
+		err := n.runOnce(ctx)
+		if ctx.Err() != nil {
+			return nil
+		}
+		if n.hopeless(err) {
+			return err
+		}
+		if errors.Is(err, errVolumeLost) {
+			backoff.Reset()
+		}
+		n.wait(ctx, err.Error())
+		if wait.For(ctx, backoff.Next()) != nil {
+			return nil
+		}
+	}
+}
+
+// hopeless reports whether the process should exit for an error. One cluster's
+// bad disk does not stop another that shares the process.
+func (n *node) hopeless(err error) bool {
+	if errors.Is(err, member.ErrInUse) || errors.Is(err, syscall.EADDRINUSE) {
+		return true
+	}
+	return len(n.daemon.Clusters) == 1 && (n.provider == nil || errors.Is(err, member.ErrForeign))
+}
+
+func (n *node) runOnce(ctx context.Context) error {
+	place, err := n.findPlace(ctx)
+	if err != nil {
+		return err
+	}
+	defer place.close()
+	return n.serve(ctx, place)
+}
+
+// place is where the member lives: a claimed volume, or a plain directory.
+type place struct {
+	name     model.Name
+	dir      string
+	location model.Location
+	claim    *volumes.Claimed // Nil for a plain directory.
+}
+
+func (p place) mounted() error {
+	if p.claim == nil {
+		return nil
+	}
+	return p.claim.Check()
+}
+
+func (p place) close() {
+	if p.claim != nil {
+		_ = p.claim.Close()
+	}
+}
+
+func (n *node) findPlace(ctx context.Context) (p place, err error) {
+	host, _ := os.Hostname()
+	if n.provider == nil {
+		address := cmp.Or(n.cfg.Address, netip.AddrFrom4([4]byte{127, 0, 0, 1}))
+		p = place{dir: n.cfg.DataDir, location: model.Location{Machine: host, Address: address}}
+		p.name, err = member.ReadName(p.dir, n.cfg.Name, netip.AddrPortFrom(address, n.cfg.Port))
+		return p, err
+	}
+	opts := provider.ClaimOptions(n.cfg, n.daemon)
+	opts.Voters, opts.OnAttach, opts.OnState = n.voters, n.metrics.Attach, n.metrics.Volumes
+	opts.OnWait = func(reason string) { n.wait(ctx, reason) }
+	c, err := volumes.Claim(ctx, n.provider, opts)
+	if err != nil {
+		return p, err
+	}
+	klog.FromContext(ctx).Info("Claimed a volume", "volume", c.Volume.ID, "name", c.Volume.Name, "dir", c.Dir, "address", c.Address)
+	return place{name: c.Volume.Member, dir: c.Dir, claim: c, location: model.Location{
+		Machine: cmp.Or(c.Machine.Name, host), MachineID: c.Machine.ID, Zone: cmp.Or(c.Volume.Zone, c.Machine.Zone), Address: c.Address, Volume: c.Volume.ID,
+	}}, nil
+}
+
+// voters reads the member list that the coordinator keeps in the store.
+func (n *node) voters(ctx context.Context) []model.Name {
+	ctx, cancel := context.WithTimeout(ctx, votersLimit)
+	defer cancel()
+	status, _ := n.files.Status(ctx)
+	return status.Roster.Voters
+}
+
+// wait notes why the node has no running member.
+func (n *node) wait(ctx context.Context, reason string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if reason != n.waiting.Reason {
+		n.waiting.Time, n.waiting.Reason = time.Now(), reason
+		n.metrics.Step(model.StepWait, model.RuleVolume, nil)
+		klog.FromContext(ctx).Info("Waiting", "rule", model.RuleVolume, "reason", reason)
+	}
+}
+
+func (n *node) setController(c *controller.Controller) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.controller, n.waiting.Time, n.waiting.Reason = c, time.Now(), "starting"
+}
+
+func (n *node) current() (*controller.Controller, model.Status) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.controller, model.Status{
+		Cluster: n.cfg.Name, Time: time.Now(), Verdict: model.Down, Summary: "this node has no running member yet",
+		Members: []model.MemberStatus{}, Current: n.waiting,
+	}
+}
+
+// status answers from memory.
+func (n *node) status() model.Status {
+	c, waiting := n.current()
+	if c == nil {
+		return waiting
+	}
+	if s := c.Status(); !s.Time.IsZero() {
+		return s
+	}
+	return waiting
+}
+
+func (n *node) freshStatus(ctx context.Context) model.Status {
+	c, waiting := n.current()
+	if c == nil || c.Status().Time.IsZero() {
+		return waiting
+	}
+	return c.FreshStatus(ctx)
+}

@@ -1,0 +1,56 @@
+package member
+
+import (
+	"context"
+	"os"
+	"time"
+
+	"etcd-manager/internal/wait"
+)
+
+const (
+	housekeepingInterval = 2 * time.Second
+	// beatInterval bounds how far a disk can go back in time without peers
+	// noticing. etcd itself catches a shorter step back.
+	beatInterval = 10 * time.Second
+)
+
+// keepHouse renews certificates, advances the beat and removes leftovers.
+func (m *Member) keepHouse(ctx context.Context) {
+	m.removeLeftovers()
+	beaten, revision := time.Now(), m.State().Revision
+	for wait.For(ctx, housekeepingInterval) == nil {
+		if m.opts.Mounted() != nil {
+			continue
+		}
+		if m.certs != nil {
+			m.warn("certificates", m.certs.Renew())
+		}
+		m.warn("authority", m.opts.Authority.Problem())
+		m.dropStaged()
+		if now := m.State().Revision; now != revision && time.Since(beaten) >= beatInterval {
+			m.beat()
+			beaten, revision = time.Now(), now
+		}
+	}
+}
+
+func (m *Member) beat() {
+	m.change.Lock()
+	defer m.change.Unlock()
+	next := m.State()
+	next.Beat++
+	m.warn("state", m.save(next))
+}
+
+// removeLeftovers frees the space of work that a crash cut short.
+func (m *Member) removeLeftovers() {
+	m.change.Lock()
+	defer m.change.Unlock()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	_ = os.RemoveAll(m.dir.own("install"))
+	if !m.stage.job.Running() {
+		_ = os.RemoveAll(m.dir.own("work"))
+	}
+}

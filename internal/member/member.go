@@ -1,0 +1,314 @@
+// Package member keeps one member: its state on disk, its data, and the etcd
+// process that runs exactly while that state says so.
+package member
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"etcd-manager/internal/config"
+	"etcd-manager/internal/etcd"
+	"etcd-manager/internal/fsutil"
+	"etcd-manager/internal/model"
+	"etcd-manager/internal/pki"
+	"etcd-manager/internal/wait"
+)
+
+// Options say which member this is.
+type Options struct {
+	Config   config.Cluster
+	Env      []string
+	Dir      string
+	Name     model.Name
+	Location model.Location
+	// Cloned is true if Dir is a copy of another member's.
+	Cloned    bool
+	Authority *pki.Authority
+
+	// Mounted fails once Dir is no longer the volume. Nothing is written or started then.
+	Mounted func() error
+	// BeforeStart runs before each start of etcd, and OnRestart with each but the first.
+	BeforeStart func(model.State)
+	OnRestart   func()
+	// OnChange is told when the report has changed in a way that may call for a step.
+	OnChange func()
+}
+
+// Member is safe for concurrent use.
+type Member struct {
+	opts     Options
+	dir      layout
+	urls     config.URLs
+	boot     model.BootID
+	bootBeat uint64
+	lock     io.Closer
+	finder   *etcd.Finder
+	certs    *pki.Member // Nil without TLS.
+	client   *etcd.Client
+	// reconcile wakes the supervisor.
+	reconcile wait.Signal
+	// life ends with Run, and jobs are the goroutines that Run waits for.
+	life context.Context
+	end  context.CancelFunc
+	jobs sync.WaitGroup
+
+	// change is held across each change of state, with the stop or start of etcd
+	// that goes with it. It is taken before mu, and may be held for long.
+	change   sync.Mutex
+	upstream []byte // What kOps' state file was last seen to hold.
+
+	mu sync.Mutex
+	// state is what reports show. Whatever safety rests on is durable before it is here.
+	state      model.State
+	run        process
+	position   *model.LogPosition
+	hash       hashCache
+	members    []model.EtcdMember // The last list that a quorum confirmed.
+	successors []model.MemberID
+	busy       model.StepKind
+	stage      staging
+	defrag     model.Job
+	warnings   map[topic]string
+}
+
+// topic keys a warning, so that its next occurrence or its end replaces it.
+type topic string
+
+// Open locks the directory and reads the member's state, adopting data that
+// kOps' etcd-manager left. It starts nothing. The context gives only the logger.
+func Open(ctx context.Context, opts Options) (_ *Member, err error) {
+	m := &Member{
+		opts: opts, dir: layout(opts.Dir), urls: opts.Config.URLs(opts.Name, opts.Location.Address),
+		boot: model.BootID(randomID()), finder: etcd.NewFinder(opts.Config.EtcdDir),
+		reconcile: wait.NewSignal(), warnings: map[topic]string{},
+	}
+	m.life, m.end = context.WithCancel(context.WithoutCancel(ctx))
+	defer func() {
+		if err != nil {
+			m.Close()
+		}
+	}()
+	if m.lock, err = m.dir.lock(); err != nil {
+		return nil, err
+	}
+	if err := m.load(); err != nil {
+		return nil, err
+	}
+	var clientTLS *tls.Config
+	if !opts.Config.EtcdInsecure {
+		clientTLS = opts.Authority.EtcdClientTLS()
+		m.certs = opts.Authority.Member(m.dir.certificates(), pki.Identity{
+			Name: opts.Name, Address: opts.Location.Address, PeerHosts: m.urls.PeerHosts, ClientHosts: m.urls.ClientHosts,
+		})
+	}
+	if m.client, err = etcd.Dial(m.urls.Local, clientTLS); err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+// Run keeps etcd running as the state says. When the context ends it hands over
+// leadership and stops etcd.
+func (m *Member) Run(ctx context.Context) {
+	m.jobs.Go(func() { m.keepHouse(ctx) })
+	m.supervise(ctx)
+	m.mu.Lock()
+	m.end()
+	m.mu.Unlock()
+	m.change.Lock()
+	m.stopEtcd(true)
+	m.change.Unlock()
+	m.jobs.Wait()
+}
+
+// Close frees the directory. Run must have returned.
+func (m *Member) Close() {
+	m.end()
+	if m.client != nil {
+		_ = m.client.Close()
+	}
+	if m.lock != nil {
+		_ = m.lock.Close()
+	}
+}
+
+// Boot names this run of the member.
+func (m *Member) Boot() model.BootID { return m.boot }
+
+// Client reaches this member's etcd, across its restarts.
+func (m *Member) Client() *etcd.Client { return m.client }
+
+// DrillDir is where restore drills may work.
+func (m *Member) DrillDir() string { return m.dir.own("drill") }
+
+// State returns the current state.
+func (m *Member) State() model.State {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.state
+}
+
+// Apply carries out a step that changes the member's own state.
+func (m *Member) Apply(ctx context.Context, step model.Step) error {
+	m.change.Lock()
+	defer m.change.Unlock()
+	return m.apply(ctx, step)
+}
+
+func (m *Member) apply(ctx context.Context, step model.Step) error {
+	if err := errors.Join(m.life.Err(), m.opts.Mounted()); err != nil {
+		return err
+	}
+	defer m.reconcile.Send()
+	before := m.State()
+	next, err := before.Apply(step, model.DiskID(randomID()))
+	if err != nil {
+		return err
+	}
+	if err := validTokens(next); err != nil {
+		return err
+	}
+	// A promise is seen only once it is kept.
+	if !next.Runs() {
+		m.stopEtcd(false)
+	}
+	switch step.Kind {
+	case model.StepInstall:
+		err = m.install(ctx, *next.Known.Generation)
+	case model.StepRetire:
+		err = m.setAside()
+	}
+	if err != nil {
+		return err
+	}
+	if err := m.save(next); err != nil {
+		return err
+	}
+	if !next.Known.Same(before.Known) {
+		m.forgetStaging()
+	}
+	m.opts.OnChange()
+	return nil
+}
+
+// validTokens keeps a token from a peer or the store from naming another path.
+func validTokens(s model.State) error {
+	if s.Known.Generation == nil {
+		return nil
+	}
+	return s.Known.Token().Validate()
+}
+
+// save makes a state durable, and then current. The caller holds m.change.
+func (m *Member) save(next model.State) error {
+	if err := m.opts.Mounted(); err != nil {
+		return err
+	}
+	if err := fsutil.WriteJSON(m.dir.state(), record{Cluster: m.opts.Config.Name, State: next}); err != nil {
+		return fmt.Errorf("saving the member's state: %w", err)
+	}
+	m.adopt(next)
+	m.warn("upstream", m.writeUpstream())
+	return nil
+}
+
+// adopt makes a state current, with what follows from it.
+func (m *Member) adopt(next model.State) {
+	position := m.logPosition(next)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if next.Seat == nil || m.state.Seat == nil || next.Seat.Token != m.state.Seat.Token {
+		m.members = nil
+	}
+	m.state, m.position = next, position
+}
+
+// logPosition reads the log once for each hold, during which it cannot change.
+func (m *Member) logPosition(s model.State) *model.LogPosition {
+	if !s.Held() || s.Seat == nil {
+		return nil
+	}
+	if m.State().Held() {
+		return m.position
+	}
+	position, err := etcd.LogPosition(m.dir.data(s.Seat.Token))
+	if err != nil {
+		m.log().Error(err, "Cannot read the write-ahead log, so this member is no survivor")
+		return nil
+	}
+	return &position
+}
+
+// Notice keeps what an observation teaches. It never waits for a change under way.
+func (m *Member) Notice(o model.Observation) {
+	if !m.change.TryLock() {
+		return
+	}
+	defer m.change.Unlock()
+	next, urgent := m.State().Notice(o)
+	current := next.Seated() && o.Self.State.Disk == next.Disk && o.Self.State.Known.Token() == next.Known.Token()
+
+	m.mu.Lock()
+	m.successors = successors(o)
+	ran, answered := m.run.binary, m.run.answered
+	listed := current && o.Self.Etcd != nil && o.Self.Etcd.Quorum && !sameMembers(m.members, o.Self.Etcd.Members)
+	if listed {
+		m.members = o.Self.Etcd.Members
+	}
+	m.mu.Unlock()
+
+	if current && answered && (next.Seat.Ran != ran || !next.Seat.Started) {
+		seat := *next.Seat
+		seat.Ran, seat.Started = ran, true
+		next.Seat, urgent = &seat, true
+	}
+	if urgent || listed {
+		m.warn("state", m.save(next))
+		return
+	}
+	m.adopt(next)
+}
+
+// warn shows a standing problem in reports, and logs it when it changes.
+func (m *Member) warn(t topic, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err == nil {
+		delete(m.warnings, t)
+	} else if m.warnings[t] != err.Error() {
+		m.warnings[t] = err.Error()
+		m.log().Error(err, "The member has a problem", "topic", t)
+	}
+}
+
+// spawn runs work beside the loop, unless the member is stopping. The caller holds m.mu.
+func (m *Member) spawn(work func()) error {
+	if err := m.life.Err(); err != nil {
+		return fmt.Errorf("the manager is stopping: %w", err)
+	}
+	m.jobs.Go(func() {
+		defer m.opts.OnChange()
+		work()
+	})
+	return nil
+}
+
+func (m *Member) log() klog.Logger { return klog.FromContext(m.life) }
+
+func ended(job model.Job, err error) model.Job {
+	job.Ended = time.Now()
+	if err != nil {
+		job.Error = err.Error()
+	}
+	return job
+}
+
+func randomID() string { return rand.Text()[:16] }

@@ -1,0 +1,296 @@
+package member
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"etcd-manager/internal/etcd"
+	"etcd-manager/internal/model"
+	"etcd-manager/internal/wait"
+)
+
+const (
+	// stableAfter is how long etcd must run for its crashes to be forgotten.
+	stableAfter = 10 * time.Second
+	// stopLimit lets calls in flight end. It is short because etcd also waits for
+	// open watches, which never do, and SIGKILL loses no acknowledged write.
+	stopLimit     = 2 * time.Second
+	haltLimit     = 300 * time.Millisecond
+	handoverLimit = 2 * time.Second
+)
+
+// process is the etcd that runs, or last did.
+type process struct {
+	handle  *etcd.Process // Nil while none runs.
+	binary  model.Binary
+	starts  int
+	started time.Time
+	// heard is when it last answered, or else started.
+	heard    time.Time
+	answered bool
+	crashes  int
+	lastErr  string
+}
+
+func (p process) report() model.Process {
+	r := model.Process{Running: p.handle != nil, Crashes: p.crashes, Error: p.lastErr}
+	if r.Running {
+		r.Silent, r.Answered = time.Since(p.heard), p.answered
+		if p.answered && time.Since(p.started) >= stableAfter {
+			r.Crashes, r.Error = 0, ""
+		}
+	}
+	return r
+}
+
+// supervise starts etcd whenever it should run and does not. It depends on
+// nothing but the state, so no fault elsewhere in the daemon keeps etcd down.
+func (m *Member) supervise(ctx context.Context) {
+	backoff := wait.Backoff{Min: 250 * time.Millisecond, Max: 10 * time.Second}
+	for ctx.Err() == nil {
+		handle, err := m.ensureRunning(ctx)
+		if err == nil {
+			var exited <-chan struct{}
+			if handle != nil {
+				exited = handle.Done()
+			}
+			select {
+			case <-ctx.Done():
+				return
+			case <-m.reconcile:
+				continue
+			case <-exited:
+			}
+			if err = m.reap(ctx, handle); err == nil {
+				continue
+			}
+		}
+		if crashes := m.failed(err); crashes == 1 {
+			backoff.Reset()
+		} else {
+			_ = m.reconcile.For(ctx, backoff.Next())
+		}
+	}
+}
+
+// failed notes that etcd ended or would not start, and counts the failures in a row.
+func (m *Member) failed(err error) int {
+	defer m.opts.OnChange()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.run.lastErr != err.Error() || m.run.crashes == 0 {
+		m.log().Error(err, "etcd failed")
+	}
+	m.run.lastErr = err.Error()
+	m.run.crashes++
+	return m.run.crashes
+}
+
+// reap deals with an etcd that has exited. It returns nil if we stopped it.
+func (m *Member) reap(ctx context.Context, handle *etcd.Process) error {
+	m.change.Lock()
+	defer m.change.Unlock()
+	m.mu.Lock()
+	ours := m.run.handle == handle
+	if ours && time.Since(m.run.started) >= stableAfter {
+		m.run.crashes = 0
+	}
+	if ours {
+		m.run.handle = nil
+	}
+	m.mu.Unlock()
+	if !ours {
+		return nil
+	}
+	exit := handle.Exit()
+	if exit.Fault != "" {
+		m.warn("state", m.apply(ctx, model.Step{Kind: model.StepCondemn, Fault: exit.Fault}))
+	}
+	if exit.Fault == model.FaultRemoved {
+		m.log().Info("etcd has stopped, since its member was removed")
+		return nil
+	}
+	return errors.New(exit.Message)
+}
+
+func (m *Member) ensureRunning(ctx context.Context) (*etcd.Process, error) {
+	m.change.Lock()
+	defer m.change.Unlock()
+	m.mu.Lock()
+	state, handle := m.state, m.run.handle
+	m.mu.Unlock()
+	if handle != nil || !state.Runs() || ctx.Err() != nil {
+		return handle, nil
+	}
+	if err := m.opts.Mounted(); err != nil {
+		return nil, err
+	}
+	hasLog, err := etcd.HasLog(m.dir.data(state.Seat.Token))
+	switch {
+	case err != nil:
+		return nil, err
+	case state.Seat.Started && !hasLog:
+		gone := fmt.Errorf("the write-ahead log in %s is gone", m.dir.data(state.Seat.Token))
+		return nil, errors.Join(gone, m.apply(ctx, model.Step{Kind: model.StepCondemn, Fault: model.FaultCorrupt}))
+	}
+	return m.startEtcd(ctx, state)
+}
+
+func (m *Member) startEtcd(ctx context.Context, state model.State) (*etcd.Process, error) {
+	seat := state.Seat
+	binary, err := m.chooseBinary(ctx, state)
+	if err != nil {
+		return nil, err
+	}
+	c := etcd.Config{
+		Binary: binary, Name: m.opts.Name, DataDir: m.dir.data(seat.Token), Token: seat.Token,
+		InitialCluster: seat.Initial, Existing: seat.Joined, Env: m.opts.Env,
+		PeerURLs: m.urls.Peer, ClientURLs: m.urls.Client, MetricsURLs: m.urls.Metrics,
+		ListenPeerURLs: m.urls.ListenPeer, ListenClientURLs: m.urls.ListenClient,
+		// Founders start together from one verified snapshot, and would only wait for each other.
+		SkipInitialCheck: seat.Ran.Actual.IsZero() && !seat.Joined && state.Known.Generation.Origin != model.FromUpstream,
+	}
+	if len(c.InitialCluster) == 0 {
+		c.InitialCluster = []model.EtcdMember{{Name: m.opts.Name, PeerURLs: m.urls.Peer}}
+	}
+	if m.certs != nil {
+		peer, serving, err := m.certs.Start()
+		if err != nil {
+			return nil, fmt.Errorf("issuing etcd's certificates: %w", err)
+		}
+		c.PeerTLS, c.ClientTLS = (*etcd.TLSFiles)(&peer), (*etcd.TLSFiles)(&serving)
+	}
+	m.opts.BeforeStart(state)
+	handle, err := etcd.Start(m.life, c)
+	if err != nil {
+		return nil, err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.run.starts++; m.run.starts > 1 {
+		m.opts.OnRestart()
+	}
+	if m.run.crashes < 2 {
+		m.log().Info("Started etcd", "version", binary.Actual, "generation", seat.Token, "pid", handle.PID())
+	}
+	now := time.Now()
+	m.run.handle, m.run.binary, m.run.started, m.run.heard, m.run.answered = handle, binary, now, now, false
+	m.opts.OnChange()
+	return handle, nil
+}
+
+// chooseBinary picks the first etcd that may open the data: the seat's version,
+// else the one that last ran, else our own if that is what the member follows.
+func (m *Member) chooseBinary(ctx context.Context, state model.State) (model.Binary, error) {
+	seat, binaries := state.Seat, m.finder.Binaries(ctx)
+	ran := seat.Ran.Actual
+	choices := []model.Version{seat.Version}
+	if !ran.IsZero() {
+		choices = append(choices, ran)
+		if seat.Ran.BuiltIn() && state.Spec.EtcdVersion.IsZero() {
+			choices = append(choices, model.Version{})
+		}
+	}
+	var first error
+	for _, version := range choices {
+		binary, found := model.Resolve(binaries, version)
+		err := fmt.Errorf("there is no etcd %s here: install it as %s/etcd-v%s/etcd", version.Series(), m.opts.Config.EtcdDir, version)
+		if found {
+			err = m.mayOpen(binary, *seat)
+		}
+		if err == nil {
+			m.warn("binary", first)
+			return binary, nil
+		}
+		first = cmp.Or(first, err)
+	}
+	return model.Binary{}, first
+}
+
+func (m *Member) mayOpen(binary model.Binary, seat model.Seat) error {
+	if binary.Actual.CompareMinor(seat.Ran.Actual) == 0 {
+		return nil
+	}
+	stored, err := etcd.StorageVersion(m.dir.data(seat.Token))
+	if err != nil && !seat.Ran.Actual.IsZero() {
+		return err
+	}
+	return model.CanOpen(binary.Actual, cmp.Or(seat.Ran.Actual, seat.Version), stored)
+}
+
+// stopEtcd returns once etcd is gone. Gently means that the cluster goes on
+// without it, so it hands over leadership first. The caller holds m.change.
+func (m *Member) stopEtcd(gently bool) {
+	m.mu.Lock()
+	handle := m.run.handle
+	m.mu.Unlock()
+	if handle == nil {
+		return
+	}
+	limit := haltLimit
+	if gently && m.opts.Mounted() == nil {
+		m.handOver()
+		limit = stopLimit
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
+	defer cancel()
+	handle.Stop(ctx)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.run.handle, m.run.answered, m.run.crashes, m.run.lastErr = nil, false, 0, ""
+	m.log().Info("Stopped etcd")
+}
+
+// handOver moves leadership to a healthy voter, if this member has it.
+func (m *Member) handOver() {
+	ctx, cancel := context.WithTimeout(context.Background(), handoverLimit)
+	defer cancel()
+	status := m.probe(ctx)
+	if !status.IsLeader() {
+		return
+	}
+	m.mu.Lock()
+	candidates := slices.Clone(m.successors)
+	m.mu.Unlock()
+	for _, member := range status.Members {
+		if !member.Learner && member.ID != status.ID && !slices.Contains(candidates, member.ID) {
+			candidates = append(candidates, member.ID)
+		}
+	}
+	for _, id := range candidates {
+		attempt, cancel := context.WithTimeout(ctx, handoverLimit/2)
+		err := m.client.MoveLeader(attempt, id)
+		cancel()
+		if err == nil {
+			m.log().Info("Handed over leadership", "to", id)
+			m.opts.OnChange()
+			return
+		}
+	}
+}
+
+// successors lists the other voters that are fit to lead.
+func successors(o model.Observation) (ids []model.MemberID) {
+	if c := o.Cluster(); c != nil {
+		for _, v := range c.Voters {
+			if v.Healthy && v.Report.Busy == "" && v.Report.Name != o.Self.Name {
+				ids = append(ids, v.ID)
+			}
+		}
+	}
+	return ids
+}
+
+// Revive kills an etcd that hangs. The supervisor then starts it again.
+func (m *Member) Revive() {
+	m.mu.Lock()
+	handle := m.run.handle
+	m.mu.Unlock()
+	if handle != nil {
+		handle.Kill()
+	}
+}

@@ -3,6 +3,7 @@
 package config
 
 import (
+	"cmp"
 	"net/netip"
 	"time"
 
@@ -73,7 +74,7 @@ type Cluster struct {
 	Follows            string
 	VolumeRoot         string // The external provider's is already under HostRoot if containerized.
 	MountRoot          string // Empty means kOps' rule.
-	DeviceDir          string
+	DeviceDir          string // Already under HostRoot if containerized.
 	MachineName        string // The local provider's.
 	FormatUnrecognised bool
 	UsePublicIP        bool
@@ -102,6 +103,9 @@ type Cluster struct {
 
 	peerURLs, clientURLs, quarantineURLs, metricsURLs []urlTemplate
 }
+
+// OwnAddress is the node's address where no provider supplies one.
+func (c Cluster) OwnAddress() netip.Addr { return cmp.Or(c.Address, loopback()) }
 
 // Static is --static-config: a spec and a member list that replace the store's.
 type Static struct {

@@ -90,6 +90,7 @@ func TestKopsArguments(t *testing.T) {
 	equal(t, "tags", c.VolumeTags, []string{"noprefix=kops.k8s.io/cluster=demo.k8s.local", "k8s.io/etcd/main=a/a,b,c"})
 	equal(t, "name tag", c.NameTag, "noprefix=kops.k8s.io/instance-group=cp-1")
 	equal(t, "state", d.StateDir, "/rootfs/var/lib/etcd-manager")
+	equal(t, "devices", c.DeviceDir, "/rootfs/dev/disk")
 	equal(t, "hosts file", c.HostsFile, "/etc/hosts")
 	equal(t, "verbosity", d.Verbosity, 6)
 	const host = "vol-1.internal.demo.k8s.local"

@@ -125,7 +125,7 @@ func resolveProcess(layers ...layer) (d Daemon, envFile string, err error) {
 	if err := apply(processSettings(&d, &envFile).settings, layers...); err != nil {
 		return d, "", err
 	}
-	d.StateDir = d.onHost(d.StateDir)
+	d.StateDir = d.OnHost(d.StateDir)
 	return d, envFile, nil
 }
 
@@ -209,8 +209,8 @@ func variables(env []string) layer {
 	return found
 }
 
-// onHost is where this process sees one of the host's paths.
-func (d Daemon) onHost(path string) string {
+// OnHost is where this process sees one of the host's paths.
+func (d Daemon) OnHost(path string) string {
 	if !d.Containerized || within(path, HostRoot) {
 		return path
 	}

@@ -20,10 +20,11 @@ func (c *Cluster) complete(d Daemon) {
 	if c.Provider != "" {
 		c.DataDir = ""
 	}
+	c.DeviceDir = d.OnHost(c.DeviceDir) // A container's own /dev has no links, and no later disks.
 	if c.Provider == External {
-		c.VolumeRoot = d.onHost(cmp.Or(c.VolumeRoot, defaultDisksDir))
+		c.VolumeRoot = d.OnHost(cmp.Or(c.VolumeRoot, defaultDisksDir))
 		if c.SeedsDir == "" && c.Static == nil {
-			c.SeedsDir = d.onHost(defaultSeedsDir)
+			c.SeedsDir = d.OnHost(defaultSeedsDir)
 		}
 	}
 	served := slices.Concat(c.clientURLs, c.peerURLs)

@@ -45,6 +45,15 @@ func (c *Cluster) Check(command model.Command) (warnings []string, err error) {
 	return warnings, nil
 }
 
+// CheckBackup refuses a backup that the spec's etcd could not open.
+func (c *Cluster) CheckBackup(name string, from model.Version) error {
+	if want := c.Spec.EtcdVersion; !want.IsZero() && from.CompareMinor(want) > 0 {
+		return fmt.Errorf("backup %s is from etcd %s, which is too new for the spec's %s: choose an older backup, or first run `etcd-manager configure-cluster --etcd-version`",
+			name, from.Series(), want)
+	}
+	return nil
+}
+
 func (c *Cluster) queueWarnings(command model.Command) (warnings []string) {
 	if !command.Kind.Founds() {
 		return nil

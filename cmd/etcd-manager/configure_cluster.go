@@ -1,0 +1,112 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"etcd-manager/controller"
+	"etcd-manager/internal/model"
+	"etcd-manager/internal/request"
+)
+
+// specFlags fills in the fields of a change as their flags are parsed.
+type specFlags struct{ request.SpecChange }
+
+func (f *specFlags) setCount(value string) error {
+	count, err := strconv.Atoi(strings.TrimSpace(value))
+	if err != nil {
+		return fmt.Errorf("write a whole number from 1 to %d", model.MaxMembers)
+	}
+	f.MemberCount = &count
+	return nil
+}
+
+func (f *specFlags) setVersion(value string) error {
+	// Blank is refused, since a script's unset variable must not set off an upgrade.
+	if strings.TrimSpace(value) == "" {
+		return fmt.Errorf("write a release like 3.6.18, or %s", builtInVersion)
+	}
+	if value == builtInVersion {
+		value = ""
+	}
+	version, err := model.ParseVersion(value)
+	f.EtcdVersion = &version
+	return err
+}
+
+func newConfigureClusterCommand(g *globals) *cobra.Command {
+	var (
+		change specFlags
+		dryRun bool
+	)
+	cmd := &cobra.Command{
+		Use:   "configure-cluster",
+		Short: "Change the member count or the etcd version",
+		Long: `Change the spec. The field that is not given keeps its value. The cluster follows
+within seconds, one member at a time. A version that the members cannot reach
+safely, going by their last report, is refused.`,
+		Example: `  etcd-manager configure-cluster --backup-store s3://backups/main --member-count 5
+  etcd-manager configure-cluster --backup-store s3://backups/main --etcd-version 3.7.5 --dry-run`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := change.Validate(); err != nil {
+				return usageError(err)
+			}
+			cluster, err := g.loadCluster(cmd)
+			if err != nil {
+				return err
+			}
+			plan, err := cluster.PlanSpec(change.SpecChange, controller.Preview)
+			if err != nil {
+				return err
+			}
+			printWarnings(cmd.ErrOrStderr(), plan.Warnings...)
+			out := cmd.OutOrStdout()
+			switch {
+			case dryRun:
+				printSpecPlan(out, plan)
+			case plan.Spec == cluster.Spec:
+				fmt.Fprintf(out, "The spec is already %s.\n", describeSpec(plan.Spec))
+			default:
+				if err := cluster.Files.SetSpec(cmd.Context(), plan.Spec); err != nil {
+					return err
+				}
+				fmt.Fprintf(out, "The spec is now %s.\n", describeSpec(plan.Spec))
+			}
+			return nil
+		},
+	}
+	flags := cmd.Flags()
+	flags.Func("member-count", "The `number` of voters, from 1 to 9; usually 3 or 5", change.setCount)
+	flags.Func("etcd-version", "An etcd `release`, or "+builtInVersion+" for the one inside the daemons", change.setVersion)
+	flags.BoolVar(&dryRun, "dry-run", false, "Print the steps that would follow, and change nothing")
+	return cmd
+}
+
+// builtInVersion is how people name the zero version.
+const builtInVersion = "built-in"
+
+func describeSpec(spec model.Spec) string {
+	members, version := fmt.Sprint(spec.MemberCount, " members"), "etcd "+spec.EtcdVersion.String()
+	if spec.MemberCount == 1 {
+		members = "1 member"
+	}
+	if spec.EtcdVersion.IsZero() {
+		version = "the built-in etcd"
+	}
+	return members + " on " + version
+}
+
+func printSpecPlan(w io.Writer, plan request.SpecPlan) {
+	fmt.Fprintf(w, "The spec would be %s. Nothing was changed.\n", describeSpec(plan.Spec))
+	if plan.Previewed && len(plan.Steps) == 0 {
+		fmt.Fprintln(w, "No step would follow.")
+	}
+	for i, step := range plan.Steps {
+		fmt.Fprintf(w, "%2d. %s: %s\n", i+1, step.Step, clean(step.Reason))
+	}
+}

@@ -1,0 +1,214 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"etcd-manager/backup"
+	"etcd-manager/controller"
+	"etcd-manager/internal/logging"
+	"etcd-manager/internal/model"
+	"etcd-manager/internal/request"
+	"etcd-manager/internal/store"
+)
+
+// ctlName is the name under which the binary plays kOps' command-line tool.
+// Scripts read that tool's standard output, so anything more goes to stderr.
+const ctlName = "etcd-manager-ctl"
+
+const ctlUsage = `Usage: etcd-manager-ctl -backup-store=URL [COMMAND]
+
+  get                    Show the spec (the default)
+  configure-cluster      Change it, with -member-count and -etcd-version
+  list-backups           List the backups' names
+  list-commands          List the queued restores
+  restore-backup NAME    Queue a restore
+  delete-command NAME    Withdraw the restores of a backup
+
+Run as etcd-manager, this program has more commands.
+`
+
+type ctl struct {
+	globals
+	change         specFlags
+	store          store.Store
+	stdout, stderr io.Writer
+}
+
+func runCtl(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	c := &ctl{stdout: stdout, stderr: stderr}
+	words, err := c.parse(args)
+	if errors.Is(err, flag.ErrHelp) {
+		fmt.Fprint(stderr, ctlUsage)
+		return exitOK
+	}
+	if err != nil {
+		return report(stderr, usageError(fmt.Errorf("%w: see `%s -help`", err, ctlName)))
+	}
+	return report(stderr, c.run(ctx, words))
+}
+
+// parse takes flags on either side of the command, and returns the other words.
+func (c *ctl) parse(args []string) (words []string, err error) {
+	flags := flag.NewFlagSet(ctlName, flag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	flags.StringVar(&c.backupStore, "backup-store", "", "")
+	flags.Func("member-count", "", c.change.setCount)
+	flags.Func("etcd-version", "", c.change.setVersion)
+	klogFlags := pflag.NewFlagSet("klog", pflag.ContinueOnError)
+	logging.Bind(klogFlags)
+	klogFlags.VisitAll(func(f *pflag.Flag) {
+		if f.NoOptDefVal != "" {
+			flags.BoolFunc(f.Name, "", f.Value.Set)
+		} else {
+			flags.Func(f.Name, "", f.Value.Set)
+		}
+	})
+	for {
+		if err := flags.Parse(args); err != nil || flags.NArg() == 0 {
+			return words, err
+		}
+		words, args = append(words, flags.Arg(0)), flags.Args()[1:]
+	}
+}
+
+func (c *ctl) run(ctx context.Context, words []string) (err error) {
+	var action func(context.Context) error
+	switch line := strings.Join(words, " "); {
+	case line == "" || line == "get":
+		action = c.get
+	case line == "configure-cluster":
+		action = c.configure
+	case line == "list-backups":
+		action = c.listBackups
+	case line == "list-commands":
+		action = c.listCommands
+	case len(words) == 2 && words[0] == "restore-backup":
+		action = func(ctx context.Context) error { return c.restore(ctx, words[1]) }
+	case len(words) == 2 && words[0] == "delete-command":
+		action = func(ctx context.Context) error { return c.withdraw(ctx, words[1]) }
+	default:
+		return usageError(fmt.Errorf("%.100q is not a command\n%s", line, strings.TrimSpace(ctlUsage)))
+	}
+	if c.store, err = c.openStore(); err != nil {
+		return err
+	}
+	fmt.Fprintln(c.stdout, "Backup Store:", clean(c.backupStore))
+	return action(ctx)
+}
+
+func (c *ctl) get(ctx context.Context) error {
+	spec, err := readSpec(ctx, c.store)
+	if err == nil {
+		fmt.Fprintln(c.stdout, ctlSpec(spec))
+	}
+	return err
+}
+
+func (c *ctl) configure(ctx context.Context) error {
+	if err := c.change.Validate(); err != nil {
+		return usageError(err)
+	}
+	cluster, err := request.Load(ctx, c.store)
+	if err != nil {
+		return err
+	}
+	plan, err := cluster.PlanSpec(c.change.SpecChange, controller.Preview)
+	if err != nil {
+		return err
+	}
+	printWarnings(c.stderr, plan.Warnings...)
+	if err := cluster.Files.SetSpec(ctx, plan.Spec); err != nil {
+		return err
+	}
+	fmt.Fprintln(c.stdout, "set cluster spec to", ctlSpec(plan.Spec))
+	return nil
+}
+
+func (c *ctl) listBackups(ctx context.Context) error {
+	repo, err := backup.Open(c.store, nil, "")
+	if err != nil {
+		return err
+	}
+	names, err := repo.Names(ctx)
+	for _, name := range names {
+		fmt.Fprintln(c.stdout, name)
+	}
+	return err
+}
+
+func (c *ctl) listCommands(ctx context.Context) error {
+	cluster, err := request.Load(ctx, c.store)
+	if err != nil {
+		return err
+	}
+	printWarnings(c.stderr, cluster.Warnings...)
+	for _, queued := range cluster.Commands {
+		if queued.Kind == model.CommandRestore && !queued.Result.Done() {
+			fmt.Fprintln(c.stdout, ctlCommand(queued, cluster.Spec))
+		}
+	}
+	return nil
+}
+
+func (c *ctl) restore(ctx context.Context, name string) error {
+	repo, err := backup.Open(c.store, nil, "")
+	if err != nil {
+		return err
+	}
+	resolved, err := repo.Resolve(ctx, backup.Request{Name: name})
+	if err != nil {
+		return err
+	}
+	cluster, err := request.Load(ctx, c.store)
+	if err != nil {
+		return err
+	}
+	if err := cluster.CheckBackup(resolved.Point.Backup, resolved.EtcdVersion); err != nil {
+		return err
+	}
+	command := model.Command{Kind: model.CommandRestore, Restore: resolved.Point}
+	warnings, err := cluster.Check(command)
+	if err != nil {
+		return err
+	}
+	printWarnings(c.stderr, warnings...)
+	if command, _, err = cluster.Queue(ctx, command); err == nil {
+		fmt.Fprintln(c.stdout, "added restore-backup command:", ctlCommand(command, cluster.Spec))
+	}
+	return err
+}
+
+func (c *ctl) withdraw(ctx context.Context, name string) error {
+	cluster, err := request.Load(ctx, c.store)
+	if err != nil {
+		return err
+	}
+	withdrawn, err := cluster.Withdraw(ctx, name)
+	if err == nil && len(withdrawn) == 0 {
+		printWarnings(c.stderr, notQueued(name).Error())
+	}
+	return err
+}
+
+// ctlSpec and ctlCommand write protobuf's text format, which leaves out what is zero.
+func ctlSpec(spec model.Spec) string {
+	var fields []string
+	if spec.MemberCount != 0 {
+		fields = append(fields, fmt.Sprint("member_count:", spec.MemberCount))
+	}
+	if !spec.EtcdVersion.IsZero() {
+		fields = append(fields, fmt.Sprintf("etcd_version:%q", spec.EtcdVersion))
+	}
+	return strings.Join(fields, " ")
+}
+
+func ctlCommand(c model.Command, spec model.Spec) string {
+	return fmt.Sprintf("timestamp:%d restore_backup:{cluster_spec:{%s} backup:%q}", c.Created.UnixNano(), ctlSpec(spec), c.Restore.Backup)
+}

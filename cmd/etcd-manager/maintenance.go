@@ -1,0 +1,93 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"etcd-manager/internal/model"
+)
+
+func newReplaceMemberCommand(g *globals) *cobra.Command {
+	var flags queueFlags
+	cmd := &cobra.Command{
+		Use:   "replace-member NAME",
+		Short: "Remove a member, and fill its place with a fresh copy",
+		Long: `Remove a member from the cluster. Its data is moved aside, and it or a spare joins
+as a learner. A request that would cost quorum is refused.`,
+		Example: "  etcd-manager replace-member vol-2 --backup-store s3://backups/main --wait",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return flags.submit(cmd, g, model.Command{Kind: model.CommandReplaceMember, Members: []model.Name{model.Name(args[0])}})
+		},
+	}
+	flags.bindWait(cmd)
+	return cmd
+}
+
+func newDefragCommand(g *globals) *cobra.Command {
+	return queuePlain(g, model.CommandDefrag, &cobra.Command{
+		Use:     "defrag",
+		Short:   "Defragment each member in turn, the leader last",
+		Example: "  etcd-manager defrag --backup-store s3://backups/main --wait",
+	})
+}
+
+// queuePlain completes a command that takes no arguments.
+func queuePlain(g *globals, kind model.CommandKind, cmd *cobra.Command) *cobra.Command {
+	var flags queueFlags
+	flags.bindWait(cmd)
+	cmd.Args = cobra.NoArgs
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return flags.submit(cmd, g, model.Command{Kind: kind}) }
+	return cmd
+}
+
+func newPauseCommand(g *globals) *cobra.Command {
+	return &cobra.Command{
+		Use:   "pause",
+		Short: "Hold the coordinator's automatic steps",
+		Long: `Hold automatic replacement, resizing, upgrades and upkeep until resume. etcd is
+still supervised and backed up, and queued commands still run.`,
+		Example: "  etcd-manager pause --backup-store s3://backups/main",
+		Args:    cobra.NoArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return setPaused(cmd, g, true) },
+	}
+}
+
+func newResumeCommand(g *globals) *cobra.Command {
+	return &cobra.Command{
+		Use:     "resume",
+		Short:   "Release the automatic steps that pause held",
+		Example: "  etcd-manager resume --backup-store s3://backups/main",
+		Args:    cobra.NoArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return setPaused(cmd, g, false) },
+	}
+}
+
+func setPaused(cmd *cobra.Command, g *globals, paused bool) error {
+	cluster, err := g.loadCluster(cmd)
+	if err != nil {
+		return err
+	}
+	if !cluster.Paused {
+		if err := cluster.RequireCluster(); err != nil {
+			return err
+		}
+	}
+	message := "The cluster is not paused."
+	switch {
+	case paused && cluster.Paused:
+		message = "The cluster is already paused."
+	case paused:
+		message = "Paused. The managers notice within 5 seconds; `etcd-manager resume` releases them."
+	case cluster.Paused:
+		message = "Resumed. The managers notice within 5 seconds."
+	}
+	if paused != cluster.Paused {
+		if err := cluster.Files.SetPaused(cmd.Context(), paused); err != nil {
+			return err
+		}
+	}
+	fmt.Fprintln(cmd.OutOrStdout(), message)
+	return nil
+}

@@ -1,0 +1,52 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"etcd-manager/internal/model"
+)
+
+func newRestoreBackupCommand(g *globals) *cobra.Command {
+	var (
+		point pointFlags
+		flags queueFlags
+	)
+	cmd := &cobra.Command{
+		Use:   "restore-backup [NAME|latest]",
+		Short: "Take the cluster back to a backup, a time or a revision",
+		Long: `Check a backup, queue its restore and return. A NAME alone is that snapshot;
+"latest" is the newest one with its change log. With --to-time or --to-revision
+the name may be left out.
+
+It works on a running cluster, which is backed up first and serves until the
+restored data is ready, and on blank disks. No daemon needs a restart.`,
+		Example: `  etcd-manager restore-backup latest --backup-store s3://backups/main --wait
+  etcd-manager restore-backup --to-time "10m ago" --backup-store s3://backups/main`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 && point.ToTime.IsZero() && point.ToRevision == 0 {
+				return usageError(errors.New("say what to restore: a name from list-backups, latest, --to-time or --to-revision"))
+			}
+			cluster, err := g.loadCluster(cmd)
+			if err != nil {
+				return err
+			}
+			_, resolved, err := point.resolve(cmd, g, args)
+			if err != nil {
+				return err
+			}
+			if err := cluster.CheckBackup(resolved.Point.Backup, resolved.EtcdVersion); err != nil {
+				return err
+			}
+			fmt.Fprintf(cmd.OutOrStdout(), "This is %s.\n", describePoint(resolved))
+			return flags.submitTo(cmd, cluster, model.Command{Kind: model.CommandRestore, Restore: resolved.Point})
+		},
+	}
+	point.bind(cmd)
+	flags.bindWait(cmd)
+	flags.bindLost(cmd)
+	return cmd
+}

@@ -1,0 +1,64 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"etcd-manager/backup"
+	"etcd-manager/internal/etcd"
+	"etcd-manager/internal/model"
+)
+
+func newVerifyBackupCommand(g *globals) *cobra.Command {
+	var (
+		point   pointFlags
+		etcdDir string
+		asJSON  bool
+	)
+	cmd := &cobra.Command{
+		Use:   "verify-backup [NAME|latest]",
+		Short: "Restore a backup into a throw-away etcd on this machine",
+		Long: `Restore a backup, the latest by default, into a throw-away etcd and count its keys.
+The cluster is not touched. It runs the backup's etcd version if --etcd-dir has
+it, and else the built-in one. TMPDIR needs room for the database twice.`,
+		Example: "  etcd-manager verify-backup --backup-store s3://backups/main",
+		Args:    cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			repo, resolved, err := point.resolve(cmd, g, args)
+			if err != nil {
+				return err
+			}
+			binary, found := model.Resolve(etcd.NewFinder(etcdDir).Binaries(cmd.Context()), resolved.EtcdVersion)
+			if !found {
+				binary = etcd.BuiltIn()
+			}
+			var v backup.Verified
+			err = inWorkspace(cmd, "restoring "+resolved.Point.Backup, func(w backup.Workspace) (err error) {
+				w.Binary = binary
+				v, err = repo.Verify(cmd.Context(), resolved.Point, w)
+				return err
+			})
+			if err != nil {
+				return err
+			}
+			if asJSON {
+				return printJSON(cmd.OutOrStdout(), struct {
+					Backup string `json:"backup"`
+					backup.Verified
+				}{resolved.Point.Backup, v})
+			}
+			keys := fmt.Sprint(v.Keys, " keys")
+			if v.Keys < 0 {
+				keys = "keys that etcd's authentication hides"
+			}
+			fmt.Fprintf(cmd.OutOrStdout(), "Backup %s restores in etcd %s: %s, %s, at revision %d.\n",
+				resolved.Point.Backup, v.EtcdVersion, keys, formatSize(v.Size), v.Revision)
+			return nil
+		},
+	}
+	point.bind(cmd)
+	cmd.Flags().StringVar(&etcdDir, "etcd-dir", "/opt", "The `directory` that holds etcd-vX.Y.Z/etcd")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "Print JSON")
+	return cmd
+}

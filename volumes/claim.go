@@ -186,7 +186,7 @@ func (c *claimer) decide(ctx context.Context) (view, choice, error) {
 	here, free := w.here(mine), filter(mine, isFree)
 	c.matched, c.watch = len(mine), here
 	c.setState(slices.ContainsFunc(here, func(v Volume) bool { return v.State == Attached }), false)
-	if tags := c.opts.pairTags(); len(tags) > 0 && len(here)+len(free) > 0 {
+	if tags := c.opts.pairTags(); len(tags) > 0 && (w.follows || len(here)+len(free) > 0) {
 		// For a volume that is here already, its pair only decides a warning.
 		if w.pairs, err = c.list(ctx, tags); err != nil && len(here) == 0 {
 			return w, choice{}, err

@@ -1,6 +1,7 @@
 package volumes
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -13,7 +14,10 @@ import (
 	"etcd-manager/internal/model"
 )
 
-const identityFile = "volume-identity.json"
+const (
+	identityFile    = "volume-identity.json"
+	maxIdentitySize = 64 << 10
+)
 
 // identity says whose volume this is.
 type identity struct {
@@ -28,7 +32,11 @@ var errNotOurs = errors.New("the volume is left untouched")
 // readIdentity checks the identity file in dir. It returns the zero identity if
 // there is none, as on a new volume or one that kOps' etcd-manager wrote.
 func readIdentity(dir, cluster string) (identity, error) {
-	id, err := fsutil.ReadJSON[identity](filepath.Join(dir, identityFile))
+	var id identity
+	data, err := fsutil.ReadFile(filepath.Join(dir, identityFile), maxIdentitySize)
+	if err == nil {
+		id, err = fsutil.DecodeJSON[identity](identityFile, bytes.TrimPrefix(data, []byte("\ufeff")))
+	}
 	_, newer := errors.AsType[*model.NewerFormatError](err)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):

@@ -108,7 +108,17 @@ func New(o Options) (*Provider, error) {
 
 // doer hides the client's type from the SDK, which under SCW_DEBUG would
 // otherwise log requests with part of the key.
-type doer struct{ *http.Client }
+type doer struct{ client *http.Client }
+
+// Do drops the request for /metadata that the SDK adds to each call. It has no
+// deadline, its cache is not safe for concurrent use, and it only fills in
+// resource names that we never read. The SDK ignores its failure.
+func (d doer) Do(r *http.Request) (*http.Response, error) {
+	if strings.HasSuffix(r.URL.Path, "/metadata") {
+		return nil, errors.ErrUnsupported
+	}
+	return d.client.Do(r)
+}
 
 func variable(name string) string { return strings.TrimSpace(os.Getenv(name)) }
 

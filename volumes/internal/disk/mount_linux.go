@@ -32,7 +32,7 @@ func Prepare(ctx context.Context, r Request) (*Mount, error) {
 		m.Dir = hostRoot + m.Dir
 		var mounted bool
 		if mounted, err = m.reuse(); err == nil && !mounted {
-			err = mount(hostRoot+device, m.Dir, 0, "")
+			err = mount(hostRoot+device, m.Dir)
 		}
 	}
 	if err != nil {
@@ -58,12 +58,12 @@ func (m *Mount) mountOnHost(ctx context.Context, device string, r Request) error
 	}
 	live := mounted || inUse(device)
 	if !live {
-		if err := m.readyOffline(ctx, device, r); err != nil {
+		if err := readyOffline(ctx, device, r); err != nil {
 			return err
 		}
 	}
 	if !mounted {
-		if err := mount(device, m.Dir, 0, ""); err != nil {
+		if err := mount(device, m.Dir); err != nil {
 			return err
 		}
 	}
@@ -80,25 +80,41 @@ func (m *Mount) mountOnHost(ctx context.Context, device string, r Request) error
 }
 
 // readyOffline does all that needs the device not to be mounted.
-func (m *Mount) readyOffline(ctx context.Context, device string, r Request) error {
+func readyOffline(ctx context.Context, device string, r Request) error {
 	if made, err := ensureFilesystem(ctx, device, r); err != nil || made {
 		return err
 	}
 	// Look before the first write. Without its journal a filesystem may not mount,
 	// or may show old content, so the real mount is judged again.
-	if mount(device, m.Dir, unix.MS_RDONLY, "noload") == nil {
-		verdict := r.Accept(m.Dir)
-		if err := unmount(m.Dir, unix.MNT_DETACH); err != nil {
-			return err
-		}
-		if errors.Is(verdict, r.Refusal) {
-			return verdict
-		}
+	if err := peek(device, r.Accept); errors.Is(err, r.Refusal) {
+		return err
 	}
 	if err := unmark(device); err != nil {
 		return err
 	}
 	return checkAndGrow(ctx, device)
+}
+
+// peek shows f the filesystem without writing to it. The mount is at no path, so
+// a container that starts meanwhile cannot keep a copy of it. It needs Linux 5.2.
+func peek(device string, f func(dir string) error) error {
+	config, err := unix.Fsopen("ext4", unix.FSOPEN_CLOEXEC)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = unix.Close(config) }()
+	if err := errors.Join(unix.FsconfigSetString(config, "source", device), unix.FsconfigSetFlag(config, "ro"), unix.FsconfigSetFlag(config, "noload")); err != nil {
+		return err
+	}
+	if err := unix.FsconfigCreate(config); err != nil {
+		return err
+	}
+	root, err := unix.Fsmount(config, unix.FSMOUNT_CLOEXEC, unix.MOUNT_ATTR_RDONLY)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = unix.Close(root) }()
+	return f(fmt.Sprintf("/proc/self/fd/%d", root))
 }
 
 // reuse says whether the device is soundly mounted at Dir. It clears away a
@@ -152,11 +168,11 @@ func deviceNumber(path string) (uint64, error) {
 	return st.Rdev, nil
 }
 
-func mount(device, dir string, flags uintptr, options string) error {
+func mount(device, dir string) error {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
-	if err := unix.Mount(device, dir, "ext4", flags|unix.MS_NODEV|unix.MS_NOSUID, options); err != nil {
+	if err := unix.Mount(device, dir, "ext4", unix.MS_NODEV|unix.MS_NOSUID, ""); err != nil {
 		return fmt.Errorf("mounting %s at %s: %w", device, dir, err)
 	}
 	return nil

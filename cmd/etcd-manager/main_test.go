@@ -8,8 +8,11 @@ import (
 	"etcd-manager/internal/etcd"
 )
 
+// asMain is the variable that makes the test binary the real program.
+const asMain = "TEST_BINARY_AS_MAIN"
+
 func TestMain(m *testing.M) {
-	if etcd.IsBuiltIn(os.Args) || backup.IsChild(os.Args) {
+	if etcd.IsBuiltIn(os.Args) || backup.IsChild(os.Args) || os.Getenv(asMain) != "" {
 		main()
 		return
 	}

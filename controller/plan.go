@@ -3,6 +3,7 @@
 package controller
 
 import (
+	"cmp"
 	"fmt"
 
 	"etcd-manager/internal/model"
@@ -34,10 +35,14 @@ func Plan(o model.Observation) model.Step {
 	if coordinator := p.coordinator(); coordinator != o.Self.Name {
 		return p.otherwise(p.follow(coordinator))
 	}
+	// What the cluster waits for comes first, since it may name the command that
+	// this member waits for too.
+	own := p.waiting
+	p.waiting = nil
 	if s := p.coordinate(); s != nil {
 		return *s
 	}
-	return p.otherwise(p.steady())
+	return p.otherwise(cmp.Or(own, p.steady()))
 }
 
 // coordinate lists the coordinator's rules, most urgent first.
@@ -129,6 +134,9 @@ func (p *planner) follow(coordinator model.Name) *model.Step {
 		return wait(model.RuleUpstream, "only supervising and backing up, since kOps' etcd-manager may still be in charge of %s", model.JoinNames(strangers))
 	}
 	leader, _ := p.cluster.WithID(p.cluster.Witness.Etcd.Leader)
+	if leader.Report != nil || leader.ID == 0 {
+		return wait(model.RuleFollow, "etcd is changing its leader")
+	}
 	return wait(model.RuleHealth, "etcd has a quorum, but the manager beside its leader %s does not answer: run `etcd-manager doctor` to check the managers' port", leader.Called())
 }
 

@@ -86,7 +86,16 @@ func (p *planner) lacksMajority(r model.Rule, e model.Electorate) *model.Step {
 	if len(absent) == 0 {
 		return wait(r, "%v: start more members, or lower the count with `etcd-manager configure-cluster --member-count`", err)
 	}
-	return wait(r, "%v: start %s, or if gone for good, repeat the command with `%s`", err, model.JoinNames(absent), lostFlags(absent))
+	advice := "repeat the command with `" + lostFlags(absent) + "`"
+	switch r {
+	case model.RuleCreate:
+		advice = "run `etcd-manager reset " + lostFlags(absent) + "`"
+	case model.RuleCarryOn:
+		l := p.losses()
+		l.silent = absent
+		advice = p.mend(l)
+	}
+	return wait(r, "%v: start %s, or if gone for good, %s", err, model.JoinNames(absent), advice)
 }
 
 func lostFlags(names []model.Name) (flags string) {

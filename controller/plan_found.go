@@ -37,12 +37,10 @@ func found(p *planner) *model.Step {
 			if p.cluster != nil {
 				return finish(c, model.CommandSucceeded, "generation %s is serving, at revision %d", g.Token, p.cluster.Witness.Etcd.Revision)
 			}
-			if i < len(queue)-1 {
-				continue // It never came up, and a later command may do better.
+			if i < len(queue)-1 || len(p.voted()) > 0 {
+				continue // A later command may do better, or has left promises that stop it.
 			}
-			s := wait(ruleOf(c.Kind), "generation %s is starting%s", g.Token, p.etcdErrors())
-			s.Percent = percentStarting
-			return serving(c, s)
+			return serving(c, p.awaitStart(c))
 		}
 		if s := p.admit(c); s != nil {
 			return s
@@ -59,6 +57,21 @@ func found(p *planner) *model.Step {
 		return wait(model.RuleCarryOn, "reading the store, to learn what the open agreement is for")
 	}
 	return p.carryOn()
+}
+
+// awaitStart follows a generation that is decided and has no quorum. Founders can
+// be lost like any voter, and then the command must not hide what mends that.
+func (p *planner) awaitStart(c *model.Command) *model.Step {
+	l := p.losses()
+	if l.beyondRepair() {
+		return finish(c, model.CommandFailed, "generation %s was founded, but has %s", p.Token(), lostQuorum(p).Reason)
+	}
+	s := wait(ruleOf(c.Kind), "generation %s is starting%s", p.Token(), p.etcdErrors())
+	if len(l.usable) < model.Quorum(len(l.voters)) || min(p.Leaderless, p.Now.Sub(p.Self.State.Known.Generation.Created)) >= electionPatience {
+		s.Reason = fmt.Sprintf("generation %s is founded; %s", p.Token(), lostQuorum(p).Reason)
+	}
+	s.Percent = percentStarting
+	return s
 }
 
 func ruleOf(k model.CommandKind) model.Rule {
@@ -226,6 +239,8 @@ func (p *planner) proposal(c *model.Command, g model.Generation, promised []*mod
 	}
 	if g.Snapshot != nil {
 		g.EtcdVersion, g.StartAbove = g.Snapshot.EtcdVersion, p.startAbove(g.Snapshot)
+	} else {
+		g.PriorRevision = p.highestRevision()
 	}
 	voters := p.Roster().Voters
 	able := slices.DeleteFunc(slices.Clone(promised), func(r *model.Report) bool { return !r.CanRun(g.EtcdVersion) })
@@ -249,18 +264,22 @@ func (p *planner) proposal(c *model.Command, g model.Generation, promised []*mod
 	return model.Outcome{Generation: &g}, nil
 }
 
-// startAbove is a revision that no client of any earlier generation has seen.
-func (p *planner) startAbove(s *model.Snapshot) int64 {
-	highest := max(s.Revision, s.HighestRevision)
+// highestRevision is the highest that any member or record knows of.
+func (p *planner) highestRevision() (highest int64) {
 	for _, g := range []*model.Generation{p.Self.State.Known.Generation, p.Store.Latest} {
 		if g != nil {
-			highest = max(highest, g.StartAbove)
+			highest = max(highest, g.StartAbove, g.PriorRevision)
 		}
 	}
 	for _, r := range p.Reports() {
 		highest = max(highest, r.State.Revision)
 	}
-	gap := time.Duration(0)
+	return highest
+}
+
+// startAbove is a revision that no client of any earlier generation has seen.
+func (p *planner) startAbove(s *model.Snapshot) int64 {
+	highest, gap := max(s.Revision, s.HighestRevision, p.highestRevision()), time.Duration(0)
 	if !s.Time.IsZero() {
 		gap = max(p.Now.Sub(s.Time), 0)
 	}

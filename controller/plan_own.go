@@ -13,6 +13,8 @@ const (
 	hungAfter = 20 * time.Second
 	// A start may replay a long log or take in a large snapshot.
 	startHungAfter = 5 * time.Minute
+	// Without a quorum, cutting a slow start short would prolong the outage.
+	allHungAfter = 20 * time.Minute
 )
 
 // ownDisk stops using data that peers prove unfit.
@@ -70,7 +72,9 @@ func learnOutcome(p *planner) *model.Step {
 		return learn(o, "the store")
 	}
 	// A blank member may have believed another cluster's store.
-	ours := func(r model.Report) bool { return r.State.Seat != nil && r.State.Known.Generation.Related(known.Generation) }
+	ours := func(r model.Report) bool {
+		return r.State.Seat != nil && r.State.Known.Generation.Related(known.Generation)
+	}
 	if p.Self.Blank() && !p.Self.State.Held() && !slices.ContainsFunc(p.Peers, ours) {
 		for _, peer := range p.Peers {
 			if peer.State.Seat != nil {
@@ -131,14 +135,22 @@ func join(p *planner) *model.Step {
 }
 
 // reviveHung kills an etcd that has stopped answering. One that never answered
-// may only be waiting for a quorum, so it is left alone unless there is one.
+// may only be waiting for a quorum, or be a learner, which the coordinator times.
 func reviveHung(p *planner) *model.Step {
 	proc := p.Self.Process
-	if !proc.Running || p.Self.Etcd != nil || p.Self.Busy != "" {
+	if !proc.Running || p.Self.Etcd != nil || p.Self.Busy != "" || proc.Silent < hungAfter {
 		return nil
 	}
-	if proc.Answered && proc.Silent >= hungAfter || p.cluster != nil && proc.Silent >= startHungAfter && !p.Self.State.Seat.Joined {
-		return step(model.StepRevive, model.RuleHung, "restarting the etcd of %s, which has not answered for %s", p.Self.Name, proc.Silent.Round(time.Second))
+	switch {
+	case proc.Answered:
+	case p.cluster != nil:
+		if m, _ := p.cluster.Named(p.Self.Name); m.Learner || proc.Silent < startHungAfter {
+			return nil
+		}
+	default:
+		if l := p.losses(); len(l.usable) < model.Quorum(len(l.voters)) || min(proc.Silent, p.Leaderless) < allHungAfter {
+			return nil
+		}
 	}
-	return nil
+	return step(model.StepRevive, model.RuleHung, "restarting the etcd of %s, which has not answered for %s", p.Self.Name, proc.Silent.Round(time.Second))
 }

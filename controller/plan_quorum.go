@@ -3,6 +3,7 @@ package controller
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"etcd-manager/internal/model"
 )
@@ -12,6 +13,9 @@ import (
 
 // latestBackup stands for the newest snapshot and its log until it is resolved.
 const latestBackup = "latest"
+
+// electionPatience is how long an election may take before it is called stuck.
+const electionPatience = time.Minute
 
 // create founds the first generation, if nothing says that there has been one.
 func create(p *planner) *model.Step {
@@ -32,7 +36,7 @@ func (p *planner) cannotCreate() *model.Step {
 		return wait(r, "no cluster is created until the store has been read%s", after(": ", p.Store.Error))
 	}
 	if evidence := p.Evidence(); evidence != "" {
-		return wait(r, "no empty cluster is created, since %s: %s", evidence, p.restoreAdvice())
+		return wait(r, "no empty cluster is created, since %s: %s", evidence, p.restoreAdvice(nil))
 	}
 	if !p.SpecFresh() {
 		return p.lacksSpec(r)
@@ -62,11 +66,16 @@ func (p *planner) lacksSpec(r model.Rule) *model.Step {
 	return wait(r, "the store has no spec: run `etcd-manager configure-cluster --member-count 3`, or start the daemon with --member-count")
 }
 
-func (p *planner) restoreAdvice() string {
-	if p.Store.NewestBackup == "" {
-		return "bring back the old volumes, or run `etcd-manager reset` to start empty"
+func (p *planner) restoreAdvice(lost []model.Name) string {
+	flags := after(" ", lostFlags(lost))
+	switch {
+	case !p.Store.Known || !p.Store.Surveyed:
+		// That no backup is known must not send anyone to reset.
+		return fmt.Sprintf("run `etcd-manager restore-backup latest%s`", flags)
+	case p.Store.NewestBackup == "":
+		return fmt.Sprintf("bring back the old volumes, or run `etcd-manager reset%s` to start empty", flags)
 	}
-	return fmt.Sprintf("run `etcd-manager restore-backup latest` (the newest backup is %s), or `etcd-manager reset` to start empty", p.Store.NewestBackup)
+	return fmt.Sprintf("run `etcd-manager restore-backup latest%s` (the newest backup is %s), or `etcd-manager reset%[1]s` to start empty", flags, p.Store.NewestBackup)
 }
 
 // losses sorts the last known voters of a generation that has no quorum.
@@ -75,8 +84,10 @@ type losses struct {
 	usable []model.Name // Answer, with data that can serve.
 	lost   []model.Name // Blank, unusable or deleted.
 	silent []model.Name
-	// survivor is true if any member that answers has this generation's data.
+	// survivor is true if a voter that answers has sound data of this generation.
+	// Doubtful are the others that have any: a backup is likely to be newer.
 	survivor bool
+	doubtful []model.Name
 }
 
 func (p *planner) losses() losses {
@@ -91,7 +102,15 @@ func (p *planner) losses() losses {
 			l.lost = append(l.lost, n)
 		}
 	}
-	l.survivor = slices.ContainsFunc(p.participants(), func(r *model.Report) bool { return r.State.Seated() && r.HasData })
+	for _, r := range p.participants() {
+		switch {
+		case !r.State.Seated() || !r.HasData:
+		case r.State.Fault == "" && (len(l.voters) == 0 || slices.Contains(l.voters, r.Name)):
+			l.survivor = true
+		default:
+			l.doubtful = append(l.doubtful, r.Name)
+		}
+	}
 	return l
 }
 
@@ -101,7 +120,7 @@ func (l losses) beyondRepair() bool {
 }
 
 // autoRecover queues the command that an operator would, once every missing
-// voter is known to be lost. It does so once in a generation.
+// voter is known to be lost. It tries each command once in a generation.
 func autoRecover(p *planner) *model.Step {
 	if !p.Policy.AutoRecover || p.Store.Paused || !p.StoreUsable() || !p.Store.Surveyed ||
 		len(p.commands(func(c model.Command) bool { return c.Kind.Founds() })) > 0 {
@@ -113,14 +132,15 @@ func autoRecover(p *planner) *model.Step {
 	if len(l.silent) > 0 || !l.beyondRepair() && (len(l.voters) > 0 || !allBlank) {
 		return nil
 	}
-	c := &model.Command{ID: model.CommandID("auto-" + p.Token()), Kind: model.CommandRecover, Generation: p.Token()}
+	c := &model.Command{Kind: model.CommandRecover, Generation: p.Token()}
 	if !l.survivor {
 		if p.Store.NewestBackup == "" {
 			return nil
 		}
 		c.Kind, c.Restore = model.CommandRestore, model.RestorePoint{Backup: latestBackup}
 	}
-	s := step(model.StepQueue, model.RuleQuorum, "every missing voter is lost, so --auto-recover asks for `%s`", c.Kind)
+	c.ID = model.CommandID(fmt.Sprintf("auto-%s-%s", c.Kind, p.Token()))
+	s := step(model.StepQueue, model.RuleQuorum, "every missing voter is lost, so --auto-recover asks once for %s; should that fail, %s", c.Kind, p.mend(l))
 	s.Command = c
 	return s
 }
@@ -129,10 +149,7 @@ func autoRecover(p *planner) *model.Step {
 func lostQuorum(p *planner) *model.Step {
 	const r = model.RuleQuorum
 	l := p.losses()
-	mend := "run `etcd-manager recover" + after(" ", lostFlags(l.silent)) + "`"
-	if !l.survivor {
-		mend = p.restoreAdvice()
-	}
+	mend := p.mend(l)
 	switch {
 	case p.Token() == "":
 		return nil
@@ -142,8 +159,23 @@ func lostQuorum(p *planner) *model.Step {
 		return wait(r, "no quorum, with no answer from %s: bring that back, or if it is gone for good, %s", model.JoinNames(l.silent), mend)
 	case len(l.voters) == 0 && !l.survivor:
 		return wait(r, "no member that answers has data: %s", mend)
+	case p.Leaderless >= electionPatience:
+		// The last known voters may be one change behind, or all have moved.
+		return wait(r, "etcd has elected no leader for over %s%s: run `etcd-manager doctor`, and if the network is sound, %s", electionPatience, p.etcdErrors(), mend)
 	}
 	return wait(r, "waiting for etcd to elect a leader%s", p.etcdErrors())
+}
+
+// mend names the commands that bring back a lost quorum, the best first.
+func (p *planner) mend(l losses) string {
+	recovery := "`etcd-manager recover" + after(" ", lostFlags(l.silent)) + "`"
+	switch {
+	case l.survivor:
+		return "run " + recovery
+	case len(l.doubtful) > 0:
+		return fmt.Sprintf("%s, or try the doubtful data of %s with %s", p.restoreAdvice(l.silent), model.JoinNames(l.doubtful), recovery)
+	}
+	return p.restoreAdvice(l.silent)
 }
 
 // etcdErrors quotes why members' etcd processes last failed.

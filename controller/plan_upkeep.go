@@ -117,6 +117,12 @@ func mendNoSpace(p *planner) *model.Step {
 		return nil
 	}
 	var stuck *model.Step
+	// etcd does not defragment a learner, which would raise the alarm again.
+	for _, m := range p.cluster.Learners {
+		if m.Healthy && m.Report.Etcd.DBSize >= m.Report.Quota {
+			stuck = wait(r, "the database is full, and %s can be defragmented only once it is promoted", m.Called())
+		}
+	}
 	for _, m := range p.leaderLast() {
 		report := m.Report
 		if report.Etcd.DBSize < report.Quota/100*90 {

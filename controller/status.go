@@ -16,7 +16,7 @@ func summarize(o *model.Observation) model.Status {
 		Time: o.Now, ReportedBy: o.Self.Name, Generation: o.Token(), Spec: p.spec, Roster: o.Roster(),
 		Paused: o.Store.Paused, Members: p.memberRows(), Current: o.Self.Current, Warnings: p.warnings(),
 	}
-	if r := p.Report(p.coordinator()); r != nil && s.Current.Rule == model.RuleFollow && r.Current.Rule != "" {
+	if r := p.Report(p.coordinator()); r != nil && (s.Current.Rule == model.RuleFollow || p.cluster == nil) && r.Current.Rule != "" {
 		s.Current = r.Current
 	}
 	for _, r := range o.Reports() {

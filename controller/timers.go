@@ -12,6 +12,7 @@ import (
 type timers struct {
 	away, unmanaged, stalled map[model.MemberID]time.Time
 	progress                 map[model.MemberID]learnerProgress
+	leaderless               time.Time
 }
 
 // learnerProgress changes as a learner applies entries or receives a snapshot.
@@ -30,6 +31,10 @@ func (t *timers) update(o *model.Observation) {
 	o.Away, o.Unmanaged, o.Stalled = map[model.MemberID]time.Duration{}, map[model.MemberID]time.Duration{}, map[model.MemberID]time.Duration{}
 	c := o.Cluster()
 	if c == nil {
+		if t.leaderless = old.leaderless; t.leaderless.IsZero() {
+			t.leaderless = o.Now
+		}
+		o.Leaderless = o.Now.Sub(t.leaderless)
 		return
 	}
 	run := func(id model.MemberID, was, is map[model.MemberID]time.Time, out map[model.MemberID]time.Duration) {

@@ -56,6 +56,9 @@ type Generation struct {
 	StartAbove  int64     `json:"startAbove,omitempty"`
 	EtcdVersion Version   `json:"etcdVersion,omitzero"`
 	Command     CommandID `json:"command,omitempty"`
+	// PriorRevision is the highest known of the ancestors of a generation that
+	// starts empty, so that a later restore can still start above it.
+	PriorRevision int64 `json:"priorRevision,omitempty"`
 }
 
 // Number is the generation's place in its lineage, from 1.
@@ -67,6 +70,12 @@ func (g *Generation) Lineage() []Token {
 		return nil
 	}
 	return append(slices.Clone(g.Ancestors), g.Token)
+}
+
+// Awaits reports whether the disk is a founder's. Such a member looks blank until
+// it hears the outcome, and may then still start. It is false for nil.
+func (g *Generation) Awaits(disk DiskID) bool {
+	return g != nil && slices.ContainsFunc(g.Founders, func(f Founder) bool { return f.Disk == disk })
 }
 
 // Related reports whether one of the two is, or descends from, the other.

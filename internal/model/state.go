@@ -84,8 +84,7 @@ func (s State) Runs() bool { return s.Seated() && !s.Held() && s.Fault == "" }
 // Founding reports whether the member has yet to start as a founder of the known
 // generation. The disk ID makes sure that it does so only once.
 func (s State) Founding() bool {
-	return !s.Seated() && s.Known.Generation != nil &&
-		slices.ContainsFunc(s.Known.Generation.Founders, func(f Founder) bool { return f.Disk == s.Disk })
+	return !s.Seated() && s.Known.Generation.Awaits(s.Disk)
 }
 
 // Apply returns the state after a step, or says why the member must refuse it.

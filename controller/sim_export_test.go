@@ -1,0 +1,14 @@
+package controller
+
+import "etcd-manager/internal/model"
+
+// SimTimers lets the simulator run the real timers.
+type SimTimers struct{ t timers }
+
+func (s *SimTimers) Update(o *model.Observation) { s.t.update(o) }
+
+func SimSummarize(o *model.Observation) model.Status { return summarize(o) }
+
+func SimCoordinates(o *model.Observation) bool { return newPlanner(o).coordinator() == o.Self.Name }
+
+func SimBacksUp(o *model.Observation) bool { return backsUp(o) }

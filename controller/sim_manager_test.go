@@ -1,0 +1,531 @@
+package controller_test
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"etcd-manager/controller"
+	"etcd-manager/internal/model"
+)
+
+const (
+	storePoll = 5 * time.Second
+	backoff   = 2 * time.Second
+)
+
+// manager is what a daemon holds in memory.
+type manager struct {
+	state    model.State
+	boot     model.BootID
+	bootBeat uint64
+	beatAt   time.Time
+	timers   controller.SimTimers
+	resting  map[model.Rule]rest
+	view     model.StoreView
+	viewRead time.Time
+
+	// The loop takes its own report, then its peers' one by one, plans, and acts.
+	observing    *model.Observation
+	unasked      []*node
+	planned      *model.Step
+	awaited      int // Replies that are still out.
+	since        int // The count of upsets when the observation began.
+	current      model.Step
+	eager        bool
+	coordinating bool
+	// heard is when each member last showed this manager any sign of life.
+	heard map[model.MemberID]time.Time
+
+	stage, defrag, backup model.Job
+	staging               model.Step
+	outage                *outage
+	crashes               int
+	lastError             string
+}
+
+type rest struct {
+	until time.Time
+	err   string
+}
+
+// outage is a restart or a defragmentation, from the moment that Busy is set.
+type outage struct {
+	*message
+	begun bool
+}
+
+type message struct {
+	step     model.Step
+	from, to *node
+	// sender waits for the reply; it is nil once it has given up.
+	sender, receiver *manager
+	due              time.Time
+}
+
+func (w *world) boot(n *node) {
+	if n.manager != nil || n.deleted {
+		return
+	}
+	n.etcd, n.upstream = nil, false
+	n.manager = &manager{
+		state: n.disk.state, boot: model.BootID(w.fresh("boot")), bootBeat: n.disk.state.Beat,
+		resting: map[model.Rule]rest{}, heard: map[model.MemberID]time.Time{},
+	}
+	n.state.Beat++
+	n.save()
+	w.supervise(n)
+}
+
+func (n *node) save() { n.disk.state = n.state }
+
+func (n *node) crash() { n.manager, n.etcd = nil, nil }
+
+func (w *world) report(n *node) model.Report {
+	etcd := w.status(n)
+	r := model.Report{
+		Name: n.name, Time: w.now, Boot: n.boot, BootBeat: n.bootBeat, Location: model.Location{Zone: n.zone},
+		PeerURLs: []string{w.url(n)}, Binaries: n.binaries, State: n.state, HasData: n.disk.data != nil, SetAside: n.disk.aside,
+		Process: model.Process{Crashes: n.crashes, Error: n.lastError}, Etcd: etcd, Quota: simQuota, FreeBytes: n.free,
+		Stage: n.stage, Defrag: n.defrag, Backup: n.backup,
+	}
+	for _, s := range n.disk.staged {
+		r.Staged = append(r.Staged, s.SHA256)
+	}
+	if d := n.disk.data; d != nil && n.state.Held() && !d.corrupt {
+		position := d.last.position()
+		r.Position = &position
+	}
+	if p := n.etcd; p != nil {
+		r.Process.Running, r.Process.Answered, r.Process.Silent, r.TrustStale = true, p.answered, w.now.Sub(p.heard), p.trust != w.trust
+	}
+	if n.outage != nil {
+		r.Busy = n.outage.step.Kind
+	}
+	if d := n.disk.data; etcd != nil && len(etcd.Alarms) > 0 {
+		if r.Hash = (&model.KVHash{Revision: etcd.Revision, Compacted: d.compacted}); d.diverged {
+			r.Hash.Hash = uint32(d.id)
+		}
+	}
+	return r
+}
+
+func (w *world) askPeer(n, peer *node, o *model.Observation) {
+	if peer != n && w.calls(n, peer) {
+		if w.chance(60) {
+			return
+		}
+		o.Peers = append(o.Peers, w.report(peer))
+	}
+}
+
+// complete adds to the reports what the store, the provider and probes say.
+func (w *world) complete(n *node, o *model.Observation) {
+	o.Now, o.Census, o.Policy, o.Nonce = w.now, w.census(), w.policy, model.Token(fmt.Sprint("g", w.proposals+1))
+	c := o.Cluster()
+	if survey := c == nil && n.coordinating; w.now.Sub(n.viewRead) >= storePoll || survey && n.view.Known && !n.view.Surveyed {
+		n.view, n.viewRead = w.store.read(n.view, survey), w.now
+	}
+	o.Store = n.view
+	// The provider is asked only about voters.
+	o.Census.Deleted = filter(o.Census.Deleted, func(name model.Name) bool { return slices.Contains(o.Roster().Voters, name) })
+	if c != nil {
+		for _, m := range c.Members() {
+			if h := w.holder(w.groups[o.Token()], m.ID); m.Report == nil && h != nil && h.awake() && !w.cuts[link{n, h}].etcd {
+				o.Alive = append(o.Alive, m.ID)
+			}
+			if m.Report != nil || slices.Contains(o.Alive, m.ID) {
+				n.heard[m.ID] = w.now
+			}
+		}
+	}
+	if w.bug.observe != nil {
+		w.bug.observe(w, n, o)
+	}
+}
+
+// observe is a whole observation at one moment.
+func (w *world) observe(n *node) *model.Observation {
+	o := &model.Observation{Self: w.report(n), Peers: make([]model.Report, 0, len(w.nodes))}
+	for _, peer := range w.nodes {
+		w.askPeer(n, peer, o)
+	}
+	w.complete(n, o)
+	return o
+}
+
+// advance takes n's loop one stage further.
+func (w *world) advance(n *node) {
+	switch {
+	case n.manager == nil:
+	case n.awaited > 0:
+		if !slices.ContainsFunc(w.flights, func(m *message) bool { return m.sender == n.manager }) &&
+			!slices.ContainsFunc(w.nodes, func(p *node) bool { return p.manager != nil && p.outage != nil && p.outage.sender == n.manager }) {
+			n.awaited = 0 // The receiver died.
+		}
+	case n.planned != nil:
+		s := *n.planned
+		n.planned = nil
+		w.act(n, s)
+	case n.observing == nil:
+		n.since, n.unasked = w.upsets, slices.Clone(w.nodes)
+		n.observing = &model.Observation{Self: w.report(n), Peers: make([]model.Report, 0, len(w.nodes))}
+	default:
+		for len(n.unasked) > 0 {
+			w.askPeer(n, n.unasked[0], n.observing)
+			if n.unasked = n.unasked[1:]; w.chance(10) {
+				return
+			}
+		}
+		o := n.observing
+		n.observing = nil
+		w.plan(n, o)
+	}
+}
+
+func (w *world) plan(n *node, o *model.Observation) {
+	w.complete(n, o)
+	coordinating := controller.SimCoordinates(o)
+	if coordinating && !n.coordinating && o.Store.Error == "" {
+		// A new coordinator does not trust what it read as a follower.
+		o.Store.Known, n.viewRead = false, time.Time{}
+	}
+	n.coordinating = coordinating
+	n.timers.Update(o)
+	revision := n.state.Revision
+	var urgent bool
+	if n.state, urgent = n.state.Notice(*o); n.state.Revision != revision && w.now.Sub(n.beatAt) > 3*time.Second {
+		n.state.Beat++
+		n.beatAt, urgent = w.now, true
+	}
+	if urgent {
+		n.save()
+	}
+	o.Resting = map[model.Rule]string{}
+	for rule, r := range n.resting {
+		if w.now.Before(r.until) {
+			o.Resting[rule] = r.err
+		}
+	}
+	s := controller.Plan(*o)
+	if w.bug.plan != nil {
+		w.bug.plan(w, o, &s)
+	}
+	if g := s.Outcome.Generation; g != nil && g.Token == o.Nonce {
+		w.proposals++
+	}
+	w.keepStore(n, o)
+	w.checkReason(s)
+	if s.Kind != model.StepWait || s.Reason != n.current.Reason && s.Rule != model.RuleFollow {
+		w.trace = append(w.trace, fmt.Sprintf("%s: %s [%s] %s", n.name, describe(s), s.Rule, s.Reason))
+	}
+	if n.current, n.eager = s, s.Kind != model.StepWait; n.eager {
+		n.planned = &s
+	}
+}
+
+func describe(s model.Step) string {
+	if len(s.On) == 0 {
+		return string(s.Kind)
+	}
+	return fmt.Sprintf("%s(%s)", s.Kind, model.JoinNames(s.On))
+}
+
+// keepStore writes the member list and, in a random run, takes routine backups.
+func (w *world) keepStore(n *node, o *model.Observation) {
+	if w.store.down || !o.StoreUsable() || !o.Self.Etcd.IsLeader() {
+		return
+	}
+	w.store.roster = o.Roster()
+	if w.chance(10) && controller.SimBacksUp(o) && n.disk.data != nil {
+		controller.SimSummarize(o)
+		w.store.backUp(n.disk.data.committed)
+	}
+}
+
+func (w *world) act(n *node, s model.Step) {
+	w.counts["steps"]++
+	w.counts["step "+string(s.Kind)]++
+	m := &message{step: s, from: n, to: n, sender: n.manager, receiver: n.manager}
+	if w.onStep != nil {
+		defer w.onStep(n, s)
+	}
+	if s.Command != nil && s.Kind != model.StepQueue && !s.Result.Done() {
+		if w.store.down {
+			w.reply(m, errStoreDown)
+			return
+		}
+		if w.store.pending(s.Command.ID) < 0 {
+			n.viewRead = time.Time{}
+			return
+		}
+	}
+	if len(s.On) == 0 {
+		w.reply(m, w.carryOut(n, s, n.since))
+	}
+	for _, name := range s.On {
+		m := *m
+		if m.to = w.node(name); !w.calls(n, m.to) || w.chance(25) {
+			w.reply(&m, errors.New("no answer from "+string(name)))
+			continue
+		}
+		if m.receiver = m.to.manager; w.chance(25) {
+			w.reply(&m, errors.New("no answer in time from "+string(name)))
+			m.sender, m.due = nil, w.now.Add(time.Duration(w.rng.IntN(15))*time.Second)
+		} else {
+			n.awaited++
+		}
+		w.flights = append(w.flights, &m)
+	}
+}
+
+func (w *world) reply(m *message, err error) {
+	if err != nil && m.sender != nil && m.sender == m.from.manager {
+		w.logf("%s: %s failed: %v", m.from.name, m.step.Kind, err)
+		m.sender.resting[m.step.Rule] = rest{w.now.Add(backoff), err.Error()}
+	}
+}
+
+func (w *world) answer(m *message, err error) {
+	if m.sender != nil {
+		m.sender.awaited = max(m.sender.awaited-1, 0)
+	}
+	if err == nil && w.chance(25) {
+		err = errors.New("the reply was lost")
+	}
+	w.reply(m, err)
+}
+
+func (w *world) gate(n *node, s model.Step) error {
+	if w.bug.noGate {
+		return nil
+	}
+	return model.Gate(w.observe(n), s)
+}
+
+func (w *world) deliver(i int) {
+	m := w.flights[i]
+	w.flights = slices.Delete(w.flights, i, i+1)
+	switch n, s := m.to, m.step; {
+	case n.manager != m.receiver:
+		w.answer(m, errors.New("connection reset"))
+	case s.Kind != model.StepRestart && s.Kind != model.StepDefrag:
+		err := w.gate(n, s)
+		if err == nil {
+			err = w.carryOut(n, s, w.upsets)
+		}
+		w.answer(m, err)
+	case n.outage != nil:
+		w.answer(m, errors.New("busy"))
+	default:
+		n.outage = &outage{message: m}
+	}
+}
+
+func (w *world) carryOut(n *node, s model.Step, since int) error {
+	switch s.Kind {
+	case model.StepRecord, model.StepWriteSpec, model.StepQueue, model.StepReport:
+		return w.storeStep(n, s)
+	case model.StepBackup:
+		n.backup = model.Job{ID: s.Job}
+	case model.StepStage:
+		if !n.stage.Running() || n.stage.ID != s.Job {
+			n.stage, n.staging = model.Job{ID: s.Job}, s
+		}
+	case model.StepRevive:
+		n.etcd = nil
+	case model.StepRetire:
+		w.checkRetire(n, since)
+		return w.apply(n, s)
+	case model.StepLearn, model.StepInstall, model.StepJoin, model.StepCondemn, model.StepPromise, model.StepAccept:
+		return w.apply(n, s)
+	default:
+		return w.etcdStep(n, s)
+	}
+	return nil
+}
+
+// apply changes the member's state durably, and its data and etcd with it.
+func (w *world) apply(n *node, s model.Step) error {
+	next, err := n.state.Apply(s, model.DiskID(w.fresh("disk")))
+	if err != nil {
+		return err
+	}
+	if next.Known.After(n.state.Known) {
+		n.stage = model.Job{}
+	}
+	n.state = next
+	if s.Kind == model.StepInstall || s.Kind == model.StepRetire {
+		n.etcd, n.disk.aside, n.disk.data = nil, n.disk.aside || n.disk.data != nil, nil
+	}
+	if s.Kind == model.StepInstall {
+		if w.checkFounding(next.Known.Generation); next.Seat.Started {
+			n.disk.data = w.founderData(n)
+		}
+	}
+	if n.save(); !w.shouldRun(n) {
+		n.etcd = nil
+	}
+	return nil
+}
+
+func (w *world) shouldRun(n *node) bool {
+	if w.bug.runs != nil {
+		return w.bug.runs(w, n)
+	}
+	return n.state.Runs()
+}
+
+// work moves on what runs beside n's loop.
+func (w *world) work(n *node) {
+	if n.manager == nil {
+		return
+	}
+	w.supervise(n)
+	if n.outage != nil {
+		w.workOutage(n)
+	}
+	if n.backup.Running() {
+		switch n.backup.Ended = w.now; {
+		case w.store.down:
+			n.backup.Error = errStoreDown.Error()
+		case !n.awake():
+			n.backup.Error = "etcd does not answer"
+		default:
+			n.backup.Backup = w.store.backUp(n.disk.data.last)
+		}
+	}
+	if n.stage.Running() {
+		n.stage.Ended = w.now
+		if s := w.makeSnapshot(n); s != nil {
+			n.disk.staged, n.stage.Snapshot = append(n.disk.staged, s), &s.Snapshot
+		}
+	}
+}
+
+func (w *world) makeSnapshot(n *node) *snapshot {
+	var last *entry
+	switch from := n.staging.Source; {
+	case from.Peer != "":
+		s := w.snapshots[from.Snapshot.SHA256]
+		if peer := w.node(from.Peer); w.calls(n, peer) && slices.Contains(peer.disk.staged, s) {
+			return s
+		}
+		n.stage.Error = "the peer did not send it"
+	case from.Restore.Backup != "":
+		if i := slices.IndexFunc(w.store.backups, func(b simBackup) bool { return b.name == from.Restore.Backup }); w.store.down {
+			n.stage.Error = errStoreDown.Error()
+		} else if i < 0 {
+			n.stage.Error, n.stage.Refused = "there is no such backup", true
+		} else {
+			last = w.store.backups[i].last
+		}
+	case !n.state.Held():
+		n.stage.Error = "etcd is not held"
+	case n.disk.data == nil || n.disk.data.corrupt:
+		n.stage.Error, n.stage.Refused = "its data cannot be read", true
+	default:
+		last = n.disk.data.last
+	}
+	if last == nil {
+		return nil
+	}
+	s := &snapshot{last: last, Snapshot: model.Snapshot{
+		SHA256: fmt.Sprint("snapshot-", len(w.snapshots)+1), Revision: last.revision, HighestRevision: last.revision, Time: w.now, EtcdVersion: n.staging.Version,
+	}}
+	w.snapshots[s.SHA256] = s
+	return s
+}
+
+func (w *world) workOutage(n *node) {
+	o := n.outage
+	s := o.step
+	if o.begun {
+		if n.outage = nil; s.Kind == model.StepRestart {
+			w.supervise(n)
+			w.answer(o.message, nil)
+		} else if n.defrag.Ended = w.now; n.etcd != nil {
+			n.etcd.paused, n.disk.data.size = false, n.disk.data.inUse
+		}
+		return
+	}
+	err := w.gate(n, s)
+	if err == nil {
+		err = w.apply(n, s)
+	}
+	if err != nil {
+		n.outage = nil
+		w.answer(o.message, err)
+		return
+	}
+	served := w.leaderOf(n) != nil
+	w.handOver(n)
+	if o.begun = true; s.Kind == model.StepRestart {
+		n.etcd = nil
+	} else {
+		if n.defrag = (model.Job{ID: s.Job}); n.etcd != nil {
+			n.etcd.paused = true
+		}
+		w.answer(o.message, nil)
+		o.sender = nil
+	}
+	if d := n.disk.data; served && d.committed.voters() >= 3 {
+		w.checkQuorumKept(n, d.group, s, w.upsets)
+		w.checkOneOutage(n)
+	}
+}
+
+// supervise starts etcd if the state says that it should run.
+func (w *world) supervise(n *node) {
+	if n.etcd != nil && n.etcd.answered {
+		n.crashes, n.lastError = 0, ""
+	}
+	if n.etcd != nil || !w.shouldRun(n) || n.outage != nil && n.outage.begun && n.outage.step.Kind == model.StepRestart {
+		return
+	}
+	seat, d := *n.state.Seat, n.disk.data
+	binary, found := model.Resolve(n.binaries, seat.Version)
+	var err error
+	switch {
+	case n.broken || !found:
+		err = errors.New("exit status 1")
+	case d == nil && seat.Started, d != nil && d.corrupt:
+		w.exit(n, "the data is missing or corrupt", model.FaultCorrupt)
+		return
+	case d == nil && seat.Joined:
+		d, err = w.joinerData(n)
+	case d == nil:
+		d = w.founderData(n)
+	}
+	if err == nil {
+		err = model.CanOpen(binary.Actual, cmp.Or(d.ran, binary.Actual), d.storage)
+	}
+	if err == nil && binary.Actual.CompareMinor(d.version) < 0 {
+		err = fmt.Errorf("etcd %s is older than the cluster's version", binary.Actual)
+	}
+	if err != nil {
+		w.exit(n, err.Error(), "")
+		return
+	}
+	seat.Started, seat.Ran, d.ran = true, binary, binary.Actual
+	n.state.Seat, n.disk.data, n.etcd = &seat, d, &process{version: binary.Actual, trust: w.trust, heard: w.now}
+	n.save()
+}
+
+func (w *world) exit(n *node, message string, fault model.Fault) {
+	if n.etcd = nil; n.manager == nil {
+		return
+	}
+	if message != n.lastError {
+		w.logf("%s: etcd exited: %s", n.name, message)
+	}
+	n.crashes, n.lastError = n.crashes+1, message
+	if fault == model.FaultRolledBack {
+		w.upsets++
+	}
+	if fault != "" {
+		_ = w.apply(n, model.Step{Kind: model.StepCondemn, Fault: fault}) // Condemning is never refused.
+	}
+}

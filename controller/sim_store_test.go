@@ -1,0 +1,145 @@
+package controller_test
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"etcd-manager/internal/model"
+)
+
+var errStoreDown = errors.New("the store answers 503")
+
+type simStore struct {
+	down, marker, paused bool
+	spec                 model.Spec
+	records              map[int]*model.Generation
+	roster               model.Roster
+	backups              []simBackup
+	queue                []model.Command
+	done                 map[model.CommandID]model.CommandResult
+}
+
+type simBackup struct {
+	name string
+	last *entry
+}
+
+func (s *simStore) empty() {
+	*s = simStore{down: s.down, records: map[int]*model.Generation{}, done: map[model.CommandID]model.CommandResult{}}
+}
+
+func (s *simStore) latest() (g *model.Generation) {
+	for _, r := range s.records {
+		if g == nil || r.Number() > g.Number() {
+			g = r
+		}
+	}
+	return g
+}
+
+func (s *simStore) newestBackup() string {
+	if len(s.backups) == 0 {
+		return ""
+	}
+	return s.backups[len(s.backups)-1].name
+}
+
+func (s *simStore) backUp(last *entry) string {
+	s.backups = append(s.backups, simBackup{fmt.Sprint("backup-", len(s.backups)+1), last})
+	return s.newestBackup()
+}
+
+func (s *simStore) read(old model.StoreView, survey bool) model.StoreView {
+	if s.down {
+		old.Known, old.Error = false, errStoreDown.Error()
+		return old
+	}
+	v := model.StoreView{
+		Known: true, Spec: s.spec, SpecMissing: s.spec.MemberCount == 0, Created: s.marker, Paused: s.paused,
+		Latest: s.latest(), Commands: slices.Clone(s.queue),
+	}
+	if survey {
+		v.Surveyed, v.NewestBackup, v.Roster = true, s.newestBackup(), s.roster
+	}
+	return v
+}
+
+func (s *simStore) pending(id model.CommandID) int {
+	return slices.IndexFunc(s.queue, func(c model.Command) bool { return c.ID == id })
+}
+
+// storeStep carries out a step that writes to the store.
+func (w *world) storeStep(n *node, s model.Step) error {
+	store := &w.store
+	if store.down {
+		return errStoreDown
+	}
+	n.viewRead = w.now.AddDate(0, 0, -1)
+	switch s.Kind {
+	case model.StepRecord:
+		return w.record(n, s)
+	case model.StepWriteSpec:
+		if store.spec.MemberCount == 0 || s.Command != nil {
+			store.spec = s.Spec
+		}
+	case model.StepQueue:
+		c := *s.Command
+		if _, done := store.done[c.ID]; done || store.pending(c.ID) >= 0 {
+			return errors.New("the command exists already")
+		}
+		if c.Created = w.now; c.Kind == model.CommandRestore {
+			c.Restore.Backup = store.newestBackup()
+		}
+		w.asked[c.ID] = w.policy.AutoRecover
+		store.queue = append(store.queue, c)
+	case model.StepReport:
+		i := store.pending(s.Command.ID)
+		if i < 0 {
+			return nil
+		}
+		if store.queue[i].Result = s.Result; s.Result.Done() {
+			store.done[s.Command.ID] = *s.Result
+			store.queue = slices.Delete(store.queue, i, i+1)
+			w.counts[fmt.Sprint(s.Command.Kind, " ", s.Result.State)]++
+		}
+	}
+	return nil
+}
+
+// record is three writes, and the power may fail between any two.
+func (w *world) record(n *node, s model.Step) error {
+	g := s.Outcome.Generation
+	if w.store.records[g.Number()] == nil {
+		w.checkFounding(g)
+		w.store.records[g.Number()] = g
+	}
+	if w.powerFails(n) {
+		return nil
+	}
+	if w.store.marker = true; w.powerFails(n) {
+		return nil
+	}
+	if held := w.store.records[g.Number()]; held.Token != g.Token {
+		s.Outcome = model.Outcome{Generation: held}
+	}
+	return w.apply(n, model.Step{Kind: model.StepLearn, Outcome: s.Outcome})
+}
+
+func (w *world) powerFails(n *node) bool {
+	if !w.chance(8) {
+		return false
+	}
+	w.do("crash " + string(n.name))
+	return true
+}
+
+// ask queues a command as the command line does.
+func (w *world) ask(c model.Command) {
+	c.ID, c.Created = model.CommandID(fmt.Sprint("c", len(w.asked)+1)), w.now
+	if g := w.store.latest(); g != nil {
+		c.Generation = g.Token
+	}
+	w.asked[c.ID] = true
+	w.store.queue = append(w.store.queue, c)
+}

@@ -1,0 +1,87 @@
+// Package rig runs the real binary for end-to-end tests and benchmarks: daemons,
+// clusters of them on loopback, and clients that check what they serve.
+package rig
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Patience bounds every wait. It only ends a test that hangs.
+const Patience = 3 * time.Minute
+
+var plainBinary = sync.OnceValues(func() (string, error) { return Build("") })
+
+// Binary is the etcd-manager of this checkout, built once for each test process.
+func Binary(t testing.TB) string {
+	t.Helper()
+	path, err := plainBinary()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+// Root is the top of the checkout.
+func Root() string {
+	_, file, _, _ := runtime.Caller(0)
+	return filepath.Join(filepath.Dir(file), "..", "..")
+}
+
+// Build builds the binary with build tags into the user's cache. Test processes
+// take turns, so all but the first find it up to date.
+func Build(tags string) (string, error) {
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return "", err
+	}
+	dir := filepath.Join(cache, "etcd-manager-test", fmt.Sprintf("build-%.4x", sha256.Sum256([]byte(Root()+tags))))
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return "", err
+	}
+	lock, err := os.Open(dir)
+	if err != nil {
+		return "", err
+	}
+	defer lock.Close()
+	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
+		return "", err
+	}
+	path := filepath.Join(dir, "etcd-manager")
+	cmd := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-w", "-tags="+tags, "-o", path, "./cmd/etcd-manager")
+	cmd.Dir, cmd.Env = Root(), append(os.Environ(), "CGO_ENABLED=0")
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("building etcd-manager: %w\n%s", err, out)
+	}
+	return path, nil
+}
+
+// Env is the whole environment of a program under test. It inherits no keys, no
+// proxy and no endpoint.
+func Env(extra ...string) []string {
+	return append([]string{"PATH=" + os.Getenv("PATH"), "AWS_EC2_METADATA_DISABLED=true"}, extra...)
+}
+
+// Command runs a command line to its end. It returns the standard output, and an
+// error that quotes the standard error.
+func Command(ctx context.Context, env []string, argv ...string) (string, error) {
+	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
+	var stdout, stderr bytes.Buffer
+	cmd.Env, cmd.Stdout, cmd.Stderr = env, &stdout, &stderr
+	if err := cmd.Run(); err != nil {
+		return stdout.String(), fmt.Errorf("%s: %w: %s", strings.Join(argv[1:], " "), err, stderr.String())
+	}
+	return stdout.String(), nil
+}

@@ -1,0 +1,221 @@
+package rig
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"etcd-manager/internal/model"
+	"etcd-manager/test/need"
+)
+
+// The ports of every node, as kOps has them for the main cluster.
+const (
+	ClientPort  = 4001
+	PeerPort    = 2380
+	ManagerPort = 3996
+)
+
+// Cluster is one etcd cluster whose nodes are daemons with --data-dir, each on a
+// loopback address of its own. It needs no root. Change its fields before Start.
+type Cluster struct {
+	T     testing.TB
+	Nodes []*Node
+	// Store is the --backup-store, PKI the --pki-dir, and EtcdDir the --etcd-dir.
+	Store, PKI, EtcdDir string
+	// Args and Env are added to every daemon's. Env is also the commands'.
+	Args, Env []string
+	Binary    string
+
+	dir, logs string
+	subnet    [3]byte
+}
+
+// Node is one daemon, running or not.
+type Node struct {
+	*Process
+	Name              model.Name
+	Address           netip.Addr
+	DataDir, StateDir string
+	// Args and Env are added to the cluster's, at the next Start.
+	Args, Env []string
+
+	c *Cluster
+}
+
+// NewCluster prepares so many nodes, called n1 and onwards. None is started.
+func NewCluster(t testing.TB, nodes int, args ...string) *Cluster {
+	t.Helper()
+	c := &Cluster{T: t, Binary: Binary(t), logs: Logs(t), dir: t.TempDir(), PKI: PKI(t), subnet: claimSubnet(t), Args: args}
+	c.Store, c.EtcdDir = filepath.Join(c.dir, "store"), filepath.Join(c.dir, "opt")
+	for i := 1; i <= nodes; i++ {
+		name := fmt.Sprintf("n%d", i)
+		n := &Node{Name: model.Name(name), Address: c.Address(10 + i), DataDir: filepath.Join(c.dir, name), StateDir: filepath.Join(c.dir, name+"-state"), c: c}
+		n.Wipe()
+		c.Nodes = append(c.Nodes, n)
+	}
+	return c
+}
+
+// StartCluster starts a cluster of so many voters, and waits until it is healthy.
+func StartCluster(t testing.TB, voters int, args ...string) *Cluster {
+	t.Helper()
+	c := NewCluster(t, voters, args...)
+	c.Form(voters)
+	return c
+}
+
+// Form starts the first nodes with a spec of as many, and waits for health.
+func (c *Cluster) Form(voters int) model.Status {
+	c.T.Helper()
+	c.Args = append(c.Args, fmt.Sprintf("--member-count=%d", voters))
+	for _, n := range c.Nodes[:voters] {
+		n.Start()
+	}
+	return c.Await(Voters(voters), Healthy())
+}
+
+// claimSubnet reserves a /24 of the loopback range, by listening in it.
+func claimSubnet(t testing.TB) [3]byte {
+	t.Helper()
+	for {
+		subnet := [3]byte{127, byte(64 + rand.N(128)), byte(rand.N(256))}
+		l, err := net.Listen("tcp", fmt.Sprintf("127.%d.%d.1:%d", subnet[1], subnet[2], ManagerPort-1000))
+		if errors.Is(err, syscall.EADDRINUSE) {
+			continue
+		} else if err != nil {
+			need.Missing(t, "the whole loopback range")
+		}
+		t.Cleanup(func() { _ = l.Close() })
+		return subnet
+	}
+}
+
+// Address is one of the cluster's own loopback addresses. Node i has 10+i.
+func (c *Cluster) Address(host int) netip.Addr {
+	return netip.AddrFrom4([4]byte{c.subnet[0], c.subnet[1], c.subnet[2], byte(host)})
+}
+
+// Argv is the daemon's command line. It joins the nodes that were started before
+// it, and the first three.
+func (n *Node) Argv() []string {
+	var join []string
+	for i, peer := range n.c.Nodes {
+		if peer != n && (i < 3 || peer.Process != nil) {
+			join = append(join, netip.AddrPortFrom(peer.Address, ManagerPort).String())
+		}
+	}
+	argv := []string{
+		n.c.Binary, "--cluster-name=etcd", "--backup-store=" + n.c.Store, "--pki-dir=" + n.c.PKI, "--etcd-dir=" + n.c.EtcdDir,
+		"--data-dir=" + n.DataDir, "--state-dir=" + n.StateDir, "--address=" + n.Address.String(), "--etcd-address=" + n.Address.String(),
+		fmt.Sprintf("--grpc-port=%d", ManagerPort), fmt.Sprintf("--client-urls=https://__address__:%d", ClientPort), fmt.Sprintf("--peer-urls=https://__address__:%d", PeerPort),
+	}
+	if len(join) > 0 {
+		argv = append(argv, "--join="+strings.Join(join, ","))
+	}
+	return slices.Concat(argv, n.c.Args, n.Args)
+}
+
+// Start runs the daemon, and does not wait for it.
+func (n *Node) Start() {
+	n.c.T.Helper()
+	n.Process = Start(n.c.T, filepath.Join(n.c.logs, string(n.Name)+".log"), Env(slices.Concat(n.c.Env, n.Env)...), n.Argv()...)
+}
+
+// Wipe leaves a stopped node a blank disk that has only its name.
+func (n *Node) Wipe() {
+	n.c.T.Helper()
+	err := errors.Join(os.RemoveAll(n.DataDir), os.MkdirAll(n.DataDir, 0o700), os.WriteFile(filepath.Join(n.DataDir, "myid"), []byte(n.Name), 0o644))
+	if err != nil {
+		n.c.T.Fatal(err)
+	}
+}
+
+// EtcdPID is that of the node's etcd, or 0 while none runs.
+func (n *Node) EtcdPID() int { return n.Etcd(n.DataDir) }
+
+// ClientURL is where the node's etcd serves.
+func (n *Node) ClientURL() string {
+	return "https://" + netip.AddrPortFrom(n.Address, ClientPort).String()
+}
+
+// Status is this node's account of the cluster.
+func (n *Node) Status(ctx context.Context) (model.Status, error) {
+	return StatusOf(ctx, n.StateDir, "etcd")
+}
+
+// Await waits until this node's account meets the conditions.
+func (n *Node) Await(conditions ...Condition) model.Status {
+	n.c.T.Helper()
+	return Await(n.c.T, n.Status, conditions...)
+}
+
+// Status is the account of the first node that runs.
+func (c *Cluster) Status(ctx context.Context) (model.Status, error) {
+	for _, n := range c.Nodes {
+		if n.Running() {
+			return n.Status(ctx)
+		}
+	}
+	return model.Status{}, errors.New("no daemon is running")
+}
+
+// Await waits until the cluster's status meets the conditions.
+func (c *Cluster) Await(conditions ...Condition) model.Status {
+	c.T.Helper()
+	return Await(c.T, c.Status, conditions...)
+}
+
+// Node finds a node by its member's name.
+func (c *Cluster) Node(name model.Name) *Node {
+	return c.Nodes[slices.IndexFunc(c.Nodes, func(n *Node) bool { return n.Name == name })]
+}
+
+// WithRole waits for a healthy member in the role, and returns the first.
+func (c *Cluster) WithRole(role model.Role) *Node {
+	c.T.Helper()
+	has := func(m model.MemberStatus) bool { return m.Role == role && m.Healthy }
+	s := c.Await(That("there is a "+string(role), func(s model.Status) bool { return slices.ContainsFunc(s.Members, has) }))
+	return c.Node(s.Members[slices.IndexFunc(s.Members, has)].Name)
+}
+
+// Client reaches the given nodes, or all.
+func (c *Cluster) Client(nodes ...*Node) *clientv3.Client {
+	c.T.Helper()
+	if len(nodes) == 0 {
+		nodes = c.Nodes
+	}
+	var endpoints []string
+	for _, n := range nodes {
+		endpoints = append(endpoints, n.ClientURL())
+	}
+	return Dial(c.T, ClientTLS(c.T, c.PKI), endpoints)
+}
+
+// Try runs a command against the cluster's store.
+func (c *Cluster) Try(args ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	defer cancel()
+	return Command(ctx, Env(c.Env...), append([]string{c.Binary, "--backup-store=" + c.Store}, args...)...)
+}
+
+// Run is Try for a command that must succeed.
+func (c *Cluster) Run(args ...string) string {
+	c.T.Helper()
+	out, err := c.Try(args...)
+	if err != nil {
+		c.T.Fatalf("%v\n%s", err, out)
+	}
+	return out
+}

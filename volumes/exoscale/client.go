@@ -27,6 +27,7 @@ const (
 
 var (
 	zonePattern = regexp.MustCompile(`^[a-z]{2}-[a-z]{2,8}-[0-9]{1,2}$`)
+	hostPattern = regexp.MustCompile(`^api-(.+)\.exoscale\.com$`)
 	uuidPattern = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
 )
 
@@ -50,8 +51,13 @@ func readSettings() (settings, error) {
 		return s, fmt.Errorf("EXOSCALE_ZONE %.40q is not a zone: write a name like ch-gva-2", s.zone)
 	}
 	var err error
-	s.endpoint, err = parseEndpoint(env("EXOSCALE_API_ENDPOINT"))
-	return s, err
+	if s.endpoint, err = parseEndpoint(env("EXOSCALE_API_ENDPOINT")); err != nil || s.endpoint == nil {
+		return s, err
+	}
+	if m := hostPattern.FindStringSubmatch(s.endpoint.Hostname()); m != nil && s.zone != "" && m[1] != s.zone {
+		return s, fmt.Errorf("EXOSCALE_API_ENDPOINT is that of zone %s, but EXOSCALE_ZONE is %s: correct one, or unset the endpoint", m[1], s.zone)
+	}
+	return s, nil
 }
 
 // parseEndpoint keeps scheme and host. It takes no other path than /v2, since
@@ -86,9 +92,13 @@ func newClient(s settings, zone string, observe model.CallObserver) (*client, er
 	if base == nil {
 		base = &url.URL{Scheme: "https", Host: "api-" + zone + ".exoscale.com"}
 	}
+	return clientOn(newTransport(base, s.secret), s, zone, observe)
+}
+
+func clientOn(t *transport, s settings, zone string, observe model.CallObserver) (*client, error) {
+	base := t.base
 	c := &client{zone: zone, host: base.Host, observe: observe}
 	// v2 rewraps the transport of the http.Client it is given, so each SDK has its own.
-	t := newTransport(base, s.secret)
 	var err error
 	c.compute, err = v2.NewClient(s.key, s.secret, v2.ClientOptWithAPIEndpoint(base.String()), v2.ClientOptWithHTTPClient(&http.Client{Transport: t}))
 	if err != nil {

@@ -1,0 +1,225 @@
+package exoscale
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"time"
+
+	v2 "github.com/exoscale/egoscale/v2"
+	v3 "github.com/exoscale/egoscale/v3"
+
+	"etcd-manager/internal/pool"
+)
+
+const (
+	poolManager     = "instance-pool"
+	nodepoolManager = "sks-nodepool"
+	// identifyLimit is short, because a laptop has no metadata service to answer.
+	identifyLimit = 3 * time.Second
+)
+
+// pools is a pool.Cloud. Both kinds of pool go by the ID of the Instance Pool.
+type pools struct{ *client }
+
+// NewPools gives the pool commands their view of Exoscale. It asks the metadata
+// for the zone only if the environment names neither zone nor endpoint.
+func NewPools(ctx context.Context, o Options) (pool.Cloud, error) {
+	p, err := New(o)
+	if err != nil {
+		return nil, err
+	}
+	zone := p.settings.zone
+	if zone == "" && p.settings.endpoint == nil {
+		ctx, cancel := context.WithTimeout(ctx, identifyLimit)
+		defer cancel()
+		self, err := p.Self(ctx)
+		if err != nil {
+			return nil, fmt.Errorf("set EXOSCALE_ZONE to the pool's zone, like ch-gva-2 (%w)", err)
+		}
+		zone = self.Zone
+	}
+	c, err := newClient(p.settings, zone, o.Observe)
+	if err != nil {
+		return nil, err
+	}
+	return pools{c}, nil
+}
+
+func (c pools) Where() string {
+	return fmt.Sprintf("the zone at %s (chosen by EXOSCALE_ZONE or EXOSCALE_API_ENDPOINT)", c.host)
+}
+
+func (c pools) Volumes(ctx context.Context) ([]pool.Volume, error) {
+	all, err := c.listVolumes(ctx)
+	list := make([]pool.Volume, len(all))
+	for i, raw := range all {
+		list[i] = pool.Volume{Volume: c.volume(raw), Labels: raw.Labels, GiB: int(raw.Size)}
+	}
+	return list, err
+}
+
+func (c pools) Instance(ctx context.Context, id string) (pool.Instance, error) {
+	if !uuidPattern.MatchString(id) {
+		return pool.Instance{}, pool.ErrNoInstance
+	}
+	raw, err := c.getInstance(ctx, id)
+	if isNotFound(err) || err == nil && value(raw.State) == "destroyed" {
+		return pool.Instance{}, pool.ErrNoInstance
+	} else if err != nil {
+		return pool.Instance{}, err
+	}
+	i := pool.Instance{ID: id, Name: value(raw.Name), State: value(raw.State)}
+	i.Running = i.State == "running" || i.State == "migrating"
+	i.Leaving = i.State == "destroying" || i.State == "expunging"
+	switch manager := value(raw.Manager); manager.Type {
+	case poolManager:
+		i.Pool = manager.ID
+	case nodepoolManager:
+		_, nodepool, err := c.findNodepool(ctx, manager.ID)
+		if err != nil {
+			return pool.Instance{}, err
+		}
+		i.Pool = value(nodepool.InstancePoolID)
+	}
+	return i, nil
+}
+
+// target is a pool, and the path by which it is changed.
+type target struct {
+	pool.Pool
+	cluster, nodepool string // Empty for a plain pool.
+}
+
+func (c pools) Pool(ctx context.Context, id string) (pool.Pool, error) {
+	t, err := c.target(ctx, id)
+	return t.Pool, err
+}
+
+func (c pools) target(ctx context.Context, id string) (target, error) {
+	raw, err := call(ctx, c.client, "get-instance-pool", func(ctx context.Context) (*v2.InstancePool, error) {
+		return c.compute.GetInstancePool(ctx, c.zone, id)
+	})
+	if err != nil {
+		return target{}, err
+	}
+	t := target{Pool: pool.Pool{
+		ID: id, Name: value(raw.Name), Kind: poolManager, State: value(raw.State),
+		Size: int(value(raw.Size)), Instances: value(raw.InstanceIDs),
+	}}
+	switch manager := value(raw.Manager); manager.Type {
+	case "":
+	case nodepoolManager:
+		cluster, nodepool, err := c.findNodepool(ctx, manager.ID)
+		if err != nil {
+			return target{}, err
+		}
+		t.cluster, t.nodepool = cluster, manager.ID
+		t.Kind, t.Name, t.Size = nodepoolManager, value(nodepool.Name), int(value(nodepool.Size))
+		if state := value(nodepool.State); state != "running" {
+			t.State = state
+		}
+	default:
+		t.State = fmt.Sprintf("managed by %.40q", manager.Type)
+	}
+	t.Ready = t.State == "running"
+	return t, nil
+}
+
+// findNodepool searches, since nothing points from a nodepool to its cluster.
+func (c pools) findNodepool(ctx context.Context, id string) (cluster string, nodepool *v2.SKSNodepool, err error) {
+	clusters, err := call(ctx, c.client, "list-sks-clusters", func(ctx context.Context) ([]*v2.SKSCluster, error) {
+		return c.compute.ListSKSClusters(ctx, c.zone)
+	})
+	if err != nil {
+		return "", nil, err
+	}
+	for _, cluster := range clusters {
+		for _, nodepool := range cluster.Nodepools {
+			if value(nodepool.ID) == id {
+				return value(cluster.ID), nodepool, nil
+			}
+		}
+	}
+	return "", nil, fmt.Errorf("nodepool %.40q is in none of the SKS clusters that this API key can list: widen its IAM role", id)
+}
+
+func (c pools) Quota(ctx context.Context) (q pool.Quota, err error) {
+	quotas, err := call(ctx, c.client, "list-quotas", func(ctx context.Context) ([]*v2.Quota, error) {
+		return c.compute.ListQuotas(ctx, c.zone)
+	})
+	fields := map[string]**int{"instance": &q.Instances, "block-storage-volume": &q.Volumes, "block-storage": &q.GiB}
+	for _, quota := range quotas {
+		if field := fields[value(quota.Resource)]; field != nil && quota.Limit != nil && *quota.Limit >= 0 {
+			*field = new(int(*quota.Limit - value(quota.Usage)))
+		}
+	}
+	return q, err
+}
+
+func (c pools) CreateVolume(ctx context.Context, v pool.Volume) error {
+	op, err := change(ctx, c.client, "create-block-storage-volume", func(ctx context.Context) (*v3.Operation, error) {
+		return c.storage.CreateBlockStorageVolume(ctx, v3.CreateBlockStorageVolumeRequest{Name: v.Name, Labels: v.Labels, Size: int64(v.GiB)})
+	})
+	if err != nil {
+		return err
+	}
+	return c.await(ctx, "creating volume "+v.Name, op)
+}
+
+func (c pools) Grow(ctx context.Context, id string, size int) error {
+	t, err := c.target(ctx, id)
+	if err != nil || t.Size == size {
+		return err
+	}
+	if t.Size > size { // The service would choose which instances to delete.
+		return fmt.Errorf("%s %s has %d instances by now, more than the %d planned", t.Kind, t.Name, t.Size, size)
+	}
+	op, err := c.scale(ctx, t, size)
+	if err != nil {
+		return err
+	}
+	return c.await(ctx, "growing "+t.Name, op)
+}
+
+func (c pools) Evict(ctx context.Context, id string, instances []string) error {
+	t, err := c.target(ctx, id)
+	if err != nil {
+		return err
+	}
+	op, err := c.evict(ctx, t, instances)
+	if err != nil {
+		return err
+	}
+	return c.await(ctx, "evicting from "+t.Name, op)
+}
+
+// MayGrow scales the pool to the size that it has: IAM has no way to just ask.
+func (c pools) MayGrow(ctx context.Context, id string) error {
+	return c.probe(ctx, id, func(t target) (*v3.Operation, error) { return c.scale(ctx, t, t.Size) })
+}
+
+// MayEvict evicts nobody.
+func (c pools) MayEvict(ctx context.Context, id string) error {
+	return c.probe(ctx, id, func(t target) (*v3.Operation, error) { return c.evict(ctx, t, []string{}) })
+}
+
+// probe heeds only a denial: the service may well refuse a change of nothing.
+func (c pools) probe(ctx context.Context, id string, request func(target) (*v3.Operation, error)) error {
+	t, err := c.target(ctx, id)
+	if err != nil {
+		return err
+	}
+	if !t.Ready || t.Size != len(t.Instances) {
+		return fmt.Errorf("%s %s is busy (state %s): try again once it has settled", t.Kind, t.Name, cmp.Or(t.State, "unknown"))
+	}
+	op, err := request(t)
+	if hasStatus(err, http.StatusForbidden) || hasStatus(err, http.StatusUnauthorized) {
+		return err
+	}
+	if err == nil {
+		_ = c.await(ctx, "checking a permission", op)
+	}
+	return ctx.Err()
+}

@@ -28,7 +28,7 @@ const (
 	maxReply = 4 << 20
 	// A status gets less time than its reader waits, so a slow one still arrives.
 	answerLimit = 2500 * time.Millisecond
-	readLimit   = 2900 * time.Millisecond
+	readLimit   = 4 * time.Second
 )
 
 // ErrNoDaemon means that no daemon has a socket in the state directory.

@@ -30,10 +30,16 @@ func Setup(w io.Writer, asJSON bool, verbosity int) error {
 	return klogFlags().Set("v", strconv.Itoa(verbosity))
 }
 
-// plainLevel names klog's V levels DEBUG, where slog would write "DEBUG+2".
+// plainLevel names klog's V levels DEBUG, where slog would write "DEBUG+2", and
+// keeps the level that etcd gave a line from repeating the key.
 func plainLevel(_ []string, a slog.Attr) slog.Attr {
-	if level, ok := a.Value.Any().(slog.Level); ok && a.Key == slog.LevelKey && level < slog.LevelInfo {
-		return slog.String(a.Key, slog.LevelDebug.String())
+	if a.Key != slog.LevelKey {
+		return a
+	}
+	if level, ours := a.Value.Any().(slog.Level); !ours {
+		a.Key = "sourceLevel"
+	} else if level < slog.LevelInfo {
+		a.Value = slog.StringValue(slog.LevelDebug.String())
 	}
 	return a
 }

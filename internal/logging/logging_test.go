@@ -17,7 +17,7 @@ func TestJSONLinesFollowTheVerbosity(t *testing.T) {
 		t.Fatal(err)
 	}
 	log := klog.FromContext(t.Context()).WithValues("cluster", "main")
-	log.Info("plain")
+	log.Info("plain", "level", "warn")
 	log.V(2).Info("detail")
 	log.V(3).Info("hidden")
 	log.Error(errors.New("why"), "failed")

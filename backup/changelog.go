@@ -81,7 +81,7 @@ func (k *Keeper) keepRecording(ctx context.Context, token model.Token, log *reco
 			klog.FromContext(ctx).Info("etcd has compacted changes that the log lacks; going on from a newer snapshot", "after", log.at())
 			if s, err := k.awaitSnapshot(ctx, token, log.at()); err == nil {
 				log.skipTo(s.Revision)
-				k.locked(func() { k.from, k.stored = s.Time, s.Revision })
+				k.locked(func() { k.from, k.gapEnd = s.Time, s.Revision })
 			}
 		case ctx.Err() == nil:
 			if time.Since(began) > retry.Max {
@@ -129,7 +129,7 @@ func (k *Keeper) flush(ctx context.Context, token model.Token, log *recorder) er
 		}
 		log.dropOldest()
 		k.locked(func() {
-			if k.stored = max(k.stored, b.Last); b.LastTime.After(k.to) {
+			if k.stored = b.Last; b.LastTime.After(k.to) {
 				k.to = b.LastTime.UTC()
 			}
 		})

@@ -73,12 +73,13 @@ type Keeper struct {
 	writing time.Time
 	// wanted asks for a snapshot before the interval is over.
 	wanted bool
-	// stored is the revision that the log in the store has reached.
-	stored   int64
-	log      *recorder
-	from, to time.Time
-	drill    drillRecord
-	failures map[Operation]string
+	// stored is the revision that the log in the store has reached, and gapEnd
+	// the one at which it last went on after a gap.
+	stored, gapEnd int64
+	log            *recorder
+	from, to       time.Time
+	drill          drillRecord
+	failures       map[Operation]string
 }
 
 // NewKeeper makes a Keeper, which does nothing until it is given a Duty.
@@ -95,7 +96,7 @@ func NewKeeper(r *Repository, opts KeeperOptions) *Keeper {
 // Run backs up until the context ends, and then flushes the log once more. It
 // carries on from what the store holds. Calls must not overlap.
 func (k *Keeper) Run(ctx context.Context, d Duty) {
-	defer k.locked(func() { k.log, k.stored, k.wanted = nil, 0, false; clear(k.failures) })
+	defer k.locked(func() { k.log, k.stored, k.gapEnd, k.wanted = nil, 0, 0, false; clear(k.failures) })
 	if k.opts.WorkDir != "" {
 		_ = os.RemoveAll(k.opts.WorkDir) // A killed drill's. The next drill reports what stays.
 	}

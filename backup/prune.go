@@ -51,9 +51,9 @@ func (k *Keeper) prune(ctx context.Context, token model.Token) error {
 	if len(plan.Snapshots)+len(plan.Segments) > 0 {
 		klog.FromContext(ctx).V(1).Info("Pruned backups", "snapshots", len(plan.Snapshots), "segments", len(plan.Segments))
 	}
-	from := c.Without(plan).SpanStart(token, stored)
+	left := c.Without(plan)
 	k.locked(func() {
-		if k.log != nil && !from.IsZero() {
+		if from := left.SpanStart(token, max(stored, k.gapEnd)); k.log != nil && !from.IsZero() {
 			k.from = from
 		}
 	})

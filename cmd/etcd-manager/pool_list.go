@@ -1,0 +1,75 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"etcd-manager/internal/config"
+	"etcd-manager/internal/pool"
+)
+
+func newPoolListCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "list",
+		Short:   "Show each pool, and each instance's volumes, members and health",
+		Example: "  etcd-manager pool list --config config.yaml",
+		Args:    cobra.NoArgs,
+	}
+	asJSON := cmd.Flags().Bool("json", false, "Print JSON")
+	flags := config.Bind(cmd.Flags())
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		manager, err := openPool(cmd, flags)
+		if err != nil {
+			return err
+		}
+		listing, err := manager.List(cmd.Context())
+		if err != nil {
+			return err
+		}
+		if *asJSON {
+			return printJSON(cmd.OutOrStdout(), listing)
+		}
+		for _, warning := range listing.Warnings {
+			fmt.Fprintln(cmd.ErrOrStderr(), "Warning:", clean(warning))
+		}
+		return printPools(cmd.OutOrStdout(), listing)
+	}
+	return cmd
+}
+
+func printPools(out io.Writer, l pool.Listing) error {
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	gap := ""
+	section := func(title string, instances []pool.InstanceEntry) {
+		fmt.Fprintf(w, "%s%s\nINSTANCE\tSTATE\tCLUSTER\tVOLUME\tMEMBER\tROLE\tHEALTH\n", gap, clean(title))
+		gap = "\n"
+		for _, i := range instances {
+			printPoolInstance(w, i)
+		}
+	}
+	for _, p := range l.Pools {
+		section(fmt.Sprintf("%s %s: size %d, %s", p.Kind, p.Name, p.Size, p.State), p.Instances)
+	}
+	if len(l.Standalone) > 0 {
+		section("In no pool:", l.Standalone)
+	}
+	if len(l.Unplaced) > 0 {
+		section("On no instance:", []pool.InstanceEntry{{Members: l.Unplaced}})
+	}
+	return w.Flush()
+}
+
+func printPoolInstance(w io.Writer, i pool.InstanceEntry) {
+	instance := clean(cmp.Or(i.Name, i.ID, "-")) + "\t" + clean(cmp.Or(i.State, "-"))
+	if len(i.Members) == 0 {
+		fmt.Fprintf(w, "%s\t-\t-\t-\tstandby\t-\n", instance)
+	}
+	for _, m := range i.Members {
+		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\n", instance, m.Cluster, clean(cmp.Or(m.VolumeName, m.Volume, "-")),
+			clean(string(m.Name)), clean(cmp.Or(string(m.Role), "-")), clean(cmp.Or(m.Problem, "healthy")))
+	}
+}

@@ -216,7 +216,8 @@ func (m *Member) mayOpen(binary model.Binary, seat model.Seat) error {
 		return nil
 	}
 	stored, err := etcd.StorageVersion(m.dir.data(seat.Token))
-	if err != nil && !seat.Ran.Actual.IsZero() {
+	// Only etcd's own verdict on a damaged database makes the disk unusable.
+	if err != nil && !errors.Is(err, etcd.ErrDamaged) {
 		return err
 	}
 	return model.CanOpen(binary.Actual, cmp.Or(seat.Ran.Actual, seat.Version), stored)

@@ -16,7 +16,9 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"etcd-manager/internal/control"
 	"etcd-manager/internal/model"
+	"etcd-manager/internal/store"
 	"etcd-manager/test/need"
 )
 
@@ -169,6 +171,15 @@ func (c *Cluster) Status(ctx context.Context) (model.Status, error) {
 		}
 	}
 	return model.Status{}, errors.New("no daemon is running")
+}
+
+// StoredStatus is the coordinator's account, as the store has it.
+func (c *Cluster) StoredStatus(ctx context.Context) (model.Status, error) {
+	s, err := store.Open(c.Store)
+	if err != nil {
+		return model.Status{}, err
+	}
+	return control.New(s).Status(ctx)
 }
 
 // Await waits until the cluster's status meets the conditions.

@@ -1,0 +1,85 @@
+package bench
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"etcd-manager/internal/wait"
+	"etcd-manager/test/rig"
+)
+
+// cpuTime is what a process's own threads have used, without its children.
+func cpuTime(b *testing.B, pid int) (total time.Duration) {
+	threads, err := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
+	if err != nil {
+		b.Fatal(err)
+	}
+	for _, thread := range threads {
+		var ran time.Duration
+		data, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%s/schedstat", pid, thread.Name()))
+		_, _ = fmt.Sscan(string(data), &ran)
+		total += ran
+	}
+	return total
+}
+
+func BenchmarkIdle(b *testing.B) {
+	const settle, window = 20 * time.Second, time.Minute
+	c := rig.StartCluster(b, 3)
+	_ = wait.For(b.Context(), settle)
+	var before []time.Duration
+	for _, n := range c.Nodes {
+		before = append(before, cpuTime(b, n.PID()))
+	}
+	_ = wait.For(b.Context(), window)
+	var cpu, memory []float64
+	for i, n := range c.Nodes {
+		cpu = append(cpu, 100*float64(cpuTime(b, n.PID())-before[i])/float64(window))
+		memory = append(memory, float64(n.AnonymousMemory())/(1<<20))
+	}
+	record(b, figure{Name: "An idle daemon's CPU", Unit: "% of a core", Ours: cpu, Target: "at most 0.5%", Met: slices.Max(cpu) <= 0.5})
+	record(b, figure{Name: "An idle daemon's anonymous memory", Unit: "MiB", Ours: memory, Target: "at most 20 MiB", Met: slices.Max(memory) <= 20})
+}
+
+// BenchmarkThroughput has 32 clients write 256 bytes each as fast as they can,
+// for long enough to include two flushes of the change log.
+func BenchmarkThroughput(b *testing.B) {
+	rate := func(c *rig.Cluster) float64 {
+		const writers, window = 32, 11 * time.Second
+		all := clients(c)
+		defer closeAll(all)
+		defer kill(c)
+		untilServing(b, time.Now(), all...)
+		ctx, cancel := context.WithTimeout(b.Context(), window)
+		defer cancel()
+		var done atomic.Int64
+		var running sync.WaitGroup
+		value := strings.Repeat("v", 256)
+		for i := range writers {
+			running.Go(func() {
+				for k := 0; ctx.Err() == nil; k++ {
+					if _, err := all[i%len(all)].Put(ctx, fmt.Sprintf("/load/%d/%d", i, k), value); err == nil {
+						done.Add(1)
+					}
+				}
+			})
+		}
+		running.Wait()
+		return float64(done.Load()) / window.Seconds()
+	}
+	var ours, hand []float64
+	for range samples(3) {
+		ours = append(ours, rate(rig.StartCluster(b, 3)))
+		e := newBare(b, 3)
+		e.start()
+		hand = append(hand, rate(e.Cluster))
+	}
+	record(b, figure{Name: "Write throughput with the change log on", Unit: "puts/s", Ours: ours, Bare: hand, Target: "at least 90%", Met: median(ours) >= 0.9*median(hand)})
+}

@@ -153,6 +153,15 @@ func TestStoreOutageBoundsTheBufferAndAGapBringsASnapshot(t *testing.T) {
 	wantRefusal(t, err, "gap")
 }
 
+func TestARolledBackEtcdIsReported(t *testing.T) {
+	t.Parallel()
+	live, r := start(t, etcd.BuiltIn()), newStore(t).repo()
+	live.fill("/k/", 5, 1)
+	must(NewKeeper(r, options(t)).Snapshot(t.Context(), live.duty()))
+	k, _ := keep(t, r, options(t), start(t, live.binary).duty())
+	await(t, "the failure", k, func(s model.BackupStatus) bool { return strings.Contains(s.Error, "behind the backups at 6") })
+}
+
 func TestEncryption(t *testing.T) {
 	t.Parallel()
 	live, s := start(t, etcd.BuiltIn()), newStore(t)

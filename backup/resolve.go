@@ -144,10 +144,10 @@ func (r *Repository) base(c *catalog.Catalog, req Request) (catalog.Snapshot, er
 		return s, refuse("there is no backup in %s: check --backup-store", r.store)
 	case !req.ToTime.IsZero():
 		// An imported snapshot is dated by its import, and is no moment of this cluster's past.
-		if s, ok = c.NewestWhere(func(s catalog.Snapshot) bool {
+		if s, ok = c.Freshest(func(s catalog.Snapshot) bool {
 			return !holdsUntil(s).After(req.ToTime) && (s.Token != "" || s.Foreign())
 		}); !ok {
-			return s, refuse("%s is outside the span that can be restored: the oldest backup is of %s", show(req.ToTime), show(c.Snapshots[0].Time))
+			return s, refuse("%s is outside the span that can be restored: the oldest backup is of %s", show(req.ToTime), show(holdsUntil(c.Snapshots[0])))
 		}
 	case req.ToRevision != 0:
 		below := func(s catalog.Snapshot) bool { return !s.Foreign() && s.Revision <= req.ToRevision }

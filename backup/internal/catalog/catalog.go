@@ -158,9 +158,21 @@ func (c *Catalog) NewestOf(token model.Token) (best Snapshot, found bool) {
 
 // Latest is the snapshot that "latest" stands for.
 func (c *Catalog) Latest() (Snapshot, bool) {
-	s, ok := c.NewestWhere(func(Snapshot) bool { return true })
+	s, ok := c.Freshest(func(Snapshot) bool { return true })
 	if ok && s.Token != "" {
 		return c.NewestOf(s.Token)
+	}
+	return s, ok
+}
+
+// Freshest is the newest snapshot that matches, unless kOps took it and the log of
+// one of ours reaches past it. During a migration both take backups.
+func (c *Catalog) Freshest(match func(Snapshot) bool) (Snapshot, bool) {
+	s, ok := c.NewestWhere(match)
+	if own, found := c.NewestWhere(func(s Snapshot) bool { return s.Token != "" && match(s) }); found && s.Foreign() {
+		if _, end := c.Reach(own); end.After(s.Time) {
+			return own, true
+		}
 	}
 	return s, ok
 }

@@ -104,6 +104,19 @@ func TestCoverWithTwoWriters(t *testing.T) {
 	}
 }
 
+func TestLatestBesideKops(t *testing.T) {
+	at := func(minute int) time.Time { return time.Date(2026, 6, 10, 12, minute, 0, 0, time.UTC) }
+	own := Snapshot{Name: NewName(at(0)), Time: at(0), Token: "a", Revision: 5}
+	theirs := Snapshot{Name: NewName(at(10))}
+	snapshots := listing([]string{own.DataKey(), own.MetaKey(), own.FactsKey(), theirs.DataKey(), theirs.MetaKey()})
+	for logEnd, want := range map[int]string{9: theirs.Name, 11: own.Name} {
+		log := listing([]string{Segment{Token: "a", First: 6, Last: 9, FirstTime: at(1), LastTime: at(logEnd)}.Key()})
+		if got, _ := New(snapshots, log).Latest(); got.Name != want {
+			t.Errorf("with a log to minute %d the latest is %s, want %s", logEnd, got.Name, want)
+		}
+	}
+}
+
 func FuzzName(f *testing.F) {
 	for _, seed := range []string{"2026-12-25T09:37:32Z-000002", "../6-12-25T09:37:32Z-000002", "2026-12-25T09:37:32Z-0/../2", "latest"} {
 		f.Add(seed)

@@ -130,17 +130,17 @@ func (n *node) findPlace(ctx context.Context) (p place, err error) {
 	if n.provider == nil {
 		address := cmp.Or(n.cfg.Address, netip.AddrFrom4([4]byte{127, 0, 0, 1}))
 		p = place{dir: n.cfg.DataDir, location: model.Location{Machine: host, Address: address}}
+		n.metrics.Volumes(0, true, true) // There is nothing to wait for.
 		p.name, err = member.ReadName(p.dir, n.cfg.Name, netip.AddrPortFrom(address, n.cfg.Port))
 		return p, err
 	}
 	opts := provider.ClaimOptions(n.cfg, n.daemon)
 	opts.Voters, opts.OnAttach, opts.OnState = n.voters, n.metrics.Attach, n.metrics.Volumes
-	opts.OnWait = func(reason string) { n.wait(ctx, reason) }
+	opts.OnWait = func(reason string) { n.note(reason) }
 	c, err := volumes.Claim(ctx, n.provider, opts)
 	if err != nil {
 		return p, err
 	}
-	klog.FromContext(ctx).Info("Claimed a volume", "volume", c.Volume.ID, "name", c.Volume.Name, "dir", c.Dir, "address", c.Address)
 	return place{name: c.Volume.Member, dir: c.Dir, claim: c, location: model.Location{
 		Machine: cmp.Or(c.Machine.Name, host), MachineID: c.Machine.ID, Zone: cmp.Or(c.Volume.Zone, c.Machine.Zone), Address: c.Address, Volume: c.Volume.ID,
 	}}, nil
@@ -154,13 +154,20 @@ func (n *node) voters(ctx context.Context) []model.Name {
 	return status.Roster.Voters
 }
 
-// wait notes why the node has no running member.
-func (n *node) wait(ctx context.Context, reason string) {
+// note keeps why the node has no running member, and reports whether that is new.
+func (n *node) note(reason string) bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if reason != n.waiting.Reason {
-		n.waiting.Time, n.waiting.Reason = time.Now(), reason
-		n.metrics.Step(model.StepWait, model.RuleVolume, nil)
+	if reason == n.waiting.Reason {
+		return false
+	}
+	n.waiting.Time, n.waiting.Reason = time.Now(), reason
+	n.metrics.Step(model.StepWait, model.RuleVolume, nil)
+	return true
+}
+
+func (n *node) wait(ctx context.Context, reason string) {
+	if n.note(reason) {
 		klog.FromContext(ctx).Info("Waiting", "rule", model.RuleVolume, "reason", reason)
 	}
 }

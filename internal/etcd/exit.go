@@ -19,6 +19,8 @@ type Exit struct {
 	Message string
 	// Fault is empty unless it is certain that the data can no longer serve.
 	Fault model.Fault
+	// Disputed means that its data differs from one peer's, and either may be wrong.
+	Disputed bool
 }
 
 // story keeps the little of etcd's output that can explain its end.
@@ -72,7 +74,7 @@ func (s *story) exit(status string, exited bool, dataDir string) Exit {
 	if !exited {
 		return Exit{Message: cmp.Or(oneLine(s.fatal), status)}
 	}
-	return Exit{Message: cmp.Or(oneLine(s.fatal), oneLine(s.complaint), status), Fault: s.fault(dataDir)}
+	return Exit{Message: cmp.Or(oneLine(s.fatal), oneLine(s.complaint), status), Fault: s.fault(dataDir), Disputed: s.disagreeing == 1}
 }
 
 func (s *story) fault(dataDir string) model.Fault {

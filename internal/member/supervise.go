@@ -21,6 +21,7 @@ const (
 	stopLimit     = 2 * time.Second
 	haltLimit     = 300 * time.Millisecond
 	handoverLimit = 2 * time.Second
+	maxDisputes   = 3
 )
 
 // process is the etcd that runs, or last did.
@@ -34,6 +35,8 @@ type process struct {
 	answered bool
 	crashes  int
 	lastErr  string
+	// disputes counts the exits in a row over data that differs from one peer's.
+	disputes int
 }
 
 func (p process) report() model.Process {
@@ -99,14 +102,17 @@ func (m *Member) reap(ctx context.Context, handle *etcd.Process) error {
 	if ours && time.Since(m.run.started) >= stableAfter {
 		m.run.crashes = 0
 	}
+	exit := handle.Exit()
 	if ours {
 		m.run.handle = nil
+		if m.run.disputes++; !exit.Disputed {
+			m.run.disputes = 0
+		}
 	}
 	m.mu.Unlock()
 	if !ours {
 		return nil
 	}
-	exit := handle.Exit()
 	if exit.Fault != "" {
 		m.warn("state", m.apply(ctx, model.Step{Kind: model.StepCondemn, Fault: exit.Fault}))
 	}
@@ -151,8 +157,7 @@ func (m *Member) startEtcd(ctx context.Context, state model.State) (*etcd.Proces
 		InitialCluster: seat.Initial, Existing: seat.Joined, Env: m.opts.Env,
 		PeerURLs: m.urls.Peer, ClientURLs: m.urls.Client, MetricsURLs: m.urls.Metrics,
 		ListenPeerURLs: m.urls.ListenPeer, ListenClientURLs: m.urls.ListenClient,
-		// Founders start together from one verified snapshot, and would only wait for each other.
-		SkipInitialCheck: seat.Ran.Actual.IsZero() && !seat.Joined && state.Known.Generation.Origin != model.FromUpstream,
+		SkipInitialCheck: m.skipsInitialCheck(state),
 	}
 	if len(c.InitialCluster) == 0 {
 		c.InitialCluster = []model.EtcdMember{{Name: m.opts.Name, PeerURLs: m.urls.Peer}}
@@ -181,6 +186,17 @@ func (m *Member) startEtcd(ctx context.Context, state model.State) (*etcd.Proces
 	m.run.handle, m.run.binary, m.run.started, m.run.heard, m.run.answered = handle, binary, now, now, false
 	m.opts.OnChange()
 	return handle, nil
+}
+
+// skipsInitialCheck says when etcd should not compare its data with its peers' at
+// the start. Founders start together from one verified snapshot, and would only
+// wait for each other. And a member that one peer of a serving quorum keeps
+// contradicting must run, so that the alarm's vote can tell which is corrupt.
+func (m *Member) skipsInitialCheck(state model.State) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	founding := state.Seat.Ran.Actual.IsZero() && !state.Seat.Joined && state.Known.Generation.Origin != model.FromUpstream
+	return founding || m.run.disputes >= maxDisputes && len(m.successors) >= 2
 }
 
 // chooseBinary picks the first etcd that may open the data: the seat's version,

@@ -83,6 +83,9 @@ func (p *planner) lacksMajority(r model.Rule, e model.Electorate) *model.Step {
 	absent := slices.DeleteFunc(slices.Clone(e.Terms.Members), func(n model.Name) bool {
 		return p.Report(n) != nil || slices.Contains(e.Terms.Lost, n)
 	})
+	if len(absent) == 0 && e.Voters == nil && p.Census.Endpoints > max(len(e.Terms.Members), p.spec.MemberCount) {
+		return wait(r, "%v: start the others, or take those that are gone out of --join and the seed files", err)
+	}
 	if len(absent) == 0 {
 		return wait(r, "%v: start more members, or lower the count with `etcd-manager configure-cluster --member-count`", err)
 	}

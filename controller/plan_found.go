@@ -206,6 +206,11 @@ func (p *planner) backUp(r model.Rule, id model.JobID, doing string) *model.Step
 
 // proposeSurvivor ranks the survivors, now that their logs can no longer change.
 func (p *planner) proposeSurvivor(c *model.Command, promised []*model.Report) (model.Outcome, *model.Step) {
+	for _, r := range promised {
+		if r.Process.Running {
+			return model.Outcome{}, wait(model.RuleRecover, "waiting for the etcd of %s to stop, since it may have the longest log", r.Name)
+		}
+	}
 	survivors := slices.DeleteFunc(slices.Clone(promised), func(r *model.Report) bool { return r.Position == nil || r.State.Seat == nil })
 	if len(survivors) == 0 {
 		return model.Outcome{}, finish(c, model.CommandFailed, "no member that answers has readable data: run `etcd-manager restore-backup latest`")

@@ -73,7 +73,8 @@ func replaceLost(p *planner) *model.Step {
 // wanted is the number of voters to aim for, and who may not be one.
 func (p *planner) wanted() (count int, barred []model.Name) {
 	for _, c := range p.Store.Commands {
-		if c.Kind == model.CommandRemoveMembers && !c.Result.Done() && !p.ForeignStore() {
+		// One that is about to be refused must not shrink the cluster meanwhile.
+		if c.Kind == model.CommandRemoveMembers && c.MemberCount > 0 && len(c.Members) > 0 && !c.Result.Done() && !p.ForeignStore() {
 			return min(c.MemberCount, p.spec.MemberCount), c.Members
 		}
 	}
@@ -124,8 +125,22 @@ func grow(p *planner) *model.Step {
 	spare := slices.MinFunc(spares, func(a, b *model.Report) int {
 		return cmp.Or(compareBool(a.Process.Error != "", b.Process.Error != ""), compareCrowding(voters, a, b), compareBool(a.SetAside, b.SetAside))
 	})
-	s := step(model.StepAddLearner, r, "adding %s as a learner, to go from %d voters to %d", spare.Name, len(p.cluster.Voters), count)
+	s := step(model.StepAddLearner, r, "adding %s as a learner, to take the voters from %d to %d", spare.Name, len(p.cluster.Voters), count)
 	s.PeerURLs = spare.PeerURLs
+	return s
+}
+
+// unlessRegrowing holds upkeep back while it would be an outage, and a third voter
+// is on its way. A learner that stalls may need that very upkeep to get in.
+func (p *planner) unlessRegrowing(s *model.Step) *model.Step {
+	count, _ := p.wanted()
+	coming := len(p.spares()) > 0
+	if len(p.cluster.Learners) > 0 {
+		coming = p.Stalled[p.cluster.Learners[0].ID] < learnerPatience/2
+	}
+	if coming && len(p.cluster.Voters) < min(count, 3) && s.Kind != model.StepWait {
+		return wait(s.Rule, "%s; not yet: that would be an outage until another voter has joined", s.Reason)
+	}
 	return s
 }
 
@@ -152,7 +167,7 @@ func shrink(p *planner) *model.Step {
 	if !failing(victim) && !victim.Healthy {
 		return wait(model.RuleShrink, "shrinking waits for the manager of %s, whose etcd is running", victim.Called())
 	}
-	s := about(victim, model.StepRemove, model.RuleShrink, "removing %s, to go from %d voters to %d", victim.Called(), len(p.cluster.Voters), count)
+	s := about(victim, model.StepRemove, model.RuleShrink, "removing %s, to take the voters from %d to %d", victim.Called(), len(p.cluster.Voters), count)
 	s.Repair = failing(victim)
 	return s
 }

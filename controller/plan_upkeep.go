@@ -36,7 +36,7 @@ func reloadTrust(p *planner) *model.Step {
 	}
 	for _, m := range p.leaderLast() {
 		if m.Report.TrustStale {
-			return p.unlessBusy(m, order(m, model.StepRestart, model.RuleTrust, "restarting %s to load the changed CA bundle", m.Called()))
+			return p.unlessRegrowing(p.unlessBusy(m, order(m, model.StepRestart, model.RuleTrust, "restarting %s to load the changed CA bundle", m.Called())))
 		}
 	}
 	return nil
@@ -79,7 +79,7 @@ func defragment(p *planner) (skipped *model.Step) {
 			skipped = wait(model.RuleDefrag, "%s", why)
 			continue
 		}
-		return p.defragmentOne(m, model.RuleDefrag, "routine")
+		return p.unlessRegrowing(p.defragmentOne(m, model.RuleDefrag, "routine"))
 	}
 	return skipped
 }

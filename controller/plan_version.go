@@ -164,7 +164,7 @@ func changeVersion(p *planner) *model.Step {
 			return s
 		}
 	}
-	return cmp.Or(p.storageNotReady(hop, lowest, highest), s)
+	return p.unlessRegrowing(cmp.Or(p.storageNotReady(hop, lowest, highest), s))
 }
 
 // storageNotReady holds a change of minor version back until the data on every

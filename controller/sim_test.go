@@ -5,6 +5,8 @@ package controller_test
 // corrupt, roll back, move and delete disks, up to all of them. They leave out
 // what no protocol of this kind could survive:
 //
+//   - Once a majority of the disks is destroyed, acknowledged writes may be gone. A
+//     recovery must then keep those that its founders still have, and no more.
 //   - A rolled-back voter starts etcd before anyone can tell it so (rule 8), and
 //     votes as if it had never seen what it forgot. Entries that thereby lose their
 //     majority are no longer expected to survive, and a rollback never undoes a
@@ -34,18 +36,27 @@ import (
 )
 
 var (
-	seeds     = flag.Uint64("seeds", 200, "how many random runs the simulator makes")
+	seeds     = flag.Uint64("seeds", defaultSeeds(), "how many random runs the simulator makes")
 	firstSeed = flag.Uint64("seed", 1, "the first seed")
 )
 
 const (
-	chaosTurns   = 2000
+	chaosTurns   = 1600
 	settleRounds = 400
 )
 
+// defaultSeeds is lower under the race detector, which slows the simulator tenfold
+// and has nothing to find in its one goroutine.
+func defaultSeeds() uint64 {
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		return 40
+	}
+	return 300
+}
+
 func TestSimulator(t *testing.T) {
 	counts, failures := map[string]int{}, 0
-	for seed := *firstSeed; seed < *firstSeed+*seeds && failures < 40; seed++ {
+	for seed := *firstSeed; seed < *firstSeed+*seeds && failures < 10; seed++ {
 		w := randomRun(seed, bug{})
 		for what, n := range w.counts {
 			counts[what] += n
@@ -84,6 +95,9 @@ func randomRun(seed uint64, b bug) (w *world) {
 			w.do(option)
 		}
 	}
+	if w.rng.IntN(12) == 0 {
+		w.do("store " + pick(w, "has-marker", "has-backup"))
+	}
 	w.do(fmt.Sprint("count ", count))
 	w.do("version " + w.randomVersion())
 	for range count + w.rng.IntN(3) {
@@ -94,6 +108,10 @@ func randomRun(seed uint64, b bug) (w *world) {
 		w.round()
 	}
 	w.chaos = true
+	w.faults = w.repertoire("crash", "crash", "reboot", "reboot", "wipe", "wipe", "delete", "corrupt", "lose-data", "hang", "move",
+		"diverge", "roll-back", "roll-back", "isolate", "isolate", "isolate-managers", "mute", "store down", "cloud down", "store emptied")
+	w.orders = w.repertoire("count", "count", "version", "version", "restore-backup", "restore-backup", "recover", "recover", "reset",
+		"replace-member", "remove-members", "defrag", "backup", "pause", "change-ca", "withdraw", "fill")
 	calm := pick(w, 25, 60, 120)
 	for turn := 0; turn < chaosTurns && w.violation == ""; turn++ {
 		if w.shuffle(); w.chance(calm) {
@@ -104,6 +122,18 @@ func randomRun(seed uint64, b bug) (w *world) {
 		w.finish()
 	}
 	return w
+}
+
+// repertoire is all of the verbs, or only a few: a run that repeats a few reaches
+// states that a mix of all would hardly ever line up.
+func (w *world) repertoire(all ...string) (few []string) {
+	if w.chance(3) {
+		return all
+	}
+	for range 2 + w.rng.IntN(3) {
+		few = append(few, pick(w, all...))
+	}
+	return few
 }
 
 func (w *world) randomVersion() string { return pick(w, "3.5.37", "3.6.18", "3.7.5") }
@@ -117,15 +147,17 @@ func (w *world) randomFault() {
 		n = pick(w, eager...)
 	}
 	on, d := " "+string(n.name), n.disk.data
-	switch verb := pick(w, "crash", "crash", "reboot", "reboot", "wipe", "wipe", "delete", "corrupt", "lose-data", "hang", "move",
-		"diverge", "roll-back", "roll-back", "isolate", "isolate", "isolate-managers", "mute", "store down", "cloud down", "store emptied"); verb {
+	switch verb := pick(w, w.faults...); verb {
 	case "reboot":
 		w.do("crash" + on)
 	case "crash", "delete", "hang":
 		w.do(verb + on)
 		return
 	case "isolate", "isolate-managers", "mute":
-		w.do(verb + on + " " + string(pick(w, w.nodes...).name))
+		for range w.rng.IntN(3) {
+			on += " " + string(pick(w, w.nodes...).name)
+		}
+		w.do(verb + on)
 		return
 	case "store down", "cloud down":
 		w.do(verb)
@@ -183,7 +215,7 @@ func (w *world) randomRepair() {
 		w.do("cloud up")
 	case w.store.paused:
 		w.do("resume")
-	case len(w.existing()) <= w.store.spec.MemberCount && len(w.nodes) < 9:
+	case len(w.existing()) <= w.store.spec.MemberCount+w.rng.IntN(2) && len(w.nodes) < 9:
 		w.do("add " + pick(w, "a", "b", "c"))
 	}
 }
@@ -199,8 +231,7 @@ func (w *world) randomOrder() {
 		}
 	}
 	member := string(pick(w, w.nodes...).name)
-	switch verb := pick(w, "count", "count", "version", "version", "restore-backup", "restore-backup", "recover", "recover", "reset",
-		"replace-member", "remove-members", "defrag", "backup", "pause", "change-ca", "withdraw", "fill"); verb {
+	switch verb := pick(w, w.orders...); verb {
 	case "count":
 		w.do(fmt.Sprint("count ", pick(w, 1, 3, 3, 5, 7)))
 	case "version":
@@ -273,9 +304,8 @@ func (w *world) checkColdStart() {
 		n.crash()
 		w.boot(n)
 	}
-	for range 5 {
-		w.round()
-	}
+	w.tickEtcd()
+	w.tickEtcd()
 	if w.counts["cold starts"]++; w.leader() == nil {
 		w.violate("rule 8", "the cluster does not start without the store and the cloud")
 	}
@@ -299,6 +329,9 @@ func (w *world) advice(impatient bool) string {
 		}
 		if all := namedCommand.FindAllStringSubmatch(s.Reason, -1); all != nil {
 			return pick(w, all...)[1]
+		}
+		if strings.Contains(s.Reason, "out of --join") {
+			return "unlist-deleted"
 		}
 		if strings.Contains(s.Reason, "the store has no spec") {
 			return "count 3"

@@ -72,6 +72,8 @@ func (w *world) operate(verb string, args []string) bool {
 		w.addressURLs = true
 	case "no-provider":
 		w.noProvider = true
+	case "unlist-deleted":
+		w.unlisted = len(w.nodes) - len(w.existing())
 	case "installed":
 		w.binaries = binaries(args...)
 	case "change-ca":

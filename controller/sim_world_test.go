@@ -33,11 +33,13 @@ type world struct {
 	cuts    map[link]cut
 
 	cloudDown, noProvider, addressURLs bool
+	unlisted                           int // Deleted members that were taken out of --join.
 	policy                             model.Policy
 	binaries                           []model.Binary
 	trust                              int // The edition of the CA bundle.
 	// chaos loses and delays messages, and lets followers lag.
-	chaos bool
+	chaos          bool
+	faults, orders []string // What a random run draws from.
 	// upsets counts faults. A step is not blamed for one that struck after its
 	// observation began, since no manager could have known.
 	upsets int
@@ -181,7 +183,7 @@ func (w *world) calls(a, b *node) bool {
 
 func (w *world) census() model.Census {
 	if w.noProvider {
-		return model.Census{Complete: true, Endpoints: len(w.nodes)}
+		return model.Census{Complete: true, Endpoints: len(w.nodes) - w.unlisted}
 	}
 	c := model.Census{Complete: !w.cloudDown}
 	for _, n := range w.nodes {

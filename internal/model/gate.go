@@ -92,7 +92,7 @@ func gateVoters(c *Cluster, s Step, voters, ready int) error {
 		}
 	}
 	if know < Quorum(len(c.Voters)) {
-		return errors.New("too few managers have noted the current voters yet")
+		return errors.New("too few managers have noted the current voters")
 	}
 	return nil
 }
@@ -113,8 +113,10 @@ func gateOutage(o *Observation, s Step) error {
 		}
 	}
 	unready := c.Unready(m.ID)
+	// A running etcd that looks unhealthy may be slow, and still part of the quorum.
+	down := m.Report != nil && !m.Report.Process.Running && !m.Healthy
 	switch {
-	case len(unready) == 0 || s.Repair && !m.Healthy:
+	case len(unready) == 0 || s.Repair && down:
 		return nil
 	case !s.Repair:
 		return notHealthy(unready)

@@ -1,0 +1,205 @@
+//go:build linux
+
+package machines
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc"
+
+	"etcd-manager/internal/model"
+	"etcd-manager/test/rig"
+)
+
+// DNSSuffix ends the members' names in the hosts files.
+const DNSSuffix = ".internal.demo.k8s.local"
+
+// Fleet is the machines of a main and an events cluster, on no cloud in particular.
+// Changes to its fields count from each daemon's next start.
+type Fleet struct {
+	*Network
+	Main, Events *Cluster
+	// Clusters are those that nodes run: both, unless a test cuts the list short.
+	Clusters []*Cluster
+	// Nodes are those not deleted, oldest first.
+	Nodes []*Node
+
+	// OneDaemon runs all clusters of a node from one --config, not in a daemon each.
+	OneDaemon bool
+	// ByAddress puts __address__ in the URLs, not names from the hosts file.
+	ByAddress bool
+	// Members is the --member-count, which is 3 at first. With 0 there is none.
+	Members int
+	// Flags and Env are added to every daemon's.
+	Flags, Env           []string
+	Binary, PKI, EtcdDir string
+}
+
+// Cluster is one etcd cluster of a Fleet, with kOps' name and ports.
+type Cluster struct {
+	Name string // etcd or etcd-events.
+	Role string // main or events.
+	// A node with one daemon has only the first cluster's MetricsPort.
+	ClientPort, PeerPort, ManagerPort, MetricsPort int
+	// Store is the --backup-store, at first a directory that all machines share.
+	Store string
+	// Tags are the --volume-tag values.
+	Tags []string
+	// Flags are added to this cluster's, each as --name=value.
+	Flags []string
+
+	f         *Fleet
+	following []*clientv3.Client
+}
+
+// NewFleet makes a network, certificates and stores, and no node.
+func NewFleet(t testing.TB) *Fleet {
+	t.Helper()
+	f := &Fleet{Network: NewNetwork(t), Members: 3, Binary: rig.Binary(t), PKI: rig.PKI(t), EtcdDir: t.TempDir()}
+	stores := t.TempDir()
+	cluster := func(name, role string, i int) *Cluster {
+		return &Cluster{
+			Name: name, Role: role, Store: filepath.Join(stores, role), f: f,
+			ClientPort: rig.ClientPort + i, PeerPort: rig.PeerPort + i, ManagerPort: rig.ManagerPort + i, MetricsPort: 9300 + i,
+		}
+	}
+	f.Main, f.Events = cluster("etcd", "main", 0), cluster("etcd-events", "events", 1)
+	f.Clusters = []*Cluster{f.Main, f.Events}
+	return f
+}
+
+// Start starts every node's daemons, and does not wait.
+func (f *Fleet) Start() {
+	f.T.Helper()
+	for _, n := range f.Nodes {
+		n.Start()
+	}
+}
+
+// AwaitHealthy waits until every cluster is healthy, with Members voters.
+func (f *Fleet) AwaitHealthy() {
+	f.T.Helper()
+	for _, c := range f.Clusters {
+		c.Await(rig.Voters(f.Members), rig.Healthy())
+	}
+}
+
+// Isolate partitions a node from all the others, on all ports or those given.
+func (f *Fleet) Isolate(n *Node, ports ...int) {
+	f.T.Helper()
+	var all []*Machine
+	for _, other := range f.Nodes {
+		all = append(all, other.Machine)
+	}
+	f.Partition([]*Machine{n.Machine}, all, ports...)
+}
+
+func (f *Fleet) setNodes(nodes []*Node) {
+	f.Nodes = nodes
+	for _, c := range []*Cluster{f.Main, f.Events} {
+		for _, client := range c.following {
+			client.SetEndpoints(c.Endpoints(nodes...)...)
+		}
+	}
+}
+
+// Status is the account of the oldest node whose daemon runs.
+func (c *Cluster) Status(ctx context.Context) (model.Status, error) {
+	for _, n := range c.f.Nodes {
+		if n.Daemon(c).Running() {
+			return n.Status(ctx, c)
+		}
+	}
+	return model.Status{}, errors.New("no daemon is running")
+}
+
+// Await waits until the cluster's status meets the conditions.
+func (c *Cluster) Await(conditions ...rig.Condition) model.Status {
+	c.f.T.Helper()
+	return rig.Await(c.f.T, c.Status, conditions...)
+}
+
+// WithRole waits for a healthy member in the role, and returns the first one's node.
+func (c *Cluster) WithRole(role model.Role) (found *Node) {
+	c.f.T.Helper()
+	c.Await(rig.That("there is a "+string(role), func(s model.Status) bool {
+		for _, m := range s.Members {
+			i := slices.IndexFunc(c.f.Nodes, func(n *Node) bool { return n.Address == m.Address })
+			if m.Role == role && m.Healthy && i >= 0 {
+				found = c.f.Nodes[i]
+				return true
+			}
+		}
+		return false
+	}))
+	return found
+}
+
+// Endpoints are the nodes' client URLs.
+func (c *Cluster) Endpoints(nodes ...*Node) (urls []string) {
+	for _, n := range nodes {
+		urls = append(urls, "https://"+n.HostPort(c.ClientPort))
+	}
+	return urls
+}
+
+// Client reaches the given nodes. With none it reaches all, as they come and go.
+func (c *Cluster) Client(nodes ...*Node) *clientv3.Client {
+	f := c.f
+	f.T.Helper()
+	follows := len(nodes) == 0
+	if follows {
+		nodes = f.Nodes
+	}
+	client := rig.Dial(f.T, rig.ClientTLS(f.T, f.PKI), c.Endpoints(nodes...), f.DialOption())
+	if follows {
+		c.following = append(c.following, client)
+	}
+	return client
+}
+
+// DialOption makes a gRPC client connect from the Gateway.
+func (n *Network) DialOption() grpc.DialOption {
+	return grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) { return n.DialContext(ctx, "tcp", address) })
+}
+
+// Try runs a command against the cluster's store, from outside the machines.
+func (c *Cluster) Try(args ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), rig.Patience)
+	defer cancel()
+	return rig.Command(ctx, rig.Env(), append([]string{c.f.Binary, "--backup-store=" + c.Store}, args...)...)
+}
+
+// Run is Try for a command that must succeed.
+func (c *Cluster) Run(args ...string) string {
+	c.f.T.Helper()
+	out, err := c.Try(args...)
+	if err != nil {
+		c.f.T.Fatalf("%v\n%s", err, out)
+	}
+	return out
+}
+
+// flags are those that differ between clusters.
+func (c *Cluster) flags() []string {
+	host := "__name__"
+	if c.f.ByAddress {
+		host = "__address__"
+	}
+	flags := []string{
+		"--cluster-name=" + c.Name, "--backup-store=" + c.Store, fmt.Sprintf("--grpc-port=%d", c.ManagerPort),
+		fmt.Sprintf("--client-urls=https://%s:%d", host, c.ClientPort), fmt.Sprintf("--peer-urls=https://%s:%d", host, c.PeerPort),
+		fmt.Sprintf("--quarantine-client-urls=https://%s:%d", host, c.ManagerPort-2),
+	}
+	for _, tag := range c.Tags {
+		flags = append(flags, "--volume-tag="+tag)
+	}
+	return append(flags, c.Flags...)
+}

@@ -1,0 +1,96 @@
+//go:build linux
+
+package machines
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"etcd-manager/test/need"
+	"etcd-manager/test/rig"
+)
+
+func TestPowerLossKeepsOnlyWhatWasSynced(t *testing.T) {
+	t.Parallel()
+	n := NewNetwork(t)
+	m, disk := n.NewMachine("a", n.NewAddress()), n.NewDisk(64<<20)
+	link := filepath.Join(m.DeviceDir, "disk")
+	if m.Plug(disk, link); !disk.Untouched() {
+		t.Error("a new disk counts as written")
+	}
+	m.Run("mkfs.ext4", "-q", link)
+	m.Run("mount", link, m.MountRoot)
+	m.Run("sh", "-c", `cd "$0" && echo kept >synced && sync synced . && echo lost >unsynced`, m.MountRoot)
+	if outside, _ := os.ReadDir(m.MountRoot); len(outside) > 0 || disk.Untouched() {
+		t.Errorf("the mount shows outside the machine (%v), or the disk counts as blank", outside)
+	}
+	program := m.Exec("sleep", rig.Env(), "sleep", "infinity")
+	if m.PowerOff(); program.Running() {
+		t.Error("a program outlived the power")
+	}
+	m.Unplug(disk)
+	m.Plug(disk.Clone(), link)
+	m.PowerOn()
+	m.Run("mount", link, m.MountRoot)
+	synced, _ := os.ReadFile(m.Path(m.MountRoot + "/synced"))
+	unsynced, _ := os.ReadFile(m.Path(m.MountRoot + "/unsynced"))
+	if string(synced) != "kept\n" || len(unsynced) > 0 {
+		t.Errorf("the disk has %q and %q", synced, unsynced)
+	}
+}
+
+// listenVariable makes this test binary a server, for TestPartitions.
+const listenVariable = "MACHINES_TEST_LISTEN"
+
+func TestMain(m *testing.M) {
+	if address := os.Getenv(listenVariable); address != "" {
+		panic(http.ListenAndServe(address, http.NotFoundHandler()))
+	}
+	os.Exit(m.Run())
+}
+
+func TestPartitions(t *testing.T) {
+	t.Parallel()
+	need.Program(t, "bash")
+	n := NewNetwork(t)
+	a, b := n.NewMachine("a", n.NewAddress()), n.NewMachine("b", n.NewAddress())
+	self, err := os.Executable()
+	n.must(err)
+	for _, m := range []*Machine{a, b} {
+		for _, port := range []int{80, 81} {
+			m.Exec("server", rig.Env(listenVariable+"="+m.HostPort(port)), self)
+		}
+	}
+	connect := func(from *Machine, to string) error {
+		_, err := from.Try(context.Background(), rig.Env(), "timeout", "0.5", "bash", "-c", `: <"/dev/tcp/$0"`, strings.Replace(to, ":", "/", 1))
+		return err
+	}
+	open := func(from *Machine, to string) {
+		t.Helper()
+		rig.Try(t, fmt.Sprintf("%s to reach %s", from.Name, to), func(context.Context) error { return connect(from, to) })
+	}
+	shut := func(from *Machine, to string) {
+		t.Helper()
+		if connect(from, to) == nil {
+			t.Errorf("%s reaches %s", from.Name, to)
+		}
+	}
+	open(a, b.HostPort(80))
+	n.Block(a, b, 80)
+	open(a, b.HostPort(81))
+	open(b, a.HostPort(80))
+	shut(a, b.HostPort(80))
+	n.Partition([]*Machine{a}, []*Machine{b})
+	shut(b, a.HostPort(80))
+	open(a, n.Listen(0).Addr().String())
+	conn, err := n.DialContext(t.Context(), "tcp", b.HostPort(80))
+	n.must(err)
+	n.must(conn.Close())
+	n.Heal()
+	open(a, b.HostPort(80))
+}

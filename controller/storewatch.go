@@ -52,6 +52,8 @@ func (w *storeWatch) run(ctx context.Context) {
 	}
 }
 
+func (w *storeWatch) watchQueue(ctx context.Context) { w.opts.Files.WatchQueue(ctx, w.now.Send) }
+
 func (w *storeWatch) refresh(ctx context.Context) {
 	w.mu.Lock()
 	began, surveying := time.Now(), w.surveying

@@ -170,6 +170,14 @@ func (d *directory) List(ctx context.Context, prefix string) ([]Object, error) {
 	return all, nil
 }
 
+func (d *directory) Glance(folder string) time.Time {
+	info, err := os.Stat(d.path(folder))
+	if err != nil {
+		return time.Time{}
+	}
+	return info.ModTime()
+}
+
 func isPartial(o Object) bool { return strings.HasPrefix(path.Base(o.Key), partialPrefix) }
 
 func (d *directory) files(ctx context.Context, prefix string) ([]Object, error) {

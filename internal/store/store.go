@@ -42,3 +42,10 @@ type Store interface {
 	// String is the store's URL, without any secret.
 	String() string
 }
+
+// Glancer is a Store that can tell, for next to nothing, that a folder has changed.
+type Glancer interface {
+	// Glance returns when a key was last added to or removed from a folder, or zero
+	// if it cannot tell. It is only a hint: a change may leave the time as it was.
+	Glance(folder string) time.Time
+}

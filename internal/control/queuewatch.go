@@ -1,0 +1,28 @@
+package control
+
+import (
+	"context"
+	"time"
+
+	"etcd-manager/internal/store"
+	"etcd-manager/internal/wait"
+)
+
+const glanceInterval = 250 * time.Millisecond
+
+// WatchQueue calls changed soon after a command is queued or taken off the queue,
+// until the context ends. It only hastens the regular Read, and does nothing on a
+// store where each look is a paid request.
+func (f *Files) WatchQueue(ctx context.Context, changed func()) {
+	s, cheap := f.store.(store.Glancer)
+	if !cheap {
+		<-ctx.Done()
+		return
+	}
+	for last := (time.Time{}); wait.For(ctx, glanceInterval) == nil; {
+		if now := s.Glance(commandsDir); !now.Equal(last) {
+			last = now
+			changed()
+		}
+	}
+}

@@ -89,13 +89,15 @@ func (p *planner) lacksMajority(r model.Rule, e model.Electorate) *model.Step {
 	if len(absent) == 0 {
 		return wait(r, "%v: start more members, or lower the count with `etcd-manager configure-cluster --member-count`", err)
 	}
-	advice := "repeat the command with `" + lostFlags(absent) + "`"
+	// The flags are complete, since a new command does not inherit the last one's.
+	gone := model.Union(absent, e.Terms.Lost)
+	advice := "repeat the command with `" + lostFlags(gone) + "`"
 	switch r {
 	case model.RuleCreate:
-		advice = "run `etcd-manager reset " + lostFlags(absent) + "`"
+		advice = "run `etcd-manager reset " + lostFlags(gone) + "`"
 	case model.RuleCarryOn:
 		l := p.losses()
-		l.silent = absent
+		l.silent = gone
 		advice = p.mend(l)
 	}
 	return wait(r, "%v: start %s, or if gone for good, %s", err, model.JoinNames(absent), advice)

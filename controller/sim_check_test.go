@@ -49,6 +49,14 @@ func (w *world) checkElected(n *node) {
 	}
 }
 
+// checkFenced is stricter than rule 3: a generation commits nothing once its
+// successor is decided, whether or not that serves yet.
+func (w *world) checkFenced(g *group) {
+	if g.successor != "" {
+		w.violate("rule 3", "generation %s commits an entry, although %s has replaced it", g.Token, g.successor)
+	}
+}
+
 func (w *world) checkServing() {
 	var first *node
 	for _, n := range w.nodes {
@@ -75,6 +83,11 @@ func (w *world) checkFounding(g *model.Generation) {
 		return
 	}
 	w.groupOf(g)
+	for _, token := range g.Ancestors {
+		if old := w.groups[token]; old != nil {
+			old.successor = g.Token
+		}
+	}
 	w.counts["generations from "+string(g.Origin)]++
 	if g.Command != "" {
 		if w.checkOnce(g.Command, "founded "+string(g.Token)); !w.asked[g.Command] {

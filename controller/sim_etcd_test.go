@@ -68,6 +68,7 @@ type group struct {
 	// that the fault model says must survive.
 	committed, acked *entry
 	served           bool
+	successor        model.Token
 	removed          []model.MemberID
 
 	version, downgradeTo model.Version
@@ -205,6 +206,7 @@ func (w *world) commit(leader *node, change func(*entry)) {
 		}
 	}
 	if before.quorumAmong(have) {
+		w.checkFenced(d.group)
 		d.committed, d.acked, d.served = e, e, true
 		w.newest, w.highest = d.group, max(w.highest, e.revision)
 	}

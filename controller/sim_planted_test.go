@@ -30,15 +30,16 @@ func takeSilenceForDeletion(w *world, _ *node, o *model.Observation) {
 func TestPlantedBugs(t *testing.T) {
 	for _, planted := range []struct {
 		rule, name string
+		from       uint64 // The search starts here, to save time.
 		bug        bug
 	}{
-		{"rule 1", "recovery prefers the shortest log", bug{observe: eachReport(func(r *model.Report) {
+		{"rule 1", "recovery prefers the shortest log", 176, bug{observe: eachReport(func(r *model.Report) {
 			if p := r.Position; p != nil {
 				r.Position = &model.LogPosition{Term: ^p.Term, Index: ^p.Index}
 			}
 		})}},
-		{"rule 1", "recovery without the flag", bug{observe: func(_ *world, _ *node, o *model.Observation) { o.Policy.AutoRecover = true }}},
-		{"rule 1", "a voter without data starts afresh", bug{runs: func(_ *world, n *node) bool {
+		{"rule 1", "recovery without the flag", 1, bug{observe: func(_ *world, _ *node, o *model.Observation) { o.Policy.AutoRecover = true }}},
+		{"rule 1", "a voter without data starts afresh", 32, bug{runs: func(_ *world, n *node) bool {
 			if seat := n.state.Seat; seat != nil && n.disk.data == nil {
 				forgetful := *seat
 				forgetful.Started = false
@@ -46,24 +47,24 @@ func TestPlantedBugs(t *testing.T) {
 			}
 			return n.state.Runs()
 		}}},
-		{"rule 2", "the marker and backups are overlooked", bug{observe: func(_ *world, _ *node, o *model.Observation) {
+		{"rule 2", "the marker and backups are overlooked", 1, bug{observe: func(_ *world, _ *node, o *model.Observation) {
 			o.Store.Created, o.Store.NewestBackup = o.Store.Latest != nil, ""
 		}}},
-		{"rule 3", "silent members are left out of the agreement", bug{observe: takeSilenceForDeletion}},
-		{"rule 3", "a promise does not stop etcd", bug{runs: func(_ *world, n *node) bool { return n.state.Seated() && n.state.Fault == "" }}},
-		{"rule 4", "data is given up without a quorum", bug{plan: func(_ *world, o *model.Observation, s *model.Step) {
+		{"rule 3", "silent members are left out of the agreement", 1, bug{observe: takeSilenceForDeletion}},
+		{"rule 3", "a promise does not stop etcd", 1, bug{runs: func(_ *world, n *node) bool { return n.state.Seated() && n.state.Fault == "" }}},
+		{"rule 4", "data is given up without a quorum", 27, bug{plan: func(_ *world, o *model.Observation, s *model.Step) {
 			if o.Self.State.Fault != "" {
 				*s = model.Step{Kind: model.StepRetire, Rule: model.RuleOwnData, Reason: "planted"}
 			}
 		}}},
-		{"rule 6", "a restart skips the gate", bug{noGate: true, plan: func(_ *world, o *model.Observation, s *model.Step) {
+		{"rule 6", "a restart skips the gate", 1, bug{noGate: true, plan: func(_ *world, o *model.Observation, s *model.Step) {
 			if s.Rule == model.RuleHealth && o.Self.Etcd.IsLeader() {
 				*s = model.Step{Kind: model.StepRestart, Rule: model.RuleTrust, Reason: "planted", On: []model.Name{o.Self.Name}}
 			}
 		}}},
-		{"rule 7", "a silent voter is taken for deleted", bug{observe: takeSilenceForDeletion}},
-		{"rule 8", "etcd waits for the store", bug{runs: func(w *world, n *node) bool { return n.state.Runs() && (n.etcd != nil || !w.store.down) }}},
-		{"at most once", "replace-member forgets whom it removed", bug{observe: func(_ *world, _ *node, o *model.Observation) {
+		{"rule 7", "a silent voter is taken for deleted", 1, bug{observe: takeSilenceForDeletion}},
+		{"rule 8", "etcd waits for the store", 1, bug{runs: func(w *world, n *node) bool { return n.state.Runs() && (n.etcd != nil || !w.store.down) }}},
+		{"at most once", "replace-member forgets whom it removed", 13, bug{observe: func(_ *world, _ *node, o *model.Observation) {
 			o.Store.Commands = slices.Clone(o.Store.Commands)
 			for i, c := range o.Store.Commands {
 				if cluster := o.Cluster(); cluster != nil && c.Kind == model.CommandReplaceMember && c.Result != nil {
@@ -73,17 +74,17 @@ func TestPlantedBugs(t *testing.T) {
 				}
 			}
 		}}},
-		{"revision", "a restore keeps the backup's revision", bug{plan: func(_ *world, o *model.Observation, s *model.Step) {
+		{"revision", "a restore keeps the backup's revision", 1, bug{plan: func(_ *world, o *model.Observation, s *model.Step) {
 			if g := s.Outcome.Generation; g != nil && g.Token == o.Nonce && g.Snapshot != nil {
 				g.StartAbove = g.Snapshot.Revision
 			}
 		}}},
-		{"liveness", "a changed CA goes unnoticed", bug{observe: eachReport(func(r *model.Report) { r.TrustStale = false })}},
+		{"liveness", "a changed CA goes unnoticed", 32, bug{observe: eachReport(func(r *model.Report) { r.TrustStale = false })}},
 	} {
 		t.Run(planted.rule+"/"+planted.name, func(t *testing.T) {
 			t.Parallel()
 			const limit = 2000
-			for seed := uint64(1); seed <= limit; seed++ {
+			for seed := planted.from; seed < planted.from+limit; seed++ {
 				if w := randomRun(seed, planted.bug); strings.HasPrefix(w.violation, planted.rule+":") {
 					if clean := randomRun(seed, bug{}); clean.violation != "" {
 						t.Fatalf("seed %d fails without the bug too: %s", seed, clean.violation)

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -197,4 +198,12 @@ func (n *Node) Metric(ctx context.Context, c *Cluster, name string, labels ...st
 		}
 	}
 	return sum, missing
+}
+
+// Move gives the running machine another address in place of its own.
+func (n *Node) Move(address netip.Addr) {
+	n.f.T.Helper()
+	n.f.script(n.holder, "ip -batch -", fmt.Sprintf("address del %s/24 dev eth0", n.Address), fmt.Sprintf("address add %s/24 dev eth0", address))
+	n.Address = address
+	n.f.setNodes(n.f.Nodes)
 }

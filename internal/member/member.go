@@ -268,6 +268,9 @@ func (m *Member) Notice(o model.Observation) {
 	if current && answered && (next.Seat.Ran != ran || !next.Seat.Started) {
 		seat := *next.Seat
 		seat.Ran, seat.Started = ran, true
+		if ran.Actual.CompareMinor(seat.Version) != 0 {
+			seat.Version = ran.Actual
+		}
 		next.Seat, urgent = &seat, true
 	}
 	if urgent || listed {

@@ -219,10 +219,15 @@ func (m *Member) chooseBinary(ctx context.Context, state model.State) (model.Bin
 			err = m.mayOpen(binary, *seat)
 		}
 		if err == nil {
+			if version.IsZero() {
+				first = nil // A new build of ours took the old built-in etcd with it.
+			}
 			m.warn("binary", first)
 			return binary, nil
 		}
-		first = cmp.Or(first, err)
+		if first == nil || version.IsZero() {
+			first = err
+		}
 	}
 	return model.Binary{}, first
 }

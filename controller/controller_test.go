@@ -1,0 +1,23 @@
+package controller
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+)
+
+func TestAPartThatPanicsStartsAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithCancel(t.Context())
+		runs := 0
+		keepRunning(ctx, func(context.Context) {
+			if runs++; runs < 3 {
+				panic("planted")
+			}
+			cancel()
+		})
+		if cancel(); runs != 3 {
+			t.Errorf("it ran %d times", runs)
+		}
+	})
+}

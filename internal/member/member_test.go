@@ -1,0 +1,195 @@
+package member
+
+import (
+	"errors"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"etcd-manager/internal/config"
+	"etcd-manager/internal/etcd"
+	"etcd-manager/internal/fsutil"
+	"etcd-manager/internal/model"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// open opens a member whose etcd never starts.
+func open(t *testing.T, dir, cluster string) (*Member, error) {
+	t.Helper()
+	set := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags := config.Bind(set)
+	must(t, set.Parse([]string{"--cluster-name=" + cluster, "--backup-store=" + t.TempDir(), "--data-dir=" + dir, "--etcd-dir=" + t.TempDir(), "--insecure", "--etcd-insecure"}))
+	cfg, err := flags.Load()
+	must(t, err)
+	m, err := Open(t.Context(), Options{
+		Config: cfg.Clusters[0], Dir: dir, Name: "a", Location: model.Location{Address: netip.MustParseAddr("127.0.0.1")},
+		Mounted: func() error { return nil }, OnChange: func() {},
+	})
+	if err == nil {
+		t.Cleanup(m.Close)
+	}
+	return m, err
+}
+
+func mustOpen(t *testing.T, dir string) *Member {
+	t.Helper()
+	m, err := open(t, dir, "etcd")
+	must(t, err)
+	return m
+}
+
+func plantData(t *testing.T, dir string) {
+	t.Helper()
+	must(t, fsutil.WriteFile(filepath.Join(dir, "member/wal/0000000000000000-0000000000000000.wal"), []byte("log"), 0o600))
+}
+
+func TestAPromiseOutlivesAReboot(t *testing.T) {
+	dir := t.TempDir()
+	m := mustOpen(t, dir)
+	promise := model.Step{Kind: model.StepPromise, Ballot: model.Ballot{Number: 2, Proposer: "b"}, Terms: model.Terms{Hold: true}}
+	must(t, m.Apply(t.Context(), promise))
+	before := m.State()
+	m.Close()
+
+	m = mustOpen(t, dir)
+	if s := m.State(); !s.Held() || s.Disk != before.Disk || s.Beat != before.Beat+1 {
+		t.Fatalf("the state went from %+v to %+v", before, s)
+	}
+	promise.Ballot.Number = 1
+	if m.Apply(t.Context(), promise) == nil {
+		t.Error("an older ballot got a promise")
+	}
+}
+
+func TestATokenCannotNameAnotherPath(t *testing.T) {
+	m := mustOpen(t, t.TempDir())
+	learn := model.Step{Kind: model.StepLearn, Outcome: model.Outcome{Generation: &model.Generation{Token: "../../etc"}}}
+	if err := m.Apply(t.Context(), learn); err == nil || m.State().Known.Generation != nil {
+		t.Fatalf("got %v", err)
+	}
+}
+
+func TestDataBesideADamagedStateIsKeptAndNeverServes(t *testing.T) {
+	dir := layout(t.TempDir())
+	plantData(t, dir.data("T"))
+	must(t, fsutil.WriteFile(dir.state(), []byte(`{"format": 1, "clus`), 0o600))
+	r := mustOpen(t, string(dir)).Describe(t.Context())
+	if r.State.Runs() || !r.State.Seated() || r.Blank() || r.State.Fault != model.FaultCorrupt {
+		t.Fatalf("the report is %+v", r)
+	}
+}
+
+func TestForeignDirectoriesAreRefused(t *testing.T) {
+	other, plain := t.TempDir(), t.TempDir()
+	mustOpen(t, other).Close()
+	plantData(t, plain)
+	for dir, want := range map[string]string{other: `belongs to the cluster "etcd"`, plain: "plain etcd"} {
+		if _, err := open(t, dir, "etcd-events"); !errors.Is(err, ErrForeign) || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+}
+
+func TestANewBuiltInEtcdFollowsTheVersionRules(t *testing.T) {
+	m := mustOpen(t, t.TempDir())
+	for _, c := range []struct{ ran, spec, refusal string }{
+		{ran: "3.7.0"},
+		{ran: "3.6.18"},
+		{ran: "3.6.5", refusal: "run 3.6.11 or later first"},
+		{ran: "3.5.37", refusal: "one minor version at a time"},
+		{ran: "3.6.18", spec: "3.6.18", refusal: "there is no etcd 3.6 here"},
+	} {
+		ran, _ := model.ParseVersion(c.ran)
+		spec, _ := model.ParseVersion(c.spec)
+		state := model.State{Spec: model.Spec{EtcdVersion: spec}, Seat: &model.Seat{Token: "T", Version: ran, Ran: model.Binary{Nominal: ran, Actual: ran}}}
+		binary, err := m.chooseBinary(t.Context(), state)
+		if c.refusal == "" && (err != nil || binary != etcd.BuiltIn()) || c.refusal != "" && (err == nil || !strings.Contains(err.Error(), c.refusal)) {
+			t.Errorf("%+v: got %v, %v", c, binary, err)
+		}
+	}
+}
+
+func TestSetAsideDataIsNeverPrunedAsTheLastCopy(t *testing.T) {
+	const week = 7 * 24 * time.Hour
+	now := time.Now()
+	for name, c := range map[string]struct {
+		token         model.Token
+		age, backedUp time.Duration
+		diskLow, want bool
+	}{
+		"young":                                {token: "T", age: time.Hour},
+		"old, and backed up since":             {token: "T", age: 2 * week, want: true},
+		"old, and newer than the last backup":  {token: "old", age: 2 * week, backedUp: 3 * week},
+		"a copy of the running data, no space": {token: "T", age: time.Hour, diskLow: true, want: true},
+		"another generation's, no space":       {token: "old", age: time.Hour, diskLow: true},
+	} {
+		p := pruning{now: now, retention: week, token: "T", backedUp: now.Add(-c.backedUp), diskLow: c.diskLow}
+		if got := p.allows(aside{token: c.token, time: now.Add(-c.age)}); got != c.want {
+			t.Errorf("%s: allowed is %v", name, got)
+		}
+	}
+}
+
+func TestPruneDeletesOnlyOurOwnExpiredFolders(t *testing.T) {
+	m := mustOpen(t, t.TempDir())
+	stays := map[string]bool{"upstream": true, "T@20010101T000000.000000000Z": false, "T@" + time.Now().UTC().Format(asideTime): true}
+	for name := range stays {
+		plantData(t, filepath.Join(m.dir.trash(), name))
+	}
+	for range stays {
+		m.Prune(time.Now())
+	}
+	for name, want := range stays {
+		if _, err := os.Stat(filepath.Join(m.dir.trash(), name)); (err == nil) != want {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}
+
+func TestAWipedDirectoryComesBackUnderItsName(t *testing.T) {
+	at := netip.MustParseAddrPort("127.0.0.1:3996")
+	name := func(dir string, at netip.AddrPort) model.Name {
+		n, err := ReadName(dir, "etcd", at)
+		must(t, err)
+		return n
+	}
+	dir, moved := t.TempDir(), netip.MustParseAddrPort("127.0.0.2:3996")
+	first := name(dir, at)
+	if name(t.TempDir(), at) != first || name(dir, moved) != first || name(t.TempDir(), moved) == first {
+		t.Error("a name must follow the directory, and else the address")
+	}
+	must(t, os.WriteFile(filepath.Join(dir, "myid"), []byte("\ufeffn1 \r\n"), 0o644))
+	if got := name(dir, at); got != "n1" {
+		t.Errorf("got %q", got)
+	}
+}
+
+// FuzzState checks that whatever member.json holds, real data beside it is never
+// reported as a blank disk.
+func FuzzState(f *testing.F) {
+	f.Add([]byte(`{"format":1,"cluster":"etcd","disk":"d","beat":3,"known":{"generation":{"token":"T"}},"seat":{"token":"T","version":"3.7.5"}}`))
+	f.Add([]byte(`{"format":1,"cluster":"etcd","disk":"d","vote":{"terms":{"hold":true}},"seat":{"token":"../x"}}`))
+	f.Add([]byte(`{"format":2}`))
+	f.Add([]byte("\x00\x00"))
+	f.Fuzz(func(t *testing.T, content []byte) {
+		dir := layout(t.TempDir())
+		plantData(t, dir.data("T"))
+		must(t, fsutil.WriteFile(dir.state(), content, 0o600))
+		if m, err := open(t, string(dir), "etcd"); err == nil {
+			if r := m.Describe(t.Context()); r.Blank() {
+				t.Fatalf("the report is %+v", r)
+			}
+		}
+	})
+}

@@ -1,0 +1,96 @@
+package cluster
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"etcd-manager/internal/model"
+	"etcd-manager/test/etcdbin"
+	"etcd-manager/test/rig"
+)
+
+func writeSpec(c *rig.Cluster, spec string) {
+	check(c.T, os.WriteFile(filepath.Join(c.Store, "control", "etcd-cluster-spec"), []byte(spec), 0o644))
+}
+
+func TestF24F25UpgradeThroughEveryVersionAndBack(t *testing.T) {
+	t.Parallel()
+	c := rig.NewCluster(t, 3, "--etcd-version="+etcdbin.V35Old)
+	c.EtcdDir = etcdbin.Dir(t, etcdbin.V35Old, etcdbin.V35, etcdbin.V36)
+	id := c.Form(3).ClusterID
+	w := rig.Write(t, c.Client())
+
+	c.Run("configure-cluster", "--etcd-version=v"+etcdbin.V37)
+	c.Await(rig.That("a member runs 3.6", func(s model.Status) bool { return rig.Member(s, "n2").Version.Minor >= 6 }))
+	leader := c.WithRole(model.RoleLeader)
+	leader.Kill()
+	leader.Start()
+	c.Await(rig.Voters(3), rig.Runs(etcdbin.V37), rig.Healthy())
+	if logs := allLogs(c); !strings.Contains(logs, "backing up before the move") {
+		t.Error("no backup came first")
+	}
+	for _, n := range c.Nodes {
+		rest := n.Log()
+		for _, version := range []string{etcdbin.V35Old, etcdbin.V35, etcdbin.V36, etcdbin.V37} {
+			var found bool
+			if _, rest, found = strings.Cut(rest, `version="`+version+`"`); !found {
+				t.Fatalf("%s did not run %s in its turn", n.Name, version)
+			}
+		}
+	}
+
+	c.Run("configure-cluster", "--etcd-version="+etcdbin.V35)
+	if s := c.Await(rig.Voters(3), rig.Runs(etcdbin.V35), rig.Healthy()); s.ClusterID != id {
+		t.Errorf("the cluster ID changed from %s to %s", id, s.ClusterID)
+	}
+	w.Verify()
+}
+
+func TestF23OtherPatchesAndUnusableTargets(t *testing.T) {
+	t.Parallel()
+	c := rig.NewCluster(t, 3, "--etcd-version="+etcdbin.V35Old)
+	c.EtcdDir = etcdbin.Dir(t, etcdbin.V35Old, etcdbin.V35, etcdbin.V36)
+	c.Form(3)
+	w := rig.Write(t, c.Client())
+	n := c.Nodes[2]
+	n.Stop()
+	n.Args = []string{"--etcd-dir=" + etcdbin.Dir(t, etcdbin.V35)}
+	n.Start()
+	c.Await(rig.Voters(3), rig.That("it runs the patch it has", func(s model.Status) bool { return rig.Member(s, n.Name).Version.String() == etcdbin.V35 }))
+	rig.Await(t, c.StoredStatus, rig.That("the store knows its binaries", func(s model.Status) bool { return len(rig.Member(s, n.Name).Binaries) == 2 }))
+
+	starts := strings.Count(allLogs(c), "Started etcd")
+	for _, version := range []string{etcdbin.V36, etcdbin.V37, "3.5.999"} {
+		if _, err := c.Try("configure-cluster", "--etcd-version="+version); err == nil || !strings.Contains(err.Error(), "n3") {
+			t.Errorf("asking for %s gave %v", version, err)
+		}
+	}
+	// kOps writes the spec without asking.
+	writeSpec(c, `{"memberCount": 3, "etcdVersion": "`+etcdbin.V36+`"}`)
+	c.Await(rig.Says("etcd "+etcdbin.V36+" is missing on n3"), rig.Voters(3))
+	if w.Verify(); strings.Count(allLogs(c), "Started etcd") != starts {
+		t.Error("a member was restarted for a version that cannot be reached")
+	}
+}
+
+func TestUpgradeStopsAtTheFirstMemberThatFails(t *testing.T) {
+	t.Parallel()
+	c := rig.NewCluster(t, 3, "--etcd-version="+etcdbin.V35)
+	c.EtcdDir = etcdbin.Dir(t, etcdbin.V35)
+	broken := filepath.Join(c.EtcdDir, "etcd-v"+etcdbin.V36, "etcd")
+	check(t, os.Mkdir(filepath.Dir(broken), 0o755))
+	check(t, os.WriteFile(broken, []byte("#!/bin/sh\n[ \"$1\" = --version ] && exec echo 'etcd Version: "+etcdbin.V36+"'\necho 'this build is broken' >&2\nexit 1\n"), 0o755))
+	c.Form(3)
+	w := rig.Write(t, c.Client())
+	c.Run("configure-cluster", "--etcd-version="+etcdbin.V36)
+	c.Await(rig.Says("this build is broken"))
+	c.Run("backup", "--wait")
+	if stops := strings.Count(allLogs(c), "Stopped etcd"); stops != 1 {
+		t.Errorf("%d members were stopped", stops)
+	}
+	c.Run("configure-cluster", "--etcd-version="+etcdbin.V35)
+	c.Await(rig.Voters(3), rig.Runs(etcdbin.V35), rig.Healthy())
+	w.Verify()
+}

@@ -221,7 +221,7 @@ func (w *world) adoptUpstream(nodes []*node) {
 		n.crash()
 		n.disk.state.Known, n.disk.state.Seat = model.Outcome{Generation: &adopted}, &model.Seat{Token: g.Token, Version: v, Started: true}
 		n.disk.data = &data{group: g, id: g.genesis.members[i].ID, term: 1, last: g.genesis, size: mib}
-		n.upstream, n.etcd = true, &process{version: v}
+		n.etcd = &process{version: v}
 	}
 	w.store.marker = true
 }

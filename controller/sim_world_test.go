@@ -72,7 +72,6 @@ type node struct {
 	free     int64
 	deleted  bool
 	broken   bool // Its etcd exits at start.
-	upstream bool // kOps' etcd-manager runs its etcd.
 
 	disk  disk
 	image *disk // A cloud snapshot of the volume.

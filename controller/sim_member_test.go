@@ -1,0 +1,193 @@
+package controller_test
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"etcd-manager/internal/model"
+)
+
+// apply changes the member's state durably, and its data and etcd with it.
+func (w *world) apply(n *node, s model.Step) error {
+	next, err := n.state.Apply(s, model.DiskID(w.fresh("disk")))
+	if err != nil {
+		return err
+	}
+	if next.Known.After(n.state.Known) {
+		n.stage = model.Job{}
+	}
+	n.state = next
+	if s.Kind == model.StepInstall || s.Kind == model.StepRetire {
+		n.etcd, n.disk.aside, n.disk.data = nil, n.disk.aside || n.disk.data != nil, nil
+	}
+	if s.Kind == model.StepInstall {
+		if w.checkFounding(next.Known.Generation); next.Seat.Started {
+			n.disk.data = w.founderData(n)
+		}
+	}
+	if n.save(); !w.shouldRun(n) {
+		n.etcd = nil
+	}
+	return nil
+}
+
+func (w *world) shouldRun(n *node) bool {
+	if w.bug.runs != nil {
+		return w.bug.runs(w, n)
+	}
+	return n.state.Runs()
+}
+
+// work moves on what runs beside n's loop.
+func (w *world) work(n *node) {
+	if n.manager == nil {
+		return
+	}
+	w.supervise(n)
+	if n.outage != nil {
+		w.workOutage(n)
+	}
+	if n.backup.Running() {
+		switch n.backup.Ended = w.now; {
+		case w.store.down:
+			n.backup.Error = errStoreDown.Error()
+		case !n.awake():
+			n.backup.Error = "etcd does not answer"
+		default:
+			n.backup.Backup = w.store.backUp(n.disk.data.last)
+		}
+	}
+	if n.stage.Running() {
+		n.stage.Ended = w.now
+		if s := w.makeSnapshot(n); s != nil {
+			n.disk.staged, n.stage.Snapshot = append(n.disk.staged, s), &s.Snapshot
+		}
+	}
+}
+
+func (w *world) makeSnapshot(n *node) *snapshot {
+	var last *entry
+	switch from := n.staging.Source; {
+	case from.Peer != "":
+		s := w.snapshots[from.Snapshot.SHA256]
+		if peer := w.node(from.Peer); w.calls(n, peer) && slices.Contains(peer.disk.staged, s) {
+			return s
+		}
+		n.stage.Error = "the peer did not send it"
+	case from.Restore.Backup != "":
+		if i := slices.IndexFunc(w.store.backups, func(b simBackup) bool { return b.name == from.Restore.Backup }); w.store.down {
+			n.stage.Error = errStoreDown.Error()
+		} else if i < 0 {
+			n.stage.Error, n.stage.Refused = "there is no such backup", true
+		} else {
+			last = w.store.backups[i].last
+		}
+	case !n.state.Held():
+		n.stage.Error = "etcd is not held"
+	case n.disk.data == nil || n.disk.data.corrupt:
+		n.stage.Error, n.stage.Refused = "its data cannot be read", true
+	default:
+		last = n.disk.data.last
+	}
+	if last == nil {
+		return nil
+	}
+	s := &snapshot{last: last, Snapshot: model.Snapshot{
+		SHA256: fmt.Sprint("snapshot-", len(w.snapshots)+1), Revision: last.revision, HighestRevision: last.revision, Time: w.now, EtcdVersion: n.staging.Version,
+	}}
+	w.snapshots[s.SHA256] = s
+	return s
+}
+
+func (w *world) workOutage(n *node) {
+	o := n.outage
+	s := o.step
+	if o.begun {
+		if n.outage = nil; s.Kind == model.StepRestart {
+			w.supervise(n)
+			w.answer(o.message, nil)
+		} else if n.defrag.Ended = w.now; n.etcd != nil {
+			n.etcd.paused, n.disk.data.size = false, n.disk.data.inUse
+		}
+		return
+	}
+	err := w.gate(n, s)
+	if err == nil {
+		err = w.apply(n, s)
+	}
+	if err != nil {
+		n.outage = nil
+		w.answer(o.message, err)
+		return
+	}
+	served := w.leaderOf(n) != nil
+	w.handOver(n)
+	if o.begun = true; s.Kind == model.StepRestart {
+		n.etcd = nil
+	} else {
+		if n.defrag = (model.Job{ID: s.Job}); n.etcd != nil {
+			n.etcd.paused = true
+		}
+		w.answer(o.message, nil)
+		o.sender = nil
+	}
+	if d := n.disk.data; served && d.committed.voters() >= 3 {
+		w.checkQuorumKept(n, d.group, s, w.upsets)
+		w.checkOneOutage(n)
+	}
+}
+
+// supervise starts etcd if the state says that it should run.
+func (w *world) supervise(n *node) {
+	if n.etcd != nil && n.etcd.answered {
+		n.crashes, n.lastError = 0, ""
+	}
+	if n.etcd != nil || !w.shouldRun(n) || n.outage != nil && n.outage.begun && n.outage.step.Kind == model.StepRestart {
+		return
+	}
+	seat, d := *n.state.Seat, n.disk.data
+	binary, found := model.Resolve(n.binaries, seat.Version)
+	var err error
+	switch {
+	case n.broken || !found:
+		err = errors.New("exit status 1")
+	case d == nil && seat.Started, d != nil && d.corrupt:
+		w.exit(n, "the data is missing or corrupt", model.FaultCorrupt)
+		return
+	case d == nil && seat.Joined:
+		d, err = w.joinerData(n)
+	case d == nil:
+		d = w.founderData(n)
+	}
+	if err == nil {
+		err = model.CanOpen(binary.Actual, cmp.Or(d.ran, binary.Actual), d.storage)
+	}
+	if err == nil && binary.Actual.CompareMinor(d.version) < 0 {
+		err = fmt.Errorf("etcd %s is older than the cluster's version", binary.Actual)
+	}
+	if err != nil {
+		w.exit(n, err.Error(), "")
+		return
+	}
+	seat.Started, seat.Ran, d.ran = true, binary, binary.Actual
+	n.state.Seat, n.disk.data, n.etcd = &seat, d, &process{version: binary.Actual, trust: w.trust, heard: w.now}
+	n.save()
+}
+
+func (w *world) exit(n *node, message string, fault model.Fault) {
+	if n.etcd = nil; n.manager == nil {
+		return
+	}
+	if message != n.lastError {
+		w.logf("%s: etcd exited: %s", n.name, message)
+	}
+	n.crashes, n.lastError = n.crashes+1, message
+	if fault == model.FaultRolledBack {
+		w.upsets++
+	}
+	if fault != "" {
+		_ = w.apply(n, model.Step{Kind: model.StepCondemn, Fault: fault}) // Condemning is never refused.
+	}
+}

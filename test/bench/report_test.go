@@ -35,7 +35,7 @@ func median(values []float64) float64 {
 }
 
 func spread(values []float64) string {
-	return fmt.Sprintf("%.3g (%.3g to %.3g, n=%d)", median(values), slices.Min(values), slices.Max(values), len(values))
+	return fmt.Sprintf("%.4g (%.4g to %.4g, n=%d)", median(values), slices.Min(values), slices.Max(values), len(values))
 }
 
 // record prints a figure, and appends it to the file that BENCH_OUT names. A

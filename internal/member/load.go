@@ -137,13 +137,14 @@ func (m *Member) writeUpstream() error {
 	m.mu.Unlock()
 	var theirs upstream.State
 	if seat != nil {
+		version := upstreamVersion(*seat)
 		if members == nil {
-			if old, err := upstream.Decode(m.upstream); err == nil && old.Token == seat.Token && old.EtcdVersion == seat.Version {
+			if old, err := upstream.Decode(m.upstream); err == nil && old.Token == seat.Token && old.EtcdVersion == version {
 				return nil
 			}
 			members = seat.Initial
 		}
-		theirs = upstream.State{Token: seat.Token, EtcdVersion: seat.Version}
+		theirs = upstream.State{Token: seat.Token, EtcdVersion: version}
 		for _, member := range members {
 			if member.Name != "" {
 				theirs.Nodes = append(theirs.Nodes, m.upstreamNode(member))
@@ -167,6 +168,15 @@ func (m *Member) writeUpstream() error {
 		return err
 	}
 	return nil
+}
+
+// upstreamVersion names the folder of the etcd that ran. kOps' etcd-manager takes no
+// other patch release, and a version that was read from the data has no patch at all.
+func upstreamVersion(seat model.Seat) model.Version {
+	if !seat.Ran.BuiltIn() && seat.Ran.Nominal.CompareMinor(seat.Version) == 0 {
+		return seat.Ran.Nominal
+	}
+	return seat.Version
 }
 
 func (m *Member) upstreamNode(member model.EtcdMember) upstream.Node {

@@ -233,6 +233,8 @@ func (d *directory) Delete(ctx context.Context, key string) error {
 	if info, err := os.Stat(target); err == nil && info.IsDir() {
 		return nil // A folder is not a key.
 	}
+	fsutil.CrashPoint("before", target)
+	defer fsutil.CrashPoint("after", target)
 	if err := os.Remove(target); err != nil {
 		return d.unlessAbsent(key, err)
 	}

@@ -11,6 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
+
+	"etcd-manager/internal/fsutil"
 )
 
 // growSlack is unused space that is not worth a resize: the tail, and a last
@@ -118,6 +120,8 @@ func writeLastBlock(device string, size int64, block []byte) error {
 	if err != nil {
 		return err
 	}
+	fsutil.CrashPoint("before", device)
+	defer fsutil.CrashPoint("after", device)
 	if err = file.Sync(); err == nil {
 		_, err = file.WriteAt(block, markOffset(size))
 	}

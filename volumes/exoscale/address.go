@@ -3,7 +3,6 @@ package exoscale
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -55,43 +54,48 @@ func (p *Provider) addressOf(ctx context.Context, c *client, instance *v2.Instan
 	return privateAddress(value(instance.ID), networks, p.options)
 }
 
+// noAddress is for what the API has answered, never for a failure to ask it.
+func noAddress(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", volumes.ErrNoAddress, fmt.Sprintf(format, args...))
+}
+
 func publicAddress(instance *v2.Instance, cidrs []netip.Prefix) (netip.Addr, error) {
 	for _, ip := range []*net.IP{instance.PublicIPAddress, instance.IPv6Address} {
 		if a := toAddr(ip); allowed(a, cidrs) {
 			return a, nil
 		}
 	}
-	return netip.Addr{}, fmt.Errorf("it has no public address%s: drop --use-public-ip, and attach it to a managed private network", within(cidrs))
+	return netip.Addr{}, noAddress("it has no public address%s: drop --use-public-ip, and attach it to a managed private network", within(cidrs))
 }
 
 // privateAddress never picks by position, since the order of networks is not
 // promised, nor by which lease came first.
 func privateAddress(instance string, all []*v2.PrivateNetwork, o Options) (netip.Addr, error) {
 	if len(all) == 0 {
-		return netip.Addr{}, errors.New("it is in no private network: attach it to a managed one, or pass --use-public-ip")
+		return netip.Addr{}, noAddress("it is in no private network: attach it to a managed one, or pass --use-public-ip")
 	}
 	named := keep(all, func(n *v2.PrivateNetwork) bool {
 		return o.PrivateNetwork == "" || o.PrivateNetwork == value(n.ID) || o.PrivateNetwork == value(n.Name)
 	})
 	if len(named) == 0 {
-		return netip.Addr{}, fmt.Errorf("it is not in the private network %q, but in %s: attach it, or correct --private-network", o.PrivateNetwork, describe(all))
+		return netip.Addr{}, noAddress("it is not in the private network %q, but in %s: attach it, or correct --private-network", o.PrivateNetwork, describe(all))
 	}
 	managed := keep(named, func(n *v2.PrivateNetwork) bool { return toAddr(n.StartIP).IsValid() })
 	if len(managed) == 0 {
-		return netip.Addr{}, fmt.Errorf("private network %s is unmanaged, so Exoscale knows no addresses in it: give it a start IP, an end IP and a netmask", describe(named))
+		return netip.Addr{}, noAddress("private network %s is unmanaged, so Exoscale knows no addresses in it: give it a start IP, an end IP and a netmask", describe(named))
 	}
 	chosen := keep(managed, func(n *v2.PrivateNetwork) bool {
 		return len(o.NetworkCIDR) == 0 || allowed(lease(n, instance), o.NetworkCIDR)
 	})
 	switch {
 	case len(chosen) == 0:
-		return netip.Addr{}, fmt.Errorf("it has no lease%s in %s: correct --network-cidr, or attach it to that network", within(o.NetworkCIDR), describe(managed))
+		return netip.Addr{}, noAddress("it has no lease%s in %s: correct --network-cidr, or attach it to that network", within(o.NetworkCIDR), describe(managed))
 	case len(chosen) > 1:
-		return netip.Addr{}, fmt.Errorf("it is in several private networks, %s: choose one with --private-network or --network-cidr", describe(chosen))
+		return netip.Addr{}, noAddress("it is in several private networks, %s: choose one with --private-network or --network-cidr", describe(chosen))
 	}
 	address := lease(chosen[0], instance)
 	if !address.IsValid() {
-		return netip.Addr{}, fmt.Errorf("it has no lease yet in private network %s: if that lasts, check that the network's range has a free address", describe(chosen))
+		return netip.Addr{}, noAddress("it has no lease yet in private network %s: if that lasts, check that the network's range has a free address", describe(chosen))
 	}
 	return address, nil
 }

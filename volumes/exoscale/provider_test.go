@@ -323,6 +323,9 @@ func TestChoiceOfNetwork(t *testing.T) {
 			address, err := z.provider(i, c.options).Address(t.Context(), volumes.Machine{ID: i.ID})
 			if c.want[0] != '1' {
 				wantError(t, err, c.want)
+				if !errors.Is(err, volumes.ErrNoAddress) {
+					t.Errorf("%+v: the API answered, yet %v is not ErrNoAddress", c, err)
+				}
 			} else if err != nil || !strings.HasPrefix(address.String(), c.want) {
 				t.Errorf("%+v: got %v, %v", c, address, err)
 			}
@@ -331,6 +334,21 @@ func TestChoiceOfNetwork(t *testing.T) {
 			if !strings.HasPrefix(operation, "get-") {
 				t.Errorf("finding an address called %s", operation)
 			}
+		}
+	}
+}
+
+func TestAFailedLookupIsNoAnswer(t *testing.T) {
+	z := newZone(t, exoscalesim.Options{})
+	i := z.AddInstance(exoscalesim.InstanceSpec{Networks: []string{z.network}})
+	for _, operation := range []string{"get-instance", "get-private-network"} {
+		for _, status := range []int{http.StatusForbidden, http.StatusNotFound} {
+			z.Inject(operation, exoscalesim.Fault{Status: status})
+			_, err := z.provider(i, Options{}).Address(t.Context(), volumes.Machine{ID: i.ID})
+			if err == nil || errors.Is(err, volumes.ErrNoAddress) {
+				t.Errorf("after %d to %s: %v", status, operation, err)
+			}
+			z.ClearFaults()
 		}
 	}
 }

@@ -5,7 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"unicode"
+
+	"etcd-manager/internal/pairing"
 )
 
 func missingTags(v Volume, tags []string) []string {
@@ -45,20 +46,7 @@ func filter[T any](all []T, keep func(T) bool) []T {
 	return kept
 }
 
-// slotOf is what the two volumes of a pair have in common. It is empty, and
-// pairs with nothing, for a volume that has neither the tag nor a name.
-func slotOf(v Volume, slotTag string) string {
-	if slotTag != "" {
-		key := strings.TrimSuffix(slotTag, "=") + "="
-		for _, tag := range slices.Sorted(slices.Values(v.Tags)) {
-			if strings.HasPrefix(tag, key) {
-				return tag
-			}
-		}
-	}
-	words := strings.FieldsFunc(v.Name, func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) })
-	return strings.Join(filter(words, func(w string) bool { return w != "main" && w != "events" }), "-")
-}
+func slotOf(v Volume, slotTag string) string { return pairing.Slot(v.Name, v.Tags, slotTag) }
 
 func inZone(v Volume, m Machine) bool { return v.Zone == "" || m.Zone == "" || v.Zone == m.Zone }
 

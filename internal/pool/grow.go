@@ -2,7 +2,6 @@ package pool
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	"etcd-manager/internal/model"
@@ -52,14 +51,9 @@ func (plan *Plan) addVolumes(s state) error {
 	var names []string
 	for _, v := range missing {
 		names = append(names, v.Name)
-		var labels []string
-		for key, value := range v.Labels {
-			labels = append(labels, key+"="+value)
-		}
-		slices.Sort(labels)
 		plan.add(Step{
 			kind: createVolume, volume: v,
-			Action: fmt.Sprintf("create volume %s (%d GiB; %s)", v.Name, v.GiB, strings.Join(labels, ", ")),
+			Action: fmt.Sprintf("create volume %s (%d GiB; %s)", v.Name, v.GiB, strings.Join(v.labelList(), ", ")),
 			Reason: fmt.Sprintf("%d instances need %[1]d slots", plan.request.Size),
 		})
 	}

@@ -4,26 +4,27 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+
+	"etcd-manager/internal/pairing"
 )
 
-var nameWord = regexp.MustCompile(`[\pL\p{Nd}]+`)
+func clusterWord(name string) string { return first(pairing.Words(name), pairing.IsClusterWord) }
 
-func isClusterWord(word string) bool { return word == "main" || word == "events" }
+func (c Cluster) slotKey() string { return pairing.Key(c.SlotTag) }
 
-func clusterWord(name string) string { return first(nameWord.FindAllString(name, -1), isClusterWord) }
+// slotOf goes by the labels, which a volume has even before it is made.
+func (c Cluster) slotOf(v Volume) string { return pairing.Slot(v.Name, v.labelList(), c.SlotTag) }
 
-func (c Cluster) slotKey() string { return strings.TrimSuffix(c.SlotTag, "=") }
-
-// slotOf must agree with the rule by which the daemons pair volumes.
-func (c Cluster) slotOf(v Volume) string {
-	if value, ok := v.Labels[c.slotKey()]; ok && c.SlotTag != "" {
-		return c.slotKey() + "=" + value
+// labelList is the labels as key=value, in order.
+func (v Volume) labelList() (labels []string) {
+	for key, value := range v.Labels {
+		labels = append(labels, key+"="+value)
 	}
-	return strings.Join(slices.DeleteFunc(nameWord.FindAllString(v.Name, -1), isClusterWord), "-")
+	slices.Sort(labels)
+	return labels
 }
 
 // slot is the volumes that go to one instance, by cluster name.
@@ -106,7 +107,7 @@ func (s state) complete(sl, pattern *slot) (missing []Volume, err error) {
 		like, value := pattern.volumes[c.Name], sibling.Labels[c.slotKey()]
 		name := like.Name + "-" + value
 		if word := clusterWord(like.Name); word != "" && clusterWord(sibling.Name) != "" {
-			name = replaceWord(sibling.Name, isClusterWord, word)
+			name = pairing.ReplaceWord(sibling.Name, pairing.IsClusterWord, word)
 		}
 		v := c.design(like, name, value)
 		if c.slotOf(v) != sl.key || c.clashes(v) {
@@ -136,18 +137,8 @@ func (c clusterState) clashes(v Volume) bool {
 // renumber turns etcd-1-main into etcd-4-main, and etcd-a-main into etcd-a-main-4.
 func renumber(name string, n int) string {
 	isNumber := func(word string) bool { return strings.Trim(word, "0123456789") == "" }
-	if !slices.ContainsFunc(nameWord.FindAllString(name, -1), isNumber) {
+	if !slices.ContainsFunc(pairing.Words(name), isNumber) {
 		return name + "-" + strconv.Itoa(n)
 	}
-	return replaceWord(name, isNumber, strconv.Itoa(n))
-}
-
-// replaceWord replaces the last word that matches.
-func replaceWord(name string, match func(string) bool, with string) string {
-	for _, at := range slices.Backward(nameWord.FindAllStringIndex(name, -1)) {
-		if match(name[at[0]:at[1]]) {
-			return name[:at[0]] + with + name[at[1]:]
-		}
-	}
-	return name
+	return pairing.ReplaceWord(name, isNumber, strconv.Itoa(n))
 }

@@ -38,9 +38,10 @@ type group struct {
 }
 
 // variableOf names the variable by which kOps sets a flag, if there is one.
+// A kOps cluster's spec can add variables to the pod, and no flags.
 func variableOf(flag string) string {
 	switch flag {
-	case "hourly-backups-retention", "daily-backups-retention", "cert-duration", "cert-min-time-left":
+	case "hourly-backups-retention", "daily-backups-retention", "cert-duration", "cert-min-time-left", "use-public-ip", "private-network":
 		return "ETCD_MANAGER_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 	}
 	return ""

@@ -85,7 +85,7 @@ func (p *Provider) privateAddress(ctx context.Context, self *identity, server *i
 		if p.opts.PrivateNetwork != "" {
 			network = "Private Network " + p.opts.PrivateNetwork
 		}
-		return netip.Addr{}, fmt.Errorf("%w: server %s is not on %s; attach it with `scw instance private-nic create`, or set --use-public-ip", volumes.ErrNoAddress, server.ID, network)
+		return netip.Addr{}, fmt.Errorf("%w: server %s is not on %s; attach it with `scw instance private-nic create`, or set --use-public-ip (under kOps, ETCD_MANAGER_USE_PUBLIC_IP=true)", volumes.ErrNoAddress, server.ID, network)
 	}
 	for _, nic := range nics {
 		ips, err := p.nicIPs(ctx, self, nic.ID)

@@ -96,5 +96,16 @@ func ReadName(dir, cluster string, endpoint netip.AddrPort) (model.Name, error) 
 	host, _ := os.Hostname()
 	sum := sha256.Sum256(fmt.Appendf(nil, "%s %s %s", host, cluster, endpoint))
 	name := fmt.Sprintf("m-%x", sum[:5])
+	if layout(dir).foreign(cluster) {
+		return model.Name(name), nil // Open refuses the directory, and says why.
+	}
 	return model.Name(name), fsutil.WriteFile(path, []byte(name), 0o644)
+}
+
+// foreign reports whether the directory is another cluster's, or a later release's.
+func (l layout) foreign(cluster string) bool {
+	data, _ := fsutil.ReadFile(l.state(), 1<<20)
+	r, err := fsutil.DecodeJSON[record](l.state(), data)
+	_, newer := errors.AsType[*model.NewerFormatError](err)
+	return newer || err == nil && r.Disk != "" && r.Cluster != cluster
 }

@@ -1,0 +1,89 @@
+// Package pod runs the binary as kOps' static pod does: under /go-runner, in a mount
+// namespace that holds no other program, with the host's root at /rootfs.
+package pod
+
+import (
+	"fmt"
+	"strings"
+)
+
+// Pod names what is mounted into the container, by the host's paths.
+type Pod struct {
+	// Root is an empty directory, on which the container's root is built.
+	Root string
+	// Host is the /proc directory of a process in the mount namespace that plays the
+	// host. The container sees it as PID 1, and mounts volumes there.
+	Host string
+	// Releases appears as /opt, and Log as /var/log/etcd.log.
+	Binary, PKI, Releases, Log string
+	// Resolver is the content of /etc/resolv.conf.
+	Resolver string
+}
+
+const script = `
+set -eu
+root=$1 host=$2 binary=$3 pki=$4 releases=$5 log=$6 resolver=$7
+shift 7
+mount -t tmpfs image "$root"
+cd "$root"
+mkdir -p rootfs proc dev sys tmp ko-app var/log etc/kubernetes/pki/etcd-manager
+place() { mkdir -p "$(dirname "$2")" && touch "$2" && mount --bind "$1" "$2"; }
+place "$binary" go-runner
+place "$binary" ko-app/etcd-manager
+place /etc/hosts etc/hosts
+touch "$log"
+place "$log" var/log/etcd.log
+for release in "$releases"/*; do place "$release/etcd" "opt/${release##*/}/etcd"; done
+printf %s "$resolver" >etc/resolv.conf
+mount --bind "$pki" etc/kubernetes/pki/etcd-manager
+mount --rbind /dev dev
+mount --rbind /sys sys
+mount -t proc proc proc
+mount --bind "$host" /proc/1
+pivot_root . rootfs
+cd /
+exec /go-runner --log-file=/var/log/etcd.log --also-stdout /ko-app/etcd-manager "$@"
+`
+
+// Command is the command line, for the host, of a pod whose daemon has these
+// arguments. Its process becomes go-runner.
+func (p Pod) Command(args ...string) []string {
+	return append([]string{"unshare", "--mount", "--propagation=private", "sh", "-c", script, "pod", p.Root, p.Host, p.Binary, p.PKI, p.Releases, p.Log, p.Resolver}, args...)
+}
+
+// Ports are those that kOps gives one etcd cluster.
+type Ports struct{ Client, Peer, Manager, Quarantine int }
+
+// PortsOf knows the roles main, events and cilium.
+func PortsOf(role string) Ports {
+	return map[string]Ports{"main": {4001, 2380, 3996, 3994}, "events": {4002, 2381, 3997, 3995}, "cilium": {4003, 2382, 3991, 3992}}[role]
+}
+
+// Name is the --cluster-name of a role.
+func Name(role string) string { return strings.TrimSuffix("etcd-"+role, "-main") }
+
+// ScalewayTags are the tags that a role's volumes share, followed by the tag of
+// one instance group.
+func ScalewayTags(kubernetes, role, group string) []string {
+	const prefix = "noprefix=kops.k8s.io/"
+	return []string{prefix + "cluster=" + kubernetes, prefix + "etcd=" + role, prefix + "role=ControlPlane", prefix + "instance-group=" + group}
+}
+
+// ScalewayArgs are the daemon's arguments, as kOps writes them on Scaleway.
+func ScalewayArgs(kubernetes, role, group, store string) []string {
+	ports, tags := PortsOf(role), ScalewayTags(kubernetes, role, group)
+	return []string{
+		"--backup-store=" + store,
+		fmt.Sprintf("--client-urls=https://__name__:%d", ports.Client),
+		"--cluster-name=" + Name(role),
+		"--containerized=true",
+		"--dns-suffix=.internal." + kubernetes,
+		fmt.Sprintf("--grpc-port=%d", ports.Manager),
+		fmt.Sprintf("--peer-urls=https://__name__:%d", ports.Peer),
+		fmt.Sprintf("--quarantine-client-urls=https://__name__:%d", ports.Quarantine),
+		"--v=6",
+		"--volume-name-tag=" + tags[3],
+		"--volume-provider=scaleway",
+		"--volume-tag=" + tags[0], "--volume-tag=" + tags[1], "--volume-tag=" + tags[2],
+	}
+}

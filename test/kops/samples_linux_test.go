@@ -1,0 +1,236 @@
+package kops
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"etcd-manager/internal/model"
+	"etcd-manager/internal/pki"
+	"etcd-manager/internal/upstream"
+	"etcd-manager/test/rig"
+)
+
+// What test/testdata/kops-etcd-manager/README.md says of the samples.
+const (
+	sampleToken     = "xkvWDb8PQJGOIPiMWeQASA"
+	sampleClusterID = 916505806487282306
+	sampleLease     = 8359704195358245086
+	sampleVersion   = "3.6.18"
+	sampleCommand   = "control/2026-12-25T09:37:34Z-000000"
+	suffix          = ".internal.example.k8s.local"
+)
+
+func sampleIDs() map[model.Name]model.MemberID {
+	return map[model.Name]model.MemberID{"n1": 1042469694784336899, "n2": 16712328024200254801, "n3": 11310129492469401568}
+}
+
+func samplePath(name string) string {
+	return filepath.Join(rig.Root(), "test", "testdata", "kops-etcd-manager", name)
+}
+
+// unpack extracts a sample, and leaves holes where it has only zeros.
+func unpack(t *testing.T, name, dir string) {
+	t.Helper()
+	unzipped, err := gzip.NewReader(strings.NewReader(read(t, samplePath(name))))
+	must(t, err)
+	block, zeros := make([]byte, 1<<16), make([]byte, 1<<16)
+	for archive := tar.NewReader(unzipped); ; {
+		header, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			return
+		}
+		must(t, err)
+		path := filepath.Join(dir, header.Name)
+		if header.Typeflag == tar.TypeDir {
+			must(t, os.MkdirAll(path, 0o700))
+			continue
+		}
+		f, err := os.Create(path)
+		must(t, err)
+		for at := int64(0); at < header.Size; at += int64(len(block)) {
+			part := block[:min(int64(len(block)), header.Size-at)]
+			if _, err = io.ReadFull(archive, part); err == nil && !bytes.Equal(part, zeros[:len(part)]) {
+				_, err = f.WriteAt(part, at)
+			}
+			must(t, err)
+		}
+		must(t, errors.Join(f.Truncate(header.Size), f.Close()))
+	}
+}
+
+// cluster has the names, addresses and flags of the samples' cluster.
+type cluster struct {
+	*host
+	dir, store string
+	// members are n1 to n3, and spare is a blank n4.
+	members []*member
+	spare   *member
+	args    []string
+}
+
+// member is one volume, and the daemon or the plain etcd that runs on it.
+type member struct {
+	*rig.Process
+	c            *cluster
+	name         model.Name
+	address, dir string
+}
+
+func (h *host) blankCluster() *cluster {
+	c := &cluster{host: h, dir: h.t.TempDir(), store: h.t.TempDir()}
+	for i := 1; i <= 4; i++ {
+		name := fmt.Sprintf("n%d", i)
+		m := &member{c: c, name: model.Name(name), address: fmt.Sprintf("127.0.0.%d", 10+i), dir: filepath.Join(c.dir, name)}
+		write(h.t, filepath.Join(m.dir, "myid"), name)
+		c.members = append(c.members, m)
+	}
+	c.members, c.spare = c.members[:3], c.members[3]
+	return c
+}
+
+// sampleCluster has the sample volumes and store, without the queued restore.
+func (h *host) sampleCluster() *cluster {
+	c := h.blankCluster()
+	unpack(h.t, "volumes.tar.gz", c.dir)
+	unpack(h.t, "store.tar.gz", c.store)
+	must(h.t, os.RemoveAll(filepath.Join(c.store, sampleCommand)))
+	return c
+}
+
+// start runs our daemon with the samples' flags. The last two stand in for a
+// provider, and for a machine of its own.
+func (m *member) start() {
+	m.c.t.Helper()
+	m.Process = m.c.start(string(m.name), nil, append([]string{
+		"--cluster-name=etcd", "--backup-store=file://" + m.c.store, "--backup-interval=25s", "--v=2", "--data-dir=" + m.dir,
+		"--address=" + m.address, "--etcd-address=" + m.address, "--grpc-port=3996", "--dns-suffix=" + suffix,
+		"--client-urls=https://__name__:4001", "--peer-urls=https://__name__:2380", "--quarantine-client-urls=https://__name__:3994",
+		"--join=127.0.0.11,127.0.0.12,127.0.0.13", "--state-dir=" + m.stateDir(),
+	}, m.c.args...)...)
+}
+
+func (m *member) stateDir() string  { return "/var/lib/" + string(m.name) }
+func (m *member) statePath() string { return filepath.Join(m.dir, "state") }
+
+// startPlain stands in for kOps' etcd-manager: it runs etcd from nothing but what
+// the state file says.
+func (m *member) startPlain() {
+	t := m.c.t
+	t.Helper()
+	state, err := decodeState(m.statePath())
+	must(t, err)
+	i := slices.IndexFunc(state.Nodes, func(n upstream.Node) bool { return n.Name == m.name })
+	if i < 0 {
+		t.Fatalf("the state of %s lacks its node: %+v", m.name, state)
+	}
+	authority, err := pki.Load(pki.Options{Dir: pkiDir, Etcd: true})
+	must(t, err)
+	hosts := []string{string(m.name) + suffix}
+	peer, serving, err := authority.Member(filepath.Join(m.dir, "pki", string(state.Token)),
+		pki.Identity{Name: m.name, Address: netip.MustParseAddr(m.address), PeerHosts: hosts, ClientHosts: hosts}).Start()
+	must(t, err)
+	m.Process = rig.Start(t, filepath.Join(m.c.logs, string(m.name)+"-plain.txt"), rig.Env(), "/opt/etcd-v"+state.EtcdVersion.String()+"/etcd",
+		"--name="+string(m.name), "--data-dir="+filepath.Join(m.dir, "data", string(state.Token)), "--initial-cluster-state=existing",
+		"--advertise-client-urls="+strings.Join(state.Nodes[i].ClientURLs, ","), "--initial-advertise-peer-urls="+strings.Join(state.Nodes[i].PeerURLs, ","),
+		"--listen-client-urls=https://"+m.address+":4001", "--listen-peer-urls=https://"+m.address+":2380",
+		"--client-cert-auth", "--cert-file="+serving.Cert, "--key-file="+serving.Key, "--trusted-ca-file="+serving.CA,
+		"--peer-client-cert-auth", "--peer-cert-file="+peer.Cert, "--peer-key-file="+peer.Key, "--peer-trusted-ca-file="+peer.CA)
+}
+
+func (m *member) await(conditions ...rig.Condition) model.Status {
+	m.c.t.Helper()
+	return awaitStatus(m.c.t, m.stateDir(), "etcd", conditions...)
+}
+
+func awaitStatus(t *testing.T, stateDir, cluster string, conditions ...rig.Condition) model.Status {
+	t.Helper()
+	return rig.Await(t, func(ctx context.Context) (model.Status, error) { return rig.StatusOf(ctx, stateDir, cluster) }, conditions...)
+}
+
+func (c *cluster) startAll() model.Status {
+	c.t.Helper()
+	for _, m := range c.members {
+		m.start()
+	}
+	return c.members[0].await(rig.Voters(3), rig.Healthy())
+}
+
+func (c *cluster) killAll() {
+	for _, m := range c.members {
+		m.Kill()
+	}
+}
+
+func (c *cluster) command(args ...string) string {
+	c.t.Helper()
+	return c.run(append([]string{"--backup-store=" + c.store}, args...)...)
+}
+
+// client reaches the given members, or all.
+func (c *cluster) client(members ...*member) *clientv3.Client {
+	if len(members) == 0 {
+		members = c.members
+	}
+	var endpoints []string
+	for _, m := range members {
+		endpoints = append(endpoints, "https://"+m.address+":4001")
+	}
+	return rig.Dial(c.t, rig.ClientTLS(c.t, pkiDir), endpoints)
+}
+
+// wantSample asks each etcd itself for the samples' identity and content.
+func (c *cluster) wantSample() {
+	c.t.Helper()
+	for _, m := range c.members {
+		client := c.client(m)
+		var list *clientv3.MemberListResponse
+		rig.Try(c.t, "the member list", func(ctx context.Context) (err error) {
+			list, err = client.MemberList(ctx)
+			return err
+		})
+		ids := map[model.Name]model.MemberID{}
+		for _, e := range list.Members {
+			ids[model.Name(e.Name)] = model.MemberID(e.ID)
+		}
+		if list.Header.ClusterId != sampleClusterID || model.MemberID(list.Header.MemberId) != ids[m.name] || !maps.Equal(ids, sampleIDs()) {
+			c.t.Fatalf("%s answers as %v, with the members %v", m.name, list.Header, ids)
+		}
+		wantSampleKeys(c.t, client)
+		if aside, _ := os.ReadDir(filepath.Join(m.dir, "data-trashcan")); slices.ContainsFunc(aside, func(e os.DirEntry) bool { return strings.Contains(e.Name(), sampleToken) }) {
+			c.t.Fatalf("%s set the sample's data aside", m.name)
+		}
+	}
+}
+
+func wantSampleKeys(t *testing.T, client *clientv3.Client) {
+	t.Helper()
+	want := map[string]string{"/registry/masterleases/a": "a"}
+	for i := range 200 {
+		want[fmt.Sprintf("/registry/pods/%03d", i)] = fmt.Sprintf("pod-%03d", i)
+	}
+	if got := rig.Read(t, client, "/registry/"); !maps.Equal(got, want) {
+		t.Fatalf("there are %d keys, which are not the sample's 201", len(got))
+	}
+	var lease *clientv3.LeaseTimeToLiveResponse
+	rig.Try(t, "the lease", func(ctx context.Context) (err error) {
+		lease, err = client.TimeToLive(ctx, sampleLease, clientv3.WithAttachedKeys())
+		return err
+	})
+	if lease.GrantedTTL != 100000 || lease.TTL <= 0 || len(lease.Keys) != 1 || string(lease.Keys[0]) != "/registry/masterleases/a" {
+		t.Fatalf("the lease is %+v", lease)
+	}
+}

@@ -163,6 +163,10 @@ func (k *Keeper) keepSnapshots(ctx context.Context, d Duty) {
 	}
 }
 
+// Recheck has a running Keeper look now whether the store still holds its newest
+// snapshot, and take another if not.
+func (k *Keeper) Recheck() { k.wakeSnapshots.Send() }
+
 // snapshotIfDue returns how long it need not be called again.
 func (k *Keeper) snapshotIfDue(ctx context.Context, d Duty) (time.Duration, error) {
 	var newest catalog.Snapshot

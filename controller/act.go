@@ -162,6 +162,8 @@ func (c *Controller) record(ctx context.Context, o model.Outcome) error {
 	if err := c.opts.Files.MarkCreated(ctx); err != nil {
 		return err
 	}
+	// A store that lacked the running generation's record may have lost its backups too.
+	c.opts.Keeper.Recheck()
 	if recorded.Token != o.Token() {
 		o = model.Outcome{Generation: &recorded}
 	}

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"etcd-manager/internal/model"
-	pause "etcd-manager/internal/wait"
+	"etcd-manager/internal/wait"
 )
 
 const deletedLimit = 30 * time.Second
@@ -16,7 +16,7 @@ const deletedLimit = 30 * time.Second
 // a listing lacks may only have lost its tags, so deletion is asked about by name.
 type census struct {
 	opts *Options
-	ask  pause.Signal
+	ask  wait.Signal
 
 	mu       sync.Mutex
 	suspects []model.Name
@@ -56,7 +56,7 @@ func (c *census) consider(o *model.Observation, coordinating bool) {
 }
 
 func (c *census) run(ctx context.Context) {
-	backoff := pause.Backoff{Min: 2 * time.Second, Max: time.Minute}
+	backoff := wait.Backoff{Min: 2 * time.Second, Max: time.Minute}
 	var asked []model.Name
 	for c.ask.For(ctx, backoff.Next()) == nil {
 		c.mu.Lock()

@@ -17,7 +17,7 @@ import (
 	"etcd-manager/internal/metrics"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/peerapi"
-	pause "etcd-manager/internal/wait"
+	"etcd-manager/internal/wait"
 )
 
 // Options are the parts that a controller works with.
@@ -38,7 +38,7 @@ type Options struct {
 	EtcdPeerTLS *tls.Config
 
 	// Wake makes the controller look at the cluster now.
-	Wake pause.Signal
+	Wake wait.Signal
 	// Gossiping lists the peers that gossip takes to be alive.
 	Gossiping func() []model.Peer
 	// Deleted asks the provider whether a member's volume is gone. It is nil
@@ -73,9 +73,9 @@ func New(opts Options) *Controller {
 	c := &Controller{opts: opts, resting: map[model.Rule]*rest{}}
 	c.peers = &peers{opts: &c.opts, work: &c.work, links: links{}}
 	c.store = newStoreWatch(&c.opts)
-	c.census = &census{opts: &c.opts, ask: pause.NewSignal()}
+	c.census = &census{opts: &c.opts, ask: wait.NewSignal()}
 	c.backups = &backups{opts: &c.opts, work: &c.work}
-	c.journal = &journal{opts: &c.opts, changed: pause.NewSignal()}
+	c.journal = &journal{opts: &c.opts, changed: wait.NewSignal()}
 	c.serveRoutes()
 	return c
 }
@@ -90,11 +90,11 @@ func (c *Controller) Run(ctx context.Context) {
 
 // keepRunning starts a part again after a panic, which must never stop etcd.
 func keepRunning(ctx context.Context, part func(context.Context)) {
-	backoff := pause.Backoff{Min: time.Second, Max: time.Minute}
+	backoff := wait.Backoff{Min: time.Second, Max: time.Minute}
 	for ctx.Err() == nil {
 		if err := contain(func() error { part(ctx); return nil }); err != nil {
 			klog.FromContext(ctx).Error(err, "A part of the manager failed, and starts again")
-			_ = pause.For(ctx, backoff.Next())
+			_ = wait.For(ctx, backoff.Next())
 		}
 	}
 }

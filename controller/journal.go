@@ -12,7 +12,7 @@ import (
 
 	"etcd-manager/internal/etcd"
 	"etcd-manager/internal/model"
-	pause "etcd-manager/internal/wait"
+	"etcd-manager/internal/wait"
 )
 
 const (
@@ -26,7 +26,7 @@ const (
 // status, and through the store to whoever waits for a command.
 type journal struct {
 	opts    *Options
-	changed pause.Signal
+	changed wait.Signal
 
 	mu      sync.Mutex
 	step    model.Step
@@ -171,7 +171,7 @@ func (j *journal) publish(ctx context.Context) {
 			written = status.Time
 		}
 		cancel()
-		_ = pause.For(ctx, publishAtMost)
+		_ = wait.For(ctx, publishAtMost)
 	}
 }
 

@@ -9,7 +9,7 @@ import (
 
 	"etcd-manager/internal/etcd"
 	"etcd-manager/internal/model"
-	pause "etcd-manager/internal/wait"
+	"etcd-manager/internal/wait"
 )
 
 // How long the loop pauses unless it is woken.
@@ -29,11 +29,11 @@ const (
 type rest struct {
 	until   time.Time
 	err     string
-	backoff pause.Backoff
+	backoff wait.Backoff
 }
 
 func (c *Controller) loop(ctx context.Context) {
-	pace := pause.Backoff{Min: paceBrisk, Max: paceActive}
+	pace := wait.Backoff{Min: paceBrisk, Max: paceActive}
 	var last model.Step
 	for ctx.Err() == nil {
 		o := c.observe(ctx)
@@ -153,7 +153,7 @@ func (c *Controller) act(ctx context.Context, o *model.Observation, step model.S
 	}
 	r := c.resting[step.Rule]
 	if r == nil || time.Since(r.until) > longWait {
-		r = &rest{backoff: pause.Backoff{Min: 50 * time.Millisecond}}
+		r = &rest{backoff: wait.Backoff{Min: 50 * time.Millisecond}}
 		c.resting[step.Rule] = r
 	}
 	if r.backoff.Max = 5 * time.Second; etcd.IsNotYet(err) {
@@ -163,7 +163,7 @@ func (c *Controller) act(ctx context.Context, o *model.Observation, step model.S
 	return false
 }
 
-func (c *Controller) pause(o *model.Observation, step model.Step, since time.Time, pace *pause.Backoff) time.Duration {
+func (c *Controller) pause(o *model.Observation, step model.Step, since time.Time, pace *wait.Backoff) time.Duration {
 	cluster := o.Cluster()
 	calm := cluster != nil && len(cluster.Learners) == 0 && len(cluster.Unready(0)) == 0
 	switch {

@@ -128,32 +128,32 @@ func (p *planner) coordinator() model.Name {
 
 func (p *planner) follow(coordinator model.Name) *model.Step {
 	if coordinator != "" {
-		return wait(model.RuleFollow, "%s coordinates", coordinator)
+		return waitStep(model.RuleFollow, "%s coordinates", coordinator)
 	}
 	if strangers := p.Strangers(p.cluster); len(strangers) > 0 {
-		return wait(model.RuleUpstream, "only supervising and backing up, since kOps' etcd-manager may still be in charge of %s", model.JoinNames(strangers))
+		return waitStep(model.RuleUpstream, "only supervising and backing up, since kOps' etcd-manager may still be in charge of %s", model.JoinNames(strangers))
 	}
 	leader, _ := p.cluster.WithID(p.cluster.Witness.Etcd.Leader)
 	if leader.Report != nil || leader.ID == 0 {
-		return wait(model.RuleFollow, "etcd is changing its leader")
+		return waitStep(model.RuleFollow, "etcd is changing its leader")
 	}
-	return wait(model.RuleHealth, "etcd has a quorum, but the manager beside its leader %s does not answer: run `etcd-manager doctor` to check the managers' port", leader.Called())
+	return waitStep(model.RuleHealth, "etcd has a quorum, but the manager beside its leader %s does not answer: run `etcd-manager doctor` to check the managers' port", leader.Called())
 }
 
 func (p *planner) steady() *model.Step {
-	return wait(model.RuleSteady, "the cluster matches its spec")
+	return waitStep(model.RuleSteady, "the cluster matches its spec")
 }
 
 func step(kind model.StepKind, r model.Rule, format string, args ...any) *model.Step {
 	return &model.Step{Kind: kind, Rule: r, Reason: fmt.Sprintf(format, args...)}
 }
 
-func wait(r model.Rule, format string, args ...any) *model.Step {
+func waitStep(r model.Rule, format string, args ...any) *model.Step {
 	return step(model.StepWait, r, format, args...)
 }
 
 func waitBecause(r model.Rule, format string, args ...any) rule {
-	return func(*planner) *model.Step { return wait(r, format, args...) }
+	return func(*planner) *model.Step { return waitStep(r, format, args...) }
 }
 
 // about makes a step that the coordinator takes concerning one member.

@@ -74,7 +74,7 @@ func (p *planner) agree(m motion) *model.Step {
 
 func (p *planner) lacksMajority(r model.Rule, e model.Electorate) *model.Step {
 	if e.Unsure && e.Terms.Hold {
-		return wait(r, "the provider's list of members is incomplete, and unknown is not absent: run `etcd-manager doctor`")
+		return waitStep(r, "the provider's list of members is incomplete, and unknown is not absent: run `etcd-manager doctor`")
 	}
 	err := e.Enough(model.Names(p.participants()))
 	if err == nil {
@@ -84,10 +84,10 @@ func (p *planner) lacksMajority(r model.Rule, e model.Electorate) *model.Step {
 		return p.Report(n) != nil || slices.Contains(e.Terms.Lost, n)
 	})
 	if len(absent) == 0 && e.Voters == nil && p.Census.Endpoints > max(len(e.Terms.Members), p.spec.MemberCount) {
-		return wait(r, "%v: start the others, or take those that are gone out of --join and the seed files", err)
+		return waitStep(r, "%v: start the others, or take those that are gone out of --join and the seed files", err)
 	}
 	if len(absent) == 0 {
-		return wait(r, "%v: start more members, or lower the count with `etcd-manager configure-cluster --member-count`", err)
+		return waitStep(r, "%v: start more members, or lower the count with `etcd-manager configure-cluster --member-count`", err)
 	}
 	// The flags are complete, since a new command does not inherit the last one's.
 	gone := model.Union(absent, e.Terms.Lost)
@@ -100,7 +100,7 @@ func (p *planner) lacksMajority(r model.Rule, e model.Electorate) *model.Step {
 		l.silent = gone
 		advice = p.mend(l)
 	}
-	return wait(r, "%v: start %s, or if gone for good, %s", err, model.JoinNames(absent), advice)
+	return waitStep(r, "%v: start %s, or if gone for good, %s", err, model.JoinNames(absent), advice)
 }
 
 func lostFlags(names []model.Name) (flags string) {
@@ -195,7 +195,7 @@ func (p *planner) spread(r model.Rule, snapshot *model.Snapshot, to []*model.Rep
 		return s
 	}
 	if len(copying) > 0 {
-		s = wait(r, "copying the snapshot to %s", model.JoinNames(copying))
+		s = waitStep(r, "copying the snapshot to %s", model.JoinNames(copying))
 		s.Percent = percentCopying
 		return s
 	}

@@ -54,7 +54,7 @@ func found(p *planner) *model.Step {
 		return create(p)
 	}
 	if !p.Store.Known && p.Store.Error == "" {
-		return wait(model.RuleCarryOn, "reading the store, to learn what the open agreement is for")
+		return waitStep(model.RuleCarryOn, "reading the store, to learn what the open agreement is for")
 	}
 	return p.carryOn()
 }
@@ -66,7 +66,7 @@ func (p *planner) awaitStart(c *model.Command) *model.Step {
 	if l.beyondRepair() {
 		return finish(c, model.CommandFailed, "generation %s was founded, but has %s", p.Token(), lostQuorum(p).Reason)
 	}
-	s := wait(ruleOf(c.Kind), "generation %s is starting%s", p.Token(), p.etcdErrors())
+	s := waitStep(ruleOf(c.Kind), "generation %s is starting%s", p.Token(), p.etcdErrors())
 	if len(l.usable) < model.Quorum(len(l.voters)) || min(p.Leaderless, p.Now.Sub(p.Self.State.Known.Generation.Created)) >= electionPatience {
 		s.Reason = fmt.Sprintf("generation %s is founded; %s", p.Token(), lostQuorum(p).Reason)
 	}
@@ -90,7 +90,7 @@ func (p *planner) foundFor(c *model.Command, superseded bool) *model.Step {
 	r, begun := ruleOf(c.Kind), len(p.holding()) > 0
 	if p.cluster != nil && !begun {
 		if strangers := p.Strangers(p.cluster); len(strangers) > 0 {
-			return wait(r, "%s waits, since kOps' etcd-manager may still be in charge of %s", c.Kind, model.JoinNames(strangers))
+			return waitStep(r, "%s waits, since kOps' etcd-manager may still be in charge of %s", c.Kind, model.JoinNames(strangers))
 		}
 		if c.Kind == model.CommandRecover {
 			return finish(c, model.CommandFailed, "the cluster has a quorum, so there is nothing to recover")
@@ -167,7 +167,7 @@ func (p *planner) stage(c *model.Command, on *model.Report, from model.Source, d
 	case job.ID == id && job.Refused:
 		return finish(c, model.CommandFailed, "%s: %s", doing, job.Error)
 	case job.ID == id && !p.mayRetry(on, job):
-		s := wait(ruleOf(c.Kind), "%s%s", doing, after(": ", job.Error))
+		s := waitStep(ruleOf(c.Kind), "%s%s", doing, after(": ", job.Error))
 		s.Percent = job.Percent * percentPrepared / 100
 		return s
 	}
@@ -197,7 +197,7 @@ func (p *planner) backUp(r model.Rule, id model.JobID, doing string) *model.Step
 	case job.Succeeded(id):
 		return nil
 	case job.Running(), job.ID == id && !p.mayRetry(&p.Self, job):
-		return wait(r, "%s%s", doing, after(": ", job.Error))
+		return waitStep(r, "%s%s", doing, after(": ", job.Error))
 	}
 	s := step(model.StepBackup, r, "%s", doing)
 	s.Job = id
@@ -208,7 +208,7 @@ func (p *planner) backUp(r model.Rule, id model.JobID, doing string) *model.Step
 func (p *planner) proposeSurvivor(c *model.Command, promised []*model.Report) (model.Outcome, *model.Step) {
 	for _, r := range promised {
 		if r.Process.Running {
-			return model.Outcome{}, wait(model.RuleRecover, "waiting for the etcd of %s to stop, since it may have the longest log", r.Name)
+			return model.Outcome{}, waitStep(model.RuleRecover, "waiting for the etcd of %s to stop, since it may have the longest log", r.Name)
 		}
 	}
 	survivors := slices.DeleteFunc(slices.Clone(promised), func(r *model.Report) bool { return r.Position == nil || r.State.Seat == nil })

@@ -99,7 +99,7 @@ func tendLearner(p *planner) *model.Step {
 	case p.Stalled[m.ID] >= learnerPatience:
 		return about(m, model.StepRemove, r, "dropping the learner %s, which made no progress for %s, to try again%s", m.Called(), learnerPatience, p.etcdErrors())
 	}
-	return wait(r, "the learner %s is catching up%s", m.Called(), p.etcdErrors())
+	return waitStep(r, "the learner %s is catching up%s", m.Called(), p.etcdErrors())
 }
 
 // grow adds one spare as a learner.
@@ -111,14 +111,14 @@ func grow(p *planner) *model.Step {
 	}
 	// A new coordinator's spec may be seconds old. Only an outage excuses that.
 	if !p.Policy.Static && !p.Store.Known && p.Store.Error == "" {
-		return wait(r, "reading the spec")
+		return waitStep(r, "reading the spec")
 	}
 	spares := slices.DeleteFunc(p.spares(), func(s *model.Report) bool {
 		_, taken := p.cluster.Find(func(m model.Member) bool { return model.SharesURL(m.PeerURLs, s.PeerURLs) })
 		return taken || slices.Contains(barred, s.Name)
 	})
 	if len(spares) == 0 {
-		return wait(r, "%d of %d voters, and no spare that can run etcd %s is ready: start another member, or lower the count with `etcd-manager configure-cluster --member-count`",
+		return waitStep(r, "%d of %d voters, and no spare that can run etcd %s is ready: start another member, or lower the count with `etcd-manager configure-cluster --member-count`",
 			len(p.cluster.Voters), count, p.joinVersion().Series())
 	}
 	voters := p.voterReports()
@@ -139,7 +139,7 @@ func (p *planner) unlessRegrowing(s *model.Step) *model.Step {
 		coming = p.Stalled[p.cluster.Learners[0].ID] < learnerPatience/2
 	}
 	if coming && len(p.cluster.Voters) < min(count, 3) && s.Kind != model.StepWait {
-		return wait(s.Rule, "%s; not yet: that would be an outage until another voter has joined", s.Reason)
+		return waitStep(s.Rule, "%s; not yet: that would be an outage until another voter has joined", s.Reason)
 	}
 	return s
 }
@@ -165,7 +165,7 @@ func shrink(p *planner) *model.Step {
 			compareCrowding(voters, a.Report, b.Report), cmp.Compare(a.Called(), b.Called()))
 	})
 	if !failing(victim) && !victim.Healthy {
-		return wait(model.RuleShrink, "shrinking waits for the manager of %s, whose etcd is running", victim.Called())
+		return waitStep(model.RuleShrink, "shrinking waits for the manager of %s, whose etcd is running", victim.Called())
 	}
 	s := about(victim, model.StepRemove, model.RuleShrink, "removing %s, to take the voters from %d to %d", victim.Called(), len(p.cluster.Voters), count)
 	s.Repair = failing(victim)
@@ -178,16 +178,16 @@ func reportHealth(p *planner) *model.Step {
 	for _, m := range p.cluster.Voters {
 		switch {
 		case m.Healthy && m.Report.Busy != "":
-			return wait(r, "%s is busy with a %s", m.Called(), m.Report.Busy)
+			return waitStep(r, "%s is busy with a %s", m.Called(), m.Report.Busy)
 		case m.Healthy:
 		case m.Report != nil:
-			return wait(r, "%s is not healthy: %s", m.Called(), problemOf(m.Report))
+			return waitStep(r, "%s is not healthy: %s", m.Called(), problemOf(m.Report))
 		case !p.dead(m):
-			return wait(r, "the etcd of %s answers, but its manager does not: run `etcd-manager doctor` there", m.Called())
+			return waitStep(r, "the etcd of %s answers, but its manager does not: run `etcd-manager doctor` there", m.Called())
 		case len(p.spares()) > 0:
-			return wait(r, "%s is away, and a spare replaces it after %s: run `etcd-manager replace-member %s` to do so now", m.Called(), p.Policy.ReplaceAfter, m.Called())
+			return waitStep(r, "%s is away, and a spare replaces it after %s: run `etcd-manager replace-member %s` to do so now", m.Called(), p.Policy.ReplaceAfter, m.Called())
 		default:
-			return wait(r, "%s is away: start it again, or start a blank member to replace it", m.Called())
+			return waitStep(r, "%s is away: start it again, or start a blank member to replace it", m.Called())
 		}
 	}
 	return nil

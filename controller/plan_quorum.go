@@ -33,37 +33,37 @@ func create(p *planner) *model.Step {
 func (p *planner) cannotCreate() *model.Step {
 	const r = model.RuleCreate
 	if !p.Store.Known || !p.Store.Surveyed {
-		return wait(r, "no cluster is created until the store has been read%s", after(": ", p.Store.Error))
+		return waitStep(r, "no cluster is created until the store has been read%s", after(": ", p.Store.Error))
 	}
 	if evidence := p.Evidence(); evidence != "" {
-		return wait(r, "no empty cluster is created, since %s: %s", evidence, p.restoreAdvice(nil))
+		return waitStep(r, "no empty cluster is created, since %s: %s", evidence, p.restoreAdvice(nil))
 	}
 	if !p.SpecFresh() {
 		return p.lacksSpec(r)
 	}
 	all := p.participants()
 	if p.Policy.Static && !slices.ContainsFunc(all, func(r *model.Report) bool { return r.MayCreate }) {
-		return wait(r, "with --static-config, a cluster is created only while the file please-create-new-cluster is in the data directory")
+		return waitStep(r, "with --static-config, a cluster is created only while the file please-create-new-cluster is in the data directory")
 	}
 	if len(all) < p.spec.MemberCount {
 		advice := ""
 		if len(all) >= model.Quorum(p.spec.MemberCount) {
 			advice = ", or run `etcd-manager reset` to go ahead without them"
 		}
-		return wait(r, "%d of %d members are here (%s): start the others%s", len(all), p.spec.MemberCount, model.JoinNames(model.Names(all)), advice)
+		return waitStep(r, "%d of %d members are here (%s): start the others%s", len(all), p.spec.MemberCount, model.JoinNames(model.Names(all)), advice)
 	}
 	lacking := slices.DeleteFunc(slices.Clone(all), func(r *model.Report) bool { return r.CanRun(p.spec.EtcdVersion) })
 	if len(all)-len(lacking) < p.spec.MemberCount || slices.Contains(lacking, &p.Self) {
-		return wait(r, "%s", lacksBinary(model.Names(lacking), p.spec.EtcdVersion))
+		return waitStep(r, "%s", lacksBinary(model.Names(lacking), p.spec.EtcdVersion))
 	}
 	return nil
 }
 
 func (p *planner) lacksSpec(r model.Rule) *model.Step {
 	if p.Store.SpecError != "" {
-		return wait(r, "the spec cannot be read: %s", p.Store.SpecError)
+		return waitStep(r, "the spec cannot be read: %s", p.Store.SpecError)
 	}
-	return wait(r, "the store has no spec: run `etcd-manager configure-cluster --member-count 3`, or start the daemon with --member-count")
+	return waitStep(r, "the store has no spec: run `etcd-manager configure-cluster --member-count 3`, or start the daemon with --member-count")
 }
 
 func (p *planner) restoreAdvice(lost []model.Name) string {
@@ -154,16 +154,16 @@ func lostQuorum(p *planner) *model.Step {
 	case p.Token() == "":
 		return nil
 	case l.beyondRepair() && len(l.silent) == 0:
-		return wait(r, "no quorum, since the data of %s is lost: %s", model.JoinNames(l.lost), mend)
+		return waitStep(r, "no quorum, since the data of %s is lost: %s", model.JoinNames(l.lost), mend)
 	case len(l.silent) > 0 && len(l.usable) < model.Quorum(len(l.voters)):
-		return wait(r, "no quorum, with no answer from %s: bring that back, or if it is gone for good, %s", model.JoinNames(l.silent), mend)
+		return waitStep(r, "no quorum, with no answer from %s: bring that back, or if it is gone for good, %s", model.JoinNames(l.silent), mend)
 	case len(l.voters) == 0 && !l.survivor:
-		return wait(r, "no member that answers has data: %s", mend)
+		return waitStep(r, "no member that answers has data: %s", mend)
 	case p.Leaderless >= electionPatience:
 		// The last known voters may be one change behind, or all have moved.
-		return wait(r, "etcd has elected no leader for over %s%s: run `etcd-manager doctor`, and if the network is sound, %s", electionPatience, p.etcdErrors(), mend)
+		return waitStep(r, "etcd has elected no leader for over %s%s: run `etcd-manager doctor`, and if the network is sound, %s", electionPatience, p.etcdErrors(), mend)
 	}
-	return wait(r, "waiting for etcd to elect a leader%s", p.etcdErrors())
+	return waitStep(r, "waiting for etcd to elect a leader%s", p.etcdErrors())
 }
 
 // mend names the commands that bring back a lost quorum, the best first.

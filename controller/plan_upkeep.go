@@ -44,7 +44,7 @@ func reloadTrust(p *planner) *model.Step {
 
 func (*planner) unlessBusy(m model.Member, s *model.Step) *model.Step {
 	if m.Report.Busy != "" {
-		return wait(s.Rule, "%s is busy with a %s", m.Called(), m.Report.Busy)
+		return waitStep(s.Rule, "%s is busy with a %s", m.Called(), m.Report.Busy)
 	}
 	return s
 }
@@ -76,7 +76,7 @@ func defragment(p *planner) (skipped *model.Step) {
 			continue
 		}
 		if why := lacksRoom(m); why != "" {
-			skipped = wait(model.RuleDefrag, "%s", why)
+			skipped = waitStep(model.RuleDefrag, "%s", why)
 			continue
 		}
 		return p.unlessRegrowing(p.defragmentOne(m, model.RuleDefrag, "routine"))
@@ -101,7 +101,7 @@ func (p *planner) defragmentAll(c *model.Command) *model.Step {
 		}
 	}
 	if unready := p.cluster.Unready(0); len(unready) > 0 {
-		return wait(model.RuleCommand, "defrag waits for %s to be healthy", model.JoinNames(unready))
+		return waitStep(model.RuleCommand, "defrag waits for %s to be healthy", model.JoinNames(unready))
 	}
 	if problems != "" {
 		return finish(c, model.CommandFailed, "not every member was defragmented%s", problems)
@@ -120,7 +120,7 @@ func mendNoSpace(p *planner) *model.Step {
 	// etcd does not defragment a learner, which would raise the alarm again.
 	for _, m := range p.cluster.Learners {
 		if m.Healthy && m.Report.Etcd.DBSize >= m.Report.Quota {
-			stuck = wait(r, "the database is full, and %s can be defragmented only once it is promoted", m.Called())
+			stuck = waitStep(r, "the database is full, and %s can be defragmented only once it is promoted", m.Called())
 		}
 	}
 	for _, m := range p.leaderLast() {
@@ -129,7 +129,7 @@ func mendNoSpace(p *planner) *model.Step {
 			continue
 		}
 		if report.Hash == nil {
-			return wait(r, "the database is full; waiting for %s to say how far it is compacted", m.Called())
+			return waitStep(r, "the database is full; waiting for %s to say how far it is compacted", m.Called())
 		}
 		// The size in use lags behind a compaction, so each one earns a try.
 		job := model.JobID(fmt.Sprintf("compacted-%d-at-%d", report.Hash.Compacted, report.Hash.Revision))
@@ -137,11 +137,11 @@ func mendNoSpace(p *planner) *model.Step {
 		freed := report.Etcd.DBInUse < report.Quota/100*80 || report.Defrag.Error != ""
 		switch {
 		case report.Busy == "" && lacksRoom(m) != "":
-			stuck = wait(r, "the database is full, and %s", lacksRoom(m))
+			stuck = waitStep(r, "the database is full, and %s", lacksRoom(m))
 		case !tried || freed && report.Time.Sub(report.Defrag.Ended) >= 10*time.Second:
 			return repair(p.defragmentOne(m, r, job))
 		default:
-			stuck = cmp.Or(stuck, wait(r, "the database of %s is full, at %d of %d MiB: delete keys and run `etcdctl compact`, or raise ETCD_QUOTA_BACKEND_BYTES",
+			stuck = cmp.Or(stuck, waitStep(r, "the database of %s is full, at %d of %d MiB: delete keys and run `etcdctl compact`, or raise ETCD_QUOTA_BACKEND_BYTES",
 				m.Called(), report.Etcd.DBSize/mebibyte, report.Quota/mebibyte))
 		}
 	}
@@ -169,13 +169,13 @@ func mendCorrupt(p *planner) *model.Step {
 	good, odd := slices.IndexFunc(hashed, sound), slices.IndexFunc(hashed, func(m model.Member) bool { return !sound(m) })
 	switch {
 	case good < 0:
-		return wait(r, "etcd reports corruption, and no majority of the members agrees on the data: run `etcd-manager restore-backup latest`")
+		return waitStep(r, "etcd reports corruption, and no majority of the members agrees on the data: run `etcd-manager restore-backup latest`")
 	case odd >= 0 && p.leads(hashed[odd]):
 		return about(hashed[good], model.StepMoveLeader, r, "handing leadership to %s, since the data of %s differs from the majority's", hashed[good].Called(), hashed[odd].Called())
 	case odd >= 0:
 		return repair(about(hashed[odd], model.StepRemove, r, "removing %s, whose data differs from the majority's", hashed[odd].Called()))
 	case len(hashed) < len(p.leaderLast()):
-		return wait(r, "etcd reports corruption; waiting for every member's hash")
+		return waitStep(r, "etcd reports corruption; waiting for every member's hash")
 	}
 	s := step(model.StepDisarm, r, "clearing the CORRUPT alarm, since the members agree on the data")
 	s.Alarm = model.AlarmCorrupt

@@ -139,7 +139,7 @@ func changeVersion(p *planner) *model.Step {
 	target := p.Self.Etcd.DowngradeTo
 	switch {
 	case err != nil:
-		return wait(r, "staying on etcd %s: %v", lowest, err)
+		return waitStep(r, "staying on etcd %s: %v", lowest, err)
 	case !target.IsZero() && highest.CompareMinor(target) > 0 && (len(hops) == 0 || hops[0].CompareMinor(target) > 0):
 		return step(model.StepCancelDowngrade, r, "cancelling the downgrade to %s, which the spec no longer asks for", target.Series())
 	case len(hops) == 0:
@@ -157,7 +157,7 @@ func changeVersion(p *planner) *model.Step {
 		return repair(s)
 	}
 	if unready := p.cluster.Unready(0); len(unready) > 0 {
-		return wait(r, "the move to etcd %s waits for %s to be healthy%s", hop, model.JoinNames(unready), p.etcdErrors())
+		return waitStep(r, "the move to etcd %s waits for %s to be healthy%s", hop, model.JoinNames(unready), p.etcdErrors())
 	}
 	if len(behind) == len(f) && target.IsZero() {
 		if s := p.backUp(r, model.JobID(fmt.Sprintf("%s-to-%s-in-term-%d", lowest, hop, p.Self.Etcd.Term)), "backing up before the move to etcd "+hop.String()); s != nil {
@@ -183,9 +183,9 @@ func (p *planner) storageNotReady(hop, lowest, highest model.Version) *model.Ste
 		switch {
 		case stored.IsZero():
 		case down && stored.CompareMinor(hop) > 0:
-			return wait(r, "waiting for %s to store its data in the format of %s", m.Called(), hop.Series())
+			return waitStep(r, "waiting for %s to store its data in the format of %s", m.Called(), hop.Series())
 		case hop.CompareMinor(highest) > 0 && (stored.CompareMinor(e.Version) < 0 || !e.DowngradeTo.IsZero()):
-			return wait(r, "waiting for %s to settle on etcd %s before going further", m.Called(), e.Version.Series())
+			return waitStep(r, "waiting for %s to settle on etcd %s before going further", m.Called(), e.Version.Series())
 		}
 	}
 	return nil

@@ -12,7 +12,7 @@ import (
 	"etcd-manager/internal/control"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/store"
-	pause "etcd-manager/internal/wait"
+	"etcd-manager/internal/wait"
 )
 
 const (
@@ -28,7 +28,7 @@ const (
 // delays a repair.
 type storeWatch struct {
 	opts *Options
-	now  pause.Signal
+	now  wait.Signal
 
 	mu   sync.Mutex
 	view model.StoreView
@@ -40,7 +40,7 @@ type storeWatch struct {
 }
 
 func newStoreWatch(opts *Options) *storeWatch {
-	return &storeWatch{opts: opts, now: pause.NewSignal(), done: make(chan struct{})}
+	return &storeWatch{opts: opts, now: wait.NewSignal(), done: make(chan struct{})}
 }
 
 func (w *storeWatch) run(ctx context.Context) {

@@ -265,13 +265,15 @@ func (m *Member) Notice(o model.Observation) {
 	}
 	m.mu.Unlock()
 
-	if current && answered && (next.Seat.Ran != ran || !next.Seat.Started) {
+	if current && answered {
 		seat := *next.Seat
-		seat.Ran, seat.Started = ran, true
-		if ran.Actual.CompareMinor(seat.Version) != 0 {
-			seat.Version = ran.Actual
+		wanted, _ := model.Resolve(o.Self.Binaries, seat.Version)
+		if seat.Ran != ran || !seat.Started || wanted != ran && seat.Version != ran.Actual {
+			if seat.Ran, seat.Started = ran, true; wanted != ran {
+				seat.Version = ran.Actual
+			}
+			next.Seat, urgent = &seat, true
 		}
-		next.Seat, urgent = &seat, true
 	}
 	if urgent || listed {
 		m.warn("state", m.save(next))

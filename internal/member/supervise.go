@@ -207,6 +207,10 @@ func (m *Member) chooseBinary(ctx context.Context, state model.State) (model.Bin
 	choices := []model.Version{seat.Version}
 	if !ran.IsZero() {
 		choices = append(choices, ran)
+		// Without a quorum no coordinator can take back a change that fails to start.
+		if wanted, _ := model.Resolve(binaries, state.Spec.EtcdVersion); wanted == seat.Ran && m.crashing() {
+			slices.Reverse(choices)
+		}
 		if seat.Ran.BuiltIn() && state.Spec.EtcdVersion.IsZero() {
 			choices = append(choices, model.Version{})
 		}
@@ -230,6 +234,12 @@ func (m *Member) chooseBinary(ctx context.Context, state model.State) (model.Bin
 		}
 	}
 	return model.Binary{}, first
+}
+
+func (m *Member) crashing() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.run.crashes > 0
 }
 
 func (m *Member) mayOpen(binary model.Binary, seat model.Seat) error {

@@ -75,14 +75,33 @@ func TestF23OtherPatchesAndUnusableTargets(t *testing.T) {
 	}
 }
 
-func TestUpgradeStopsAtTheFirstMemberThatFails(t *testing.T) {
-	t.Parallel()
-	c := rig.NewCluster(t, 3, "--etcd-version="+etcdbin.V35)
+// withBrokenUpgrade forms a cluster on 3.5 whose nodes have a 3.6 that cannot start.
+func withBrokenUpgrade(t *testing.T, voters int) *rig.Cluster {
+	c := rig.NewCluster(t, voters, "--etcd-version="+etcdbin.V35)
 	c.EtcdDir = etcdbin.Dir(t, etcdbin.V35)
 	broken := filepath.Join(c.EtcdDir, "etcd-v"+etcdbin.V36, "etcd")
 	check(t, os.Mkdir(filepath.Dir(broken), 0o755))
 	check(t, os.WriteFile(broken, []byte("#!/bin/sh\n[ \"$1\" = --version ] && exec echo 'etcd Version: "+etcdbin.V36+"'\necho 'this build is broken' >&2\nexit 1\n"), 0o755))
-	c.Form(3)
+	c.Form(voters)
+	return c
+}
+
+func TestASingleMembersFailedUpgradeCanBeTakenBack(t *testing.T) {
+	t.Parallel()
+	c := withBrokenUpgrade(t, 1)
+	w := rig.Write(t, c.Client())
+	c.Run("configure-cluster", "--etcd-version="+etcdbin.V36)
+	c.Await(rig.Says("this build is broken"))
+	c.Run("configure-cluster", "--etcd-version="+etcdbin.V35)
+	c.Await(rig.Runs(etcdbin.V35), rig.Healthy())
+	if w.Verify(); !strings.Contains(allLogs(c), "A short outage follows") {
+		t.Error("the outage was not logged as one")
+	}
+}
+
+func TestUpgradeStopsAtTheFirstMemberThatFails(t *testing.T) {
+	t.Parallel()
+	c := withBrokenUpgrade(t, 3)
 	w := rig.Write(t, c.Client())
 	c.Run("configure-cluster", "--etcd-version="+etcdbin.V36)
 	c.Await(rig.Says("this build is broken"))

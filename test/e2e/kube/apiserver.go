@@ -1,0 +1,74 @@
+//go:build linux
+
+package kube
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"etcd-manager/test/rig"
+)
+
+// keys are what the API servers share. One key serves TLS and signs tokens.
+type keys struct {
+	cert, key, tokens string
+	token             string
+	roots             *x509.CertPool
+}
+
+func newKeys(t testing.TB) keys {
+	dir := t.TempDir()
+	save := func(name string, data []byte) string {
+		must(t, os.WriteFile(filepath.Join(dir, name), data, 0o600))
+		return filepath.Join(dir, name)
+	}
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	must(t, err)
+	keyDER, err := x509.MarshalECPrivateKey(key)
+	must(t, err)
+	template := &x509.Certificate{DNSNames: []string{"kubernetes"}, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour)}
+	certDER, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	must(t, err)
+	cert := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certDER})
+	k := keys{token: rand.Text(), roots: x509.NewCertPool()}
+	k.roots.AppendCertsFromPEM(cert)
+	k.cert, k.key = save("server.crt", cert), save("server.key", pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: keyDER}))
+	k.tokens = save("tokens.csv", []byte(k.token+",admin,admin,system:masters\n"))
+	return k
+}
+
+// startAPIServer waits for the machine's etcd, since kube-apiserver exits without
+// one and no kubelet is there to start it again.
+func (c *Cluster) startAPIServer(m *Machine) {
+	for _, etcd := range c.Clusters {
+		m.Await(etcd, rig.Voters(c.Members))
+	}
+	m.Server = m.Exec("apiserver", rig.Env("GOGC=200"), "kube-apiserver",
+		// The flags for etcd are kOps'.
+		fmt.Sprintf("--etcd-servers=https://127.0.0.1:%d", c.Main.ClientPort),
+		fmt.Sprintf("--etcd-servers-overrides=/events#https://127.0.0.1:%d", c.Events.ClientPort),
+		"--etcd-cafile="+filepath.Join(c.PKI, "etcd-clients-ca.crt"),
+		"--etcd-certfile="+filepath.Join(c.PKI, "client.crt"), "--etcd-keyfile="+filepath.Join(c.PKI, "client.key"),
+
+		"--advertise-address="+m.Address.String(), "--secure-port=443", "--service-cluster-ip-range=100.64.0.0/24",
+		"--tls-cert-file="+c.keys.cert, "--tls-private-key-file="+c.keys.key, "--token-auth-file="+c.keys.tokens,
+		"--service-account-issuer=https://kubernetes", "--service-account-key-file="+c.keys.key, "--service-account-signing-key-file="+c.keys.key,
+
+		// The rest leaves out what only costs time.
+		"--authorization-mode=AlwaysAllow", "--enable-priority-and-fairness=false", "--profiling=false",
+		"--runtime-config=apps/v1=false,batch/v1=false,autoscaling/v1=false,autoscaling/v2=false,policy/v1=false,certificates.k8s.io/v1=false,flowcontrol.apiserver.k8s.io/v1=false",
+	)
+	transport := &http.Transport{DialContext: c.DialContext, TLSClientConfig: &tls.Config{RootCAs: c.keys.roots, ServerName: "kubernetes"}, ForceAttemptHTTP2: true}
+	c.T.Cleanup(transport.CloseIdleConnections)
+	m.API = &API{t: c.T, url: "https://" + m.HostPort(443), token: c.keys.token, client: &http.Client{Transport: transport}}
+}

@@ -1,0 +1,211 @@
+//go:build linux
+
+package scaleway
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"etcd-manager/internal/model"
+	"etcd-manager/test/machines"
+	"etcd-manager/test/rig"
+	"etcd-manager/test/scalewaysim"
+)
+
+func TestMainJobAndF8WithOneDaemonAndHostsFile(t *testing.T) {
+	w := newWorld(t, 1)
+	w.OneDaemon = true
+	mainJob(t, w)
+
+	// With no member left to tell them, the new machines have only the cloud.
+	before := w.Main.Await(rig.Healthy())
+	writer := rig.Write(t, w.Main.Client())
+	replaceAll(w)
+	awaitSame(w, w.Main, before)
+	writer.Verify()
+	for _, n := range w.Nodes {
+		awaitHosts(w, n, w.Main)
+		awaitHosts(w, n, w.Events)
+	}
+}
+
+func TestMainJobAndF8WithADaemonEachAndAddresses(t *testing.T) {
+	w := newWorld(t, 2)
+	w.ByAddress = true
+	mainJob(t, w)
+	for _, c := range w.Clusters {
+		client := c.Client()
+		rig.Try(t, "the peer URLs to follow the members", func(ctx context.Context) error {
+			list, err := client.MemberList(ctx)
+			if err != nil {
+				return err
+			}
+			for _, n := range w.Nodes {
+				for _, m := range list.Members {
+					want := []string{"https://" + n.HostPort(c.PeerPort)}
+					if m.Name == string(w.VolumeOf(n, c).Member()) && !slices.Equal(m.PeerURLs, want) {
+						return fmt.Errorf("%s has %v, not %v", m.Name, m.PeerURLs, want)
+					}
+				}
+			}
+			return nil
+		})
+	}
+	for _, n := range w.Nodes {
+		if hosts, _ := os.ReadFile(n.HostsFile); strings.Contains(string(hosts), "etcd-manager") {
+			t.Errorf("%s wrote names that nothing uses:\n%s", n.Name, hosts)
+		}
+	}
+
+	// etcd needs a quorum to change a peer URL, so if all move at once it takes a recovery.
+	writer := rig.Write(t, w.Main.Client())
+	w.Clusters = w.Clusters[:1]
+	replaceAll(w)
+	awaitMetric(w, w.Nodes[0], is(2), "peer_alive")
+	w.Main.Run("recover", "--yes")
+	w.AwaitHealthy()
+	writer.Verify()
+}
+
+func replaceAll(w *machines.Scaleway) {
+	for _, n := range w.Nodes {
+		w.AddServer(n.Group)
+		w.Delete(n)
+	}
+	w.Start()
+}
+
+// mainJob boots three machines among decoys, and then replaces each in turn.
+func mainJob(t *testing.T, w *machines.Scaleway) {
+	decoys := addDecoys(w)
+	own := map[string][]string{}
+	for i, group := range []string{"cp-1", "cp-2", "cp-3"} {
+		for _, v := range w.AddSlot(group, i+1) {
+			own[group] = append(own[group], v.ID)
+		}
+		slices.Sort(own[group])
+		w.AddServer(group)
+	}
+	expectOwnVolumes := func() {
+		t.Helper()
+		for _, n := range w.Nodes {
+			if got := w.Sim.VolumesOf(n.ID); !slices.Equal(got, own[n.Group]) {
+				t.Fatalf("%s holds %v, not %v", n.Name, got, own[n.Group])
+			}
+		}
+	}
+	w.Start()
+	w.AwaitHealthy()
+	expectOwnVolumes()
+
+	before := map[*machines.Cluster]model.Status{}
+	var writers []*rig.Writer
+	for _, c := range w.Clusters {
+		before[c] = c.Await(onEveryNode(w.Nodes))
+		rig.Put(t, c.Client(), "/"+c.Role, c.Name)
+		writers = append(writers, rig.Write(t, c.Client()))
+	}
+	for _, old := range w.Nodes {
+		w.Delete(old)
+		for _, writer := range writers {
+			writer.Advance()
+		}
+		n := w.AddServer(old.Group)
+		n.Start()
+		for _, c := range w.Clusters {
+			awaitSame(w, c, before[c])
+			expectOnlyOwnKey(t, c, n)
+		}
+		if log := n.Daemon(w.Main).Log(); strings.Contains(log, "Formatting") || strings.Contains(log, "Set data aside") {
+			t.Errorf("%s did not keep the data that it found", n.Name)
+		}
+		expectOwnVolumes()
+	}
+	for _, writer := range writers {
+		writer.Verify()
+	}
+	for _, v := range decoys {
+		if w.Sim.Holder(v.ID) != "" || !v.Untouched() {
+			t.Errorf("the decoy %s was taken", v.Spec.Name)
+		}
+	}
+	if calls := w.Sim.Calls(); calls["unknown"] > 0 {
+		t.Errorf("the daemons made calls that they have no use for: %v", calls)
+	}
+}
+
+// expectOnlyOwnKey shows that a member has its cluster's data, and not the other's.
+func expectOnlyOwnKey(t *testing.T, c *machines.Cluster, n *machines.Node) {
+	t.Helper()
+	client := c.Client(n)
+	defer client.Close()
+	main, events := rig.Read(t, client, "/main"), rig.Read(t, client, "/events")
+	if len(main)+len(events) != 1 || main["/main"]+events["/events"] != c.Name {
+		t.Errorf("%s on %s has %v and %v", c.Name, n.Name, main, events)
+	}
+}
+
+// addDecoys adds free volumes that each differ from cp-1's in just one way.
+func addDecoys(w *machines.Scaleway) (decoys []*machines.ScalewayVolume) {
+	group := machines.GroupTag("cp-1")
+	for _, c := range w.Clusters {
+		for name, spec := range map[string]scalewaysim.Volume{
+			"look-alike-group":   {Tags: append([]string{machines.GroupTag("cp-10")}, c.Tags...)},
+			"look-alike-cluster": {Tags: append(machines.KopsTags("demo.k8s.local.old", c.Role), group)},
+			"other-role":         {Tags: append(machines.KopsTags("demo.k8s.local", c.Role+"-2"), group)},
+			"tag-missing":        {Tags: append([]string{group}, c.Tags[:2]...)},
+			"other-project":      {Tags: append([]string{group}, c.Tags...), Project: "33333333-3333-4333-8333-333333333333"},
+		} {
+			spec.Name = name + "-" + c.Role
+			decoys = append(decoys, w.AddVolume(spec, w.NewDisk(machines.DiskSize)))
+		}
+	}
+	return decoys
+}
+
+// awaitHosts waits until a node resolves every member's name to its present address.
+func awaitHosts(w *machines.Scaleway, n *machines.Node, c *machines.Cluster) {
+	w.T.Helper()
+	for _, peer := range w.Nodes {
+		rig.Try(w.T, "the cloud to show the volumes of "+peer.Name, func(context.Context) error {
+			if held := w.Sim.VolumesOf(peer.ID); len(held) < len(w.Clusters) {
+				return fmt.Errorf("it holds %v", held)
+			}
+			return nil
+		})
+		name := string(w.VolumeOf(peer, c).Member()) + machines.DNSSuffix
+		rig.Try(w.T, name+" in the hosts file of "+n.Name, func(context.Context) error {
+			hosts, err := os.ReadFile(n.Path("/etc/hosts"))
+			if text := string(hosts); err == nil && (!strings.Contains(text, peer.Address.String()+"\t"+name) || !strings.Contains(text, "localhost")) {
+				err = fmt.Errorf("it has:\n%s", hosts)
+			}
+			return err
+		})
+	}
+}
+
+func TestF1SharedGroupPairsSlots(t *testing.T) {
+	t.Parallel()
+	for seed, name := range []string{"a daemon each", "one daemon"} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, uint64(3+seed))
+			w.OneDaemon = name == "one daemon"
+			for slot := 1; slot <= 3; slot++ {
+				w.AddSlot("pool", slot)
+				w.AddServer("pool").Follows = true
+			}
+			w.Start()
+			w.AwaitHealthy()
+			for _, n := range w.Nodes {
+				main, events := w.VolumeOf(n, w.Main).Spec.Name, w.VolumeOf(n, w.Events).Spec.Name
+				if strings.TrimSuffix(main, "main") != strings.TrimSuffix(events, "events") {
+					t.Errorf("%s holds %s with %s", n.Name, main, events)
+				}
+			}
+		})
+	}
+}

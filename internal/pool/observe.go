@@ -97,7 +97,13 @@ func (m *Manager) addInstance(ctx context.Context, s *state, id string) error {
 		return err
 	}
 	s.instances[id] = instance
-	return m.addPool(ctx, s, instance.Pool)
+	if err := m.addPool(ctx, s, instance.Pool); err != nil {
+		return err
+	}
+	if instance.Leaving && instance.Pool != "" && !slices.Contains(s.pool(instance.Pool).Instances, id) {
+		delete(s.instances, id) // Its pool no longer counts it.
+	}
+	return nil
 }
 
 func (m *Manager) addPool(ctx context.Context, s *state, id string) error {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -201,6 +202,41 @@ func TestALostReplyChangesNothingTwice(t *testing.T) {
 		}
 	}
 	together(t, tests)
+}
+
+// lateCloud answers once with an instance as it was before its eviction.
+type lateCloud struct {
+	pool.Cloud
+	was pool.Instance
+}
+
+func (c *lateCloud) Instance(ctx context.Context, id string) (pool.Instance, error) {
+	if was := c.was; id == was.ID {
+		c.was = pool.Instance{}
+		return was, nil
+	}
+	return c.Cloud.Instance(ctx, id)
+}
+
+func TestAnEvictionThatEndsDuringALookCountsOnce(t *testing.T) {
+	for _, leaving := range []bool{false, true} {
+		s := stories()["Evict"]
+		w := newWorld(t, s.setup)
+		w.live()
+		was, err := w.cloud.Instance(t.Context(), w.sim.Instances()[0].ID)
+		must(t, err)
+		was.Leaving, s.request.Instance = leaving, was.ID
+		w.sim.Inject("evict-instance-pool-members", exoscalesim.Fault{Times: 1})
+		w.sim.Inject("evict-instance-pool-members", exoscalesim.Fault{Times: 1, Status: http.StatusForbidden})
+		wantError(t, do(t.Context(), w.manager(), s.request), "the same command goes on")
+		must(t, w.cloud.Evict(t.Context(), was.Pool, []string{was.ID}))
+
+		m := pool.New(&lateCloud{w.cloud, was}, w.clusters, func(line string) { t.Log(line) })
+		m.Hurry(limit)
+		if plan, err := m.Plan(t.Context(), s.request); err != nil || len(plan.Steps) > 0 {
+			t.Errorf("the second run plans %+v, %v", plan.Steps, err)
+		}
+	}
 }
 
 func TestVictims(t *testing.T) {

@@ -26,6 +26,13 @@ func (s state) checkIdle(p Pool) error {
 	if !p.Ready || present != p.Size || len(p.Instances) != p.Size {
 		return fmt.Errorf("%s %s %w (state %s, with %d of %d instances): try again once it has settled", p.Kind, p.Name, errBusy, p.State, present, p.Size)
 	}
+	// The two are read one after the other. An instance that was evicted in between
+	// would be taken off the pool's size a second time.
+	for id, i := range s.instances {
+		if i.Pool == p.ID && !slices.Contains(p.Instances, id) {
+			return fmt.Errorf("%s %s %w (instance %s is joining or leaving): try again once it has settled", p.Kind, p.Name, errBusy, s.label(id))
+		}
+	}
 	return nil
 }
 

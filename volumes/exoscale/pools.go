@@ -72,7 +72,7 @@ func (c pools) Instance(ctx context.Context, id string) (pool.Instance, error) {
 	}
 	i := pool.Instance{ID: id, Name: value(raw.Name), State: value(raw.State)}
 	i.Running = i.State == "running" || i.State == "migrating"
-	i.Leaving = i.State == "destroying" || i.State == "expunging"
+	i.Leaving = isGoing(i.State)
 	switch manager := value(raw.Manager); manager.Type {
 	case poolManager:
 		i.Pool = manager.ID

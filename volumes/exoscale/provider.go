@@ -129,7 +129,7 @@ func (p *Provider) checkHome(ctx context.Context, c *client) error {
 	return nil
 }
 
-// List returns the zone's volumes that carry every tag, in one call.
+// List returns the zone's volumes that carry every tag.
 func (p *Provider) List(ctx context.Context, tags []string) ([]volumes.Volume, error) {
 	c, err := p.connect(ctx)
 	if err != nil {
@@ -150,7 +150,29 @@ func (p *Provider) List(ctx context.Context, tags []string) ([]volumes.Volume, e
 	if len(found) == 0 {
 		return nil, p.checkHome(ctx, c)
 	}
+	p.markOrphans(ctx, c, found)
 	return found, nil
+}
+
+// markOrphans shows as busy the volumes that a deleted instance has not let go yet.
+// Its replacement then waits for them, and leaves a spare volume alone.
+func (p *Provider) markOrphans(ctx context.Context, c *client, all []volumes.Volume) {
+	if !slices.ContainsFunc(all, func(v volumes.Volume) bool { return v.State == volumes.Free }) {
+		return
+	}
+	self := value(p.self.Load())
+	for i, v := range all {
+		if v.State != volumes.Attached || v.Holder == self.ID {
+			continue
+		}
+		if holder, err := p.cache.instance(ctx, c, v.Holder); isNotFound(err) || err == nil && isGoing(value(holder.State)) {
+			all[i].State = volumes.Busy
+		}
+	}
+}
+
+func isGoing(state string) bool {
+	return state == "destroying" || state == "expunging" || state == "destroyed"
 }
 
 // Get reads a member's volume afresh.

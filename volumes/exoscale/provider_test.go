@@ -338,6 +338,31 @@ func TestChoiceOfNetwork(t *testing.T) {
 	}
 }
 
+func TestTheVolumeOfADeletedInstanceIsBusyUntilItIsLetGo(t *testing.T) {
+	z := newZone(t, exoscalesim.Options{Variants: exoscalesim.Variants{ReleaseDelay: time.Hour}})
+	want := map[string]volumes.State{"spare": volumes.Free, "running": volumes.Attached, "stopped": volumes.Attached, "destroying": volumes.Busy, "deleted": volumes.Busy}
+	for name := range want {
+		v := z.Sim.AddVolume(name, map[string]string{"etcd": "main"})
+		if name == "spare" {
+			continue
+		}
+		holder := z.AddInstance(exoscalesim.InstanceSpec{})
+		if z.Attach(v.ID, holder.ID); name == "deleted" {
+			z.DeleteInstance(holder.ID)
+		} else {
+			z.SetInstanceState(holder.ID, name)
+		}
+	}
+	all, err := z.provider(z.AddInstance(exoscalesim.InstanceSpec{}), Options{}).List(t.Context(), []string{"etcd=main"})
+	got := map[string]volumes.State{}
+	for _, v := range all {
+		got[v.Name] = v.State
+	}
+	if diff := cmp.Diff(want, got); err != nil || diff != "" {
+		t.Errorf("%v (-want +got):\n%s", err, diff)
+	}
+}
+
 func TestAFailedLookupIsNoAnswer(t *testing.T) {
 	z := newZone(t, exoscalesim.Options{})
 	i := z.AddInstance(exoscalesim.InstanceSpec{Networks: []string{z.network}})

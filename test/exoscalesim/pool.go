@@ -52,6 +52,15 @@ func (s *Sim) Pools() (list []Pool) {
 	return list
 }
 
+// ScalePool resizes a pool at once, as an operator might in the portal.
+func (s *Sim) ScalePool(id string, size int) {
+	s.event(func() {
+		var p *Pool
+		s.locked(func() { p = s.pool(id); p.Size = size })
+		s.settle(p)
+	})
+}
+
 // SetPoolState changes nothing but the state. Only a "running" pool takes changes.
 func (s *Sim) SetPoolState(id, state string) { s.locked(func() { s.pool(id).State = state }) }
 

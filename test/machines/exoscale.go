@@ -1,0 +1,215 @@
+//go:build linux
+
+package machines
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"path/filepath"
+	"slices"
+	"sync"
+	"testing"
+
+	"etcd-manager/test/exoscalesim"
+	"etcd-manager/test/need"
+	"etcd-manager/test/rig"
+)
+
+// Exoscale is a Fleet on the simulated Exoscale. Its machines and disks come and go
+// with the simulator's instances and volumes, but only within During.
+type Exoscale struct {
+	*Fleet
+	Sim *exoscalesim.Sim
+	// Boots makes a new instance start its daemons.
+	Boots bool
+
+	// The simulator as the machines reach it, and as the pool commands do.
+	inside, outside string
+	network         string
+	// laptop has only a directory, for the pool commands' --config.
+	laptop *Node
+	jobs   chan func()
+
+	mu        sync.Mutex
+	instances map[string]*Node
+	disks     map[string]*Disk
+}
+
+// NewExoscale makes an account with a managed private network, and nothing else. It
+// sets the options' hooks.
+func NewExoscale(t testing.TB, o exoscalesim.Options) *Exoscale {
+	t.Helper()
+	w := &Exoscale{Fleet: NewFleet(t), jobs: make(chan func()), instances: map[string]*Node{}, disks: map[string]*Disk{}}
+	o.Hooks = w.hooks()
+	w.Sim = exoscalesim.New(t, o)
+	w.inside, w.outside = w.Serve(w.Sim), w.Sim.Serve()
+	w.network = w.Sim.AddNetwork("etcd", netip.MustParsePrefix(Gateway+"/24"))
+	w.laptop = &Node{Machine: &Machine{Dir: t.TempDir()}, f: w.Fleet}
+	w.Flags, w.Env = []string{"--volume-provider=exoscale"}, w.Sim.Env(w.inside)
+	for _, c := range w.Clusters {
+		c.Tags = []string{"cluster=demo", "etcd=" + c.Role}
+	}
+	return w
+}
+
+func (w *Exoscale) hooks() exoscalesim.Hooks {
+	return exoscalesim.Hooks{
+		OnCreateInstance: func(i exoscalesim.Instance) { w.handOver(func() { w.build(i) }) },
+		OnDeleteInstance: func(i exoscalesim.Instance) { w.handOver(func() { w.Remove(w.Node(i.ID)) }) },
+		OnCreateVolume: func(v exoscalesim.Volume) {
+			w.handOver(func() {
+				disk := w.NewDisk(DiskSize)
+				w.mu.Lock()
+				defer w.mu.Unlock()
+				w.disks[v.ID] = disk
+			})
+		},
+		OnAttach: func(v exoscalesim.Volume, i exoscalesim.Instance) {
+			if n := w.Node(i.ID); w.T.Context().Err() == nil {
+				n.Plug(w.disk(v.ID), filepath.Join(n.DeviceDir, "by-id", v.DeviceName()))
+			}
+		},
+		OnDetach: func(v exoscalesim.Volume, i exoscalesim.Instance) {
+			if w.T.Context().Err() == nil {
+				w.Node(i.ID).Unplug(w.disk(v.ID))
+			}
+		},
+	}
+}
+
+// handOver has the test's goroutine do a job, since only it may make machines.
+func (w *Exoscale) handOver(job func()) {
+	done := make(chan struct{})
+	select {
+	case w.jobs <- func() { defer close(done); job() }:
+		<-done
+	case <-w.T.Context().Done():
+	}
+}
+
+// During runs what makes or deletes instances or volumes on another goroutine, and
+// builds and scraps their hardware until that returns and the pools have settled.
+func (w *Exoscale) During(change func()) {
+	w.T.Helper()
+	done := make(chan struct{})
+	go func() { defer close(done); change() }()
+	for running := true; running; {
+		select {
+		case job := <-w.jobs:
+			job()
+		case <-done:
+			running = false
+		}
+	}
+	need.Eventually(w.T, rig.Patience, "the pools to settle", func(context.Context) error {
+		select {
+		case job := <-w.jobs:
+			job()
+		default:
+		}
+		if slices.ContainsFunc(w.Sim.Pools(), func(p exoscalesim.Pool) bool { return p.State != "running" }) {
+			return errors.New("one is changing")
+		}
+		return nil
+	})
+}
+
+// build makes an instance's machine. A private one has a cidata drive, and gets no
+// answer from the metadata service.
+func (w *Exoscale) build(i exoscalesim.Instance) {
+	n := w.Add(w.NewMachine(i.Name, i.Address))
+	n.ID, n.Follows, n.Flags = i.ID, true, []string{"--metadata-url=" + exoscalesim.MetadataURL(w.inside, i.ID)}
+	if i.Private {
+		image := w.Sim.CIData(i)
+		drive := w.NewDisk(int64(len(image)))
+		_, err := drive.file.WriteAt(image, 0)
+		w.must(err)
+		n.Plug(drive, filepath.Join(n.DeviceDir, "by-label", "cidata"))
+	}
+	w.mu.Lock()
+	w.instances[i.ID] = n
+	w.mu.Unlock()
+	if w.Boots {
+		n.Start()
+	}
+}
+
+// Node is an instance's, even after its deletion.
+func (w *Exoscale) Node(instance string) *Node {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.instances[instance]
+}
+
+func (w *Exoscale) disk(volume string) *Disk {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.disks[volume]
+}
+
+// AddSlots makes Members pairs of blank volumes, named like etcd-2-main. The events
+// volumes are made last first, so that pairing by position would mix them.
+func (w *Exoscale) AddSlots() {
+	w.T.Helper()
+	add := func(c *Cluster, slot int) {
+		w.Sim.AddVolume(fmt.Sprintf("etcd-%d-%s", slot, c.Role), map[string]string{"cluster": "demo", "etcd": c.Role})
+	}
+	w.During(func() {
+		for slot := 1; slot <= w.Members; slot++ {
+			add(w.Main, slot)
+			add(w.Events, w.Members+1-slot)
+		}
+	})
+}
+
+// AddPool makes a pool of Members instances in the private network.
+func (w *Exoscale) AddPool(spec exoscalesim.PoolSpec) (p exoscalesim.Pool) {
+	w.T.Helper()
+	spec.Size, spec.Networks = w.Members, []string{w.network}
+	w.During(func() { p = w.Sim.AddPool(spec) })
+	return p
+}
+
+// AddInstance makes a standalone instance in the private network.
+func (w *Exoscale) AddInstance(name string) *Node {
+	w.T.Helper()
+	w.During(func() { w.Sim.AddInstance(exoscalesim.InstanceSpec{Name: name, Networks: []string{w.network}}) })
+	return w.Newest()
+}
+
+// Newest is the node that was made last.
+func (w *Exoscale) Newest() *Node { return w.Nodes[len(w.Nodes)-1] }
+
+// Delete deletes an instance as the service might. Its pool then makes another.
+func (w *Exoscale) Delete(n *Node) {
+	w.T.Helper()
+	w.During(func() { w.Sim.DeleteInstance(n.ID) })
+}
+
+// TryPool runs a pool command as from a laptop: with the API and the stores, and no
+// route to the machines.
+func (w *Exoscale) TryPool(args ...string) (out string, err error) {
+	w.T.Helper()
+	argv := slices.Concat([]string{w.Binary, "pool"}, args, w.Flags, []string{
+		"--config=" + w.laptop.writeConfig(), "--device-dir=" + w.laptop.Dir, "--metadata-url=" + exoscalesim.MetadataURL(w.outside, "none"),
+	})
+	if !w.ByAddress {
+		argv = append(argv, "--dns-suffix="+DNSSuffix)
+	}
+	ctx, cancel := context.WithTimeout(w.T.Context(), rig.Patience)
+	defer cancel()
+	w.During(func() { out, err = rig.Command(ctx, rig.Env(w.Sim.Env(w.outside)...), argv...) })
+	return out, err
+}
+
+// Pool is TryPool for a command that must succeed.
+func (w *Exoscale) Pool(args ...string) string {
+	w.T.Helper()
+	out, err := w.TryPool(args...)
+	if err != nil {
+		w.T.Fatalf("%v\n%s", err, out)
+	}
+	return out
+}

@@ -3,12 +3,15 @@
 package faults
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"etcd-manager/backup"
@@ -25,8 +28,9 @@ func (s *soak) settle() {
 	s.T.Helper()
 	for _, c := range s.clusters {
 		s.awaitQueue(c, "the commands to end", func(model.Command) bool { return true })
-		s.awaitWhole(c)
 	}
+	s.awaitWhole()
+	mended := time.Now()
 	for _, c := range s.clusters {
 		c.load.advance()
 		must(s.T, c.load.check())
@@ -34,6 +38,7 @@ func (s *soak) settle() {
 	}
 	s.checkPairs()
 	s.sampleUsage()
+	s.logf("  whole; the checks took %s", time.Since(mended).Round(time.Millisecond))
 }
 
 // awaitQueue waits until no queued command matches.
@@ -48,19 +53,45 @@ func (s *soak) awaitQueue(c *cluster, what string, matches func(model.Command) b
 	})
 }
 
-// awaitWhole waits until every machine sees the first cluster, healthy and at its spec.
-func (s *soak) awaitWhole(c *cluster) {
+// awaitWhole waits until every machine sees the first clusters, healthy and at their specs.
+func (s *soak) awaitWhole() {
 	s.T.Helper()
-	for _, n := range s.Nodes {
-		now := rig.Await(s.T, func(ctx context.Context) (model.Status, error) {
-			if !n.Daemon(c.Cluster).Running() {
-				s.T.Fatalf("the daemon of %s on %s has exited by itself", c.Name, n.Name)
+	for _, c := range s.clusters {
+		c.last = rig.Await(s.T, func(ctx context.Context) (model.Status, error) {
+			for _, n := range s.Nodes {
+				if !n.Daemon(c.Cluster).Running() {
+					s.T.Fatalf("the daemon of %s on %s has exited by itself", c.Name, n.Name)
+				}
 			}
-			return n.Status(ctx, c.Cluster)
-		}, rig.Voters(c.spec.MemberCount), rig.Runs(c.spec.EtcdVersion.String()), rig.Healthy())
-		if now.ClusterID != c.first.ClusterID || now.Generation != c.first.Generation {
-			s.T.Fatalf("%s is in cluster %s of generation %s, not in %s of %s", n.Name, now.ClusterID, now.Generation, c.first.ClusterID, c.first.Generation)
+			return c.Status(ctx)
+		}, c.whole()...)
+	}
+	need.Eventually(s.T, rig.Patience, "every machine to agree", func(ctx context.Context) error {
+		var asking sync.WaitGroup
+		errs := make([]error, len(s.clusters)*len(s.Nodes))
+		for i := range errs {
+			c, n := s.clusters[i/len(s.Nodes)], s.Nodes[i%len(s.Nodes)]
+			asking.Go(func() {
+				now, err := n.Status(ctx, c.Cluster)
+				for _, condition := range c.whole() {
+					err = cmp.Or(err, condition(now))
+				}
+				if err != nil {
+					errs[i] = fmt.Errorf("%s on %s: %w; %s", c.Name, n.Name, err, now.Summary)
+				}
+			})
 		}
+		asking.Wait()
+		return errors.Join(errs...)
+	})
+}
+
+func (c *cluster) whole() []rig.Condition {
+	return []rig.Condition{
+		rig.Voters(c.spec.MemberCount), rig.Runs(c.spec.EtcdVersion.String()), rig.Healthy(),
+		rig.That("it is the first cluster", func(now model.Status) bool {
+			return now.ClusterID == c.first.ClusterID && now.Generation == c.first.Generation
+		}),
 	}
 }
 
@@ -72,7 +103,7 @@ func (s *soak) checkHashes(c *cluster) {
 	rig.Try(s.T, "every voter's hash of the same revisions", func(ctx context.Context) error {
 		clear(hashes)
 		clear(from)
-		for _, m := range c.Await(rig.Voters(c.spec.MemberCount)).Members {
+		for _, m := range c.last.Members {
 			if !m.Role.Votes() {
 				continue
 			}

@@ -63,8 +63,16 @@ func register() porcupine.Model {
 // the history's end, where it explains nothing and contradicts nothing.
 func resolve(calls []call) (known []porcupine.Operation) {
 	seen := map[string]bool{}
+	over := map[string]string{} // What each unanswered swap must have seen, if it took effect.
 	for _, c := range calls {
-		seen[c.saw] = true
+		if c.verb == swap && c.end == unknown {
+			over[c.value] = c.expected
+		}
+	}
+	for _, c := range calls {
+		for value := c.saw; !seen[value]; value = over[value] {
+			seen[value] = true
+		}
 	}
 	for _, c := range calls {
 		if c.end == unknown {
@@ -111,6 +119,7 @@ func TestHistoriesAreJudgedRightly(t *testing.T) {
 		{"a silent write that never lands", []call{a, silent, read("a", 5)}, true},
 		{"a silent write that is undone", []call{a, silent, read("b", 5), read("a", 7)}, false},
 		{"a silent swap over another value", []call{a, {verb: swap, value: "b", begun: 3, end: unknown}, read("b", 5)}, false},
+		{"a silent write that only a silent swap saw", []call{a, silent, {verb: swap, value: "c", expected: "b", begun: 4, end: unknown}, read("c", 5)}, true},
 		{"two swaps that both win", []call{a, {verb: swap, value: "b", expected: "a", saw: "a", begun: 3, end: 6}, {verb: swap, value: "c", expected: "a", saw: "a", begun: 4, end: 7}}, false},
 	} {
 		if err := linearizable(c.calls, time.Minute); (err == nil) != c.ok {

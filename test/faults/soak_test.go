@@ -4,6 +4,7 @@ package faults
 
 import (
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"net/netip"
 	"os"
@@ -48,7 +49,8 @@ type cluster struct {
 	load  *workload
 	files *control.Files
 	spec  model.Spec
-	first model.Status
+	// first is its status when it was formed, and last after the last round.
+	first, last model.Status
 }
 
 // TestSoak runs for SOAK_DURATION, and at least until it has injected every kind.
@@ -73,7 +75,7 @@ func TestSoak(t *testing.T) {
 			s.elder = s.clusters[0].WithRole(model.RoleLeader)
 		}
 		r := plan.next()
-		t.Logf("%s round %d: %s", time.Now().Format("15:04:05.000"), i, r)
+		s.logf("round %d: %s", i, r)
 		s.play(r)
 		s.settle()
 	}
@@ -147,7 +149,7 @@ func (s *soak) play(r round) {
 	all, quorum := kinds(), true
 	for i, at := range s.aim(r) {
 		k := all[r.faults[i].kind]
-		s.T.Logf("%s   %s of %s on %s, variant %d", time.Now().Format("15:04:05.000"), k.name, at.Role, at.node.Name, at.variant(6))
+		s.logf("  %s of %s on %s, variant %d", k.name, at.Role, at.node.Name, at.variant(6))
 		s.missed, quorum = false, quorum && k.class != everyone
 		if heal := k.inject(s, at); heal != nil {
 			heals = append(heals, heal)
@@ -166,9 +168,16 @@ func (s *soak) play(r round) {
 	for _, heal := range slices.Backward(heals) {
 		heal()
 	}
+	s.logf("  ended")
 }
 
-// aim gives each fault a voter, while all is still well. It goes backwards, so that
+// logf notes the time as the daemons' logs do.
+func (s *soak) logf(format string, args ...any) {
+	s.T.Helper()
+	s.T.Log(time.Now().Format("15:04:05.000"), fmt.Sprintf(format, args...))
+}
+
+// aim gives each fault a voter of the last status. It goes backwards, so that
 // a partition comes after the machines' faults, and can share one's victim.
 func (s *soak) aim(r round) []target {
 	targets, all := make([]target, len(r.faults)), kinds()
@@ -176,7 +185,7 @@ func (s *soak) aim(r round) []target {
 	for i, f := range slices.Backward(r.faults) {
 		k, c := all[f.kind], s.clusters[f.cluster]
 		var candidates []*machines.Node
-		for _, m := range c.Await(rig.Voters(c.spec.MemberCount)).Members {
+		for _, m := range c.last.Members {
 			n := s.nodeAt(m.Address)
 			if !m.Role.Votes() || k.class >= network && slices.Contains(taken, n) || k.lethal && n == s.elder {
 				continue

@@ -115,6 +115,9 @@ func (w *workload) contend(ctx context.Context, c call) (string, error) {
 	if c.verb != get {
 		c.value = fmt.Sprint(w.serial.Add(1))
 	}
+	if c.verb != swap {
+		c.expected = ""
+	}
 	c.begun = time.Since(w.begun)
 	saw, err := w.send(ctx, registerKey(number), c)
 	if c.saw, c.end = saw, time.Since(w.begun); err != nil {

@@ -19,8 +19,6 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"etcd-manager/internal/model"
-	"etcd-manager/internal/pki"
-	"etcd-manager/internal/upstream"
 	"etcd-manager/test/rig"
 )
 
@@ -126,29 +124,10 @@ func (m *member) start() {
 func (m *member) stateDir() string  { return "/var/lib/" + string(m.name) }
 func (m *member) statePath() string { return filepath.Join(m.dir, "state") }
 
-// startPlain stands in for kOps' etcd-manager: it runs etcd from nothing but what
-// the state file says.
 func (m *member) startPlain() {
-	t := m.c.t
-	t.Helper()
-	state, err := decodeState(m.statePath())
-	must(t, err)
-	i := slices.IndexFunc(state.Nodes, func(n upstream.Node) bool { return n.Name == m.name })
-	if i < 0 {
-		t.Fatalf("the state of %s lacks its node: %+v", m.name, state)
-	}
-	authority, err := pki.Load(pki.Options{Dir: pkiDir, Etcd: true})
-	must(t, err)
-	hosts := []string{string(m.name) + suffix}
-	peer, serving, err := authority.Member(filepath.Join(m.dir, "pki", string(state.Token)),
-		pki.Identity{Name: m.name, Address: netip.MustParseAddr(m.address), PeerHosts: hosts, ClientHosts: hosts}).Start()
-	must(t, err)
-	m.Process = rig.Start(t, filepath.Join(m.c.logs, string(m.name)+"-plain.txt"), rig.Env(), "/opt/etcd-v"+state.EtcdVersion.String()+"/etcd",
-		"--name="+string(m.name), "--data-dir="+filepath.Join(m.dir, "data", string(state.Token)), "--initial-cluster-state=existing",
-		"--advertise-client-urls="+strings.Join(state.Nodes[i].ClientURLs, ","), "--initial-advertise-peer-urls="+strings.Join(state.Nodes[i].PeerURLs, ","),
-		"--listen-client-urls=https://"+m.address+":4001", "--listen-peer-urls=https://"+m.address+":2380",
-		"--client-cert-auth", "--cert-file="+serving.Cert, "--key-file="+serving.Key, "--trusted-ca-file="+serving.CA,
-		"--peer-client-cert-auth", "--peer-cert-file="+peer.Cert, "--peer-key-file="+peer.Key, "--peer-trusted-ca-file="+peer.CA)
+	m.c.t.Helper()
+	p := plain{name: m.name, address: netip.MustParseAddr(m.address), dir: m.dir, outside: m.dir, pki: pkiDir, releases: "/opt"}
+	m.Process = rig.Start(m.c.t, filepath.Join(m.c.logs, string(m.name)+"-plain.txt"), rig.Env(), p.command(m.c.t)...)
 }
 
 func (m *member) await(conditions ...rig.Condition) model.Status {

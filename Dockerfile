@@ -1,0 +1,34 @@
+# BINARY names a static etcd-manager in the build context. With it nothing is pulled.
+ARG BINARY
+# kOps releases that start the pod through /bin/sh need a BASE with sh, mkfifo and
+# tee, such as busybox.
+ARG BASE=scratch
+ARG GO_IMAGE=golang:1.26
+
+FROM ${GO_IMAGE} AS binary
+WORKDIR /src
+COPY go.mod go.sum ./
+RUN go mod download
+COPY . .
+ARG VERSION=devel
+RUN CGO_ENABLED=0 go build -trimpath -ldflags "-s -w -X main.version=${VERSION}" -o /etcd-manager ./cmd/etcd-manager
+
+FROM scratch AS binary-given
+ARG BINARY
+COPY ${BINARY} /etcd-manager
+
+FROM binary${BINARY:+-given} AS chosen
+
+# An empty directory cannot be kept in git, and there is no mkdir to run.
+FROM scratch AS empty
+WORKDIR /empty/tmp
+
+# The binary holds etcd and the public root CAs, and acts by the name it is run under.
+FROM ${BASE}
+COPY --from=empty --chmod=1777 /empty/ /
+COPY deploy/image/ /
+COPY --from=chosen --chmod=755 /etcd-manager /ko-app/etcd-manager
+WORKDIR /var/log
+WORKDIR /
+ENV PATH=/ko-app:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+ENTRYPOINT ["/ko-app/etcd-manager"]

@@ -1,0 +1,60 @@
+# With main.yaml. This pod waits for that one's volume, and takes its partner.
+apiVersion: v1
+kind: Pod
+metadata:
+  name: etcd-manager-events
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: etcd-manager
+spec:
+  hostNetwork: true
+  hostPID: true
+  priorityClassName: system-node-critical
+  terminationGracePeriodSeconds: 60
+  containers:
+    - name: etcd-manager
+      # Put the name under which you pushed the image.
+      image: etcd-manager:latest
+      imagePullPolicy: IfNotPresent
+      command:
+        - /etcd-manager
+        - --containerized
+        - --etcd-dir=/rootfs/opt
+        - --etcd-manager-metrics-port=9301
+        - --cluster-name=events
+        - --backup-store=scw://prod-etcd/events
+        - --grpc-port=3997
+        - --client-urls=https://__address__:4002
+        - --peer-urls=https://__address__:2381
+        - --backup-interval=1h
+        - --change-log-interval=0
+        - --pki-dir=/etc/etcd-manager/pki
+        - --env-file=/etc/etcd-manager/env
+        - --member-count=3
+        - --volume-provider=scaleway
+        - --volume-tag=cluster=prod
+        - --volume-tag=etcd=events
+        - --volume-follows-tag=cluster=prod
+        - --volume-follows-tag=etcd=main
+      ports:
+        - {name: metrics, containerPort: 9301}
+      # This fails only if a restart could help, and not for lost quorum.
+      livenessProbe:
+        httpGet: {host: 127.0.0.1, port: 9301, path: /healthz}
+        timeoutSeconds: 10
+        failureThreshold: 6
+      readinessProbe:
+        httpGet: {host: 127.0.0.1, port: 9301, path: /readyz}
+        timeoutSeconds: 10
+      resources:
+        requests: {cpu: 200m, memory: 256Mi}
+      securityContext:
+        privileged: true
+      volumeMounts:
+        - {name: rootfs, mountPath: /rootfs, mountPropagation: HostToContainer}
+        - {name: config, mountPath: /etc/etcd-manager, readOnly: true}
+  volumes:
+    - name: rootfs
+      hostPath: {path: /, type: Directory}
+    - name: config
+      hostPath: {path: /etc/etcd-manager, type: Directory}

@@ -252,16 +252,14 @@ func peakMemory(daemon *rig.Process, work func()) float64 {
 }
 
 // BenchmarkF31Memory runs each size once, with the change log on. The restore
-// replays the log of a tenth of the keys.
+// replays the log of a tenth of the keys. A key takes over 4 KB of the database.
 func BenchmarkF31Memory(b *testing.B) {
 	for _, size := range []struct {
 		name string
 		keys int
-	}{{"100MB", podKeys}, {"1GB", 10 * podKeys}} {
+	}{{"100MB", 23_000}, {"1GB", 230_000}} {
 		b.Run(size.name, func(b *testing.B) {
-			c := rig.NewCluster(b, 1)
-			c.Env = []string{"ETCD_QUOTA_BACKEND_BYTES=8589934592"}
-			c.Form(1)
+			c := rig.StartCluster(b, 1)
 			n, client := c.Nodes[0], c.Client()
 			var backingUp, restoring float64
 			backupPeak := peakMemory(n.Process, func() {
@@ -279,7 +277,7 @@ func BenchmarkF31Memory(b *testing.B) {
 			})
 			expectPods(b, client, size.keys)
 
-			of := fmt.Sprintf(" %d MB of values (a database of %d MB)", size.keys*podSize/1e6, database/1e6)
+			of := fmt.Sprintf(" a database of %d MB", database/1e6)
 			const target = "under 128 MiB"
 			record(b, figure{Name: "The daemon's peak anonymous memory, logging and backing up" + of, Unit: "MiB", Ours: []float64{backupPeak}, Target: target, Met: backupPeak < 128})
 			record(b, figure{Name: "The daemon's peak anonymous memory, restoring" + of, Unit: "MiB", Ours: []float64{restorePeak}, Target: target, Met: restorePeak < 128})

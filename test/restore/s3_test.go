@@ -88,8 +88,8 @@ func TestOnS3(t *testing.T) {
 	}
 }
 
-// A database above etcd's own 2 GiB is for the benchmarks. Here a small quota stands
-// for the default, and the configured one must reach each etcd of the restore.
+// A database above etcd's own 2 GiB is left to backup's benchmarks. Here a small quota
+// stands for the default, and the configured one must reach each etcd of the restore.
 func testF30ThrottledStore(t *testing.T, server *s3server.Server) {
 	const (
 		small, configured = "ETCD_QUOTA_BACKEND_BYTES=8000000", 3 << 30

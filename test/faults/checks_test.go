@@ -3,15 +3,12 @@
 package faults
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"etcd-manager/backup"
@@ -28,8 +25,8 @@ func (s *soak) settle() {
 	s.T.Helper()
 	for _, c := range s.clusters {
 		s.awaitQueue(c, "the commands to end", func(model.Command) bool { return true })
+		s.awaitWhole(c)
 	}
-	s.awaitWhole()
 	mended := time.Now()
 	for _, c := range s.clusters {
 		c.load.advance()
@@ -53,37 +50,20 @@ func (s *soak) awaitQueue(c *cluster, what string, matches func(model.Command) b
 	})
 }
 
-// awaitWhole waits until every machine sees the first clusters, healthy and at their specs.
-func (s *soak) awaitWhole() {
+// awaitWhole waits until every machine sees the first cluster, healthy and at its spec.
+// It asks one at a time, since each answer costs a call to every other.
+func (s *soak) awaitWhole(c *cluster) {
 	s.T.Helper()
-	for _, c := range s.clusters {
+	for _, n := range s.Nodes {
 		c.last = rig.Await(s.T, func(ctx context.Context) (model.Status, error) {
 			for _, n := range s.Nodes {
 				if !n.Daemon(c.Cluster).Running() {
 					s.T.Fatalf("the daemon of %s on %s has exited by itself", c.Name, n.Name)
 				}
 			}
-			return c.Status(ctx)
+			return n.Status(ctx, c.Cluster)
 		}, c.whole()...)
 	}
-	need.Eventually(s.T, rig.Patience, "every machine to agree", func(ctx context.Context) error {
-		var asking sync.WaitGroup
-		errs := make([]error, len(s.clusters)*len(s.Nodes))
-		for i := range errs {
-			c, n := s.clusters[i/len(s.Nodes)], s.Nodes[i%len(s.Nodes)]
-			asking.Go(func() {
-				now, err := n.Status(ctx, c.Cluster)
-				for _, condition := range c.whole() {
-					err = cmp.Or(err, condition(now))
-				}
-				if err != nil {
-					errs[i] = fmt.Errorf("%s on %s: %w; %s", c.Name, n.Name, err, now.Summary)
-				}
-			})
-		}
-		asking.Wait()
-		return errors.Join(errs...)
-	})
 }
 
 func (c *cluster) whole() []rig.Condition {

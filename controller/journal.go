@@ -59,7 +59,8 @@ func (j *journal) begin(ctx context.Context, o *model.Observation, step model.St
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.latest, j.answering = status, model.Names(o.Reports())
-	j.publishing = o.StoreUsable() && (p.coordinator() == o.Self.Name || backsUp(o))
+	searching := p.cluster == nil && o.Leaderless < searchPatience && step.Command == nil
+	j.publishing = o.StoreUsable() && !searching && (p.coordinator() == o.Self.Name || backsUp(o))
 	if gist := fmt.Sprint(gistOf(status), step.Percent, j.publishing); gist != j.gist {
 		j.gist = gist
 		j.changed.Send()

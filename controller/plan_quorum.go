@@ -14,8 +14,13 @@ import (
 // latestBackup stands for the newest snapshot and its log until it is resolved.
 const latestBackup = "latest"
 
-// electionPatience is how long an election may take before it is called stuck.
-const electionPatience = time.Minute
+const (
+	// searchPatience is how long a manager that sees no quorum may merely be one
+	// that has just started. It gives no drastic advice meanwhile.
+	searchPatience = 3 * time.Second
+	// electionPatience is how long an election may take before it is called stuck.
+	electionPatience = time.Minute
+)
 
 // create founds the first generation, if nothing says that there has been one.
 func create(p *planner) *model.Step {
@@ -156,6 +161,9 @@ func lostQuorum(p *planner) *model.Step {
 	case l.beyondRepair() && len(l.silent) == 0:
 		return waitStep(r, "no quorum, since the data of %s is lost: %s", model.JoinNames(l.lost), mend)
 	case len(l.silent) > 0 && len(l.usable) < model.Quorum(len(l.voters)):
+		if p.Leaderless < searchPatience {
+			return waitStep(r, "no quorum yet: looking for %s", model.JoinNames(l.silent))
+		}
 		return waitStep(r, "no quorum, with no answer from %s: bring that back, or if it is gone for good, %s", model.JoinNames(l.silent), mend)
 	case len(l.voters) == 0 && !l.survivor:
 		return waitStep(r, "no member that answers has data: %s", mend)

@@ -40,7 +40,7 @@ func (w *world) form() {
 	w.Boots = true
 	w.AwaitHealthy()
 	for _, c := range w.Clusters {
-		w.writers = append(w.writers, rig.Write(w.T, c.Client()))
+		w.writers = append(w.writers, rig.WriteEvery(w.T, c.Client(), 50*time.Millisecond))
 	}
 	w.settled("the start")
 }

@@ -129,13 +129,19 @@ const (
 // Write starts a writer, and returns once it has had one write acknowledged.
 func Write(t testing.TB, client *clientv3.Client) *Writer {
 	t.Helper()
+	return WriteEvery(t, client, writePause)
+}
+
+// WriteEvery is Write at another pace. A slower one spares the CPU in a long test.
+func WriteEvery(t testing.TB, client *clientv3.Client, pause time.Duration) *Writer {
+	t.Helper()
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan struct{})
 	w := &Writer{t: t, client: client, prefix: fmt.Sprintf("/writer/%d/", time.Now().UnixNano()), stop: func() { cancel(); <-done }}
 	t.Cleanup(w.stop)
 	go func() {
 		defer close(done)
-		pace := time.NewTicker(writePause)
+		pace := time.NewTicker(pause)
 		defer pace.Stop()
 		for i, failures := 0, 0; ctx.Err() == nil; i++ {
 			key := fmt.Sprintf("%s%08d", w.prefix, i)

@@ -69,12 +69,13 @@ func TestMigrationOneMemberAtATimeAndBack(t *testing.T) {
 		c.wantSample()
 		w := rig.Write(t, c.client())
 		c.spare.start()
+		spareIsReady := rig.That("the spare is ready", func(s model.Status) bool { return rig.Member(s, "n4").Healthy })
 
 		// Backups come each second, so waiting for them also outlasts --replace-after.
 		c.lead(n2)
 		n1.stopPlain()
 		n1.start()
-		n1.await(rig.Says("may still be in charge of n2, n3"))
+		n1.await(rig.Says("may still be in charge of n2, n3"), spareIsReady)
 		awaitBackups(t, c.store, 2)
 		c.lead(n1)
 		awaitBackups(t, c.store, 3)
@@ -94,6 +95,8 @@ func TestMigrationOneMemberAtATimeAndBack(t *testing.T) {
 		n1.await(rig.That("the spec is read", func(s model.Status) bool { return s.Spec.MemberCount == 3 }))
 		n2.await(rig.That("the spec is read", func(s model.Status) bool { return s.Spec.MemberCount == 3 }))
 
+		// Once one manager has seen n3, a second's absence would be enough to replace it.
+		c.spare.Stop()
 		n3.start()
 		n1.await(rig.Voters(3), rig.Healthy())
 		if now := [2]int{n1.Etcd(n1.dir), n2.Etcd(n2.dir)}; now != pids {
@@ -102,14 +105,17 @@ func TestMigrationOneMemberAtATimeAndBack(t *testing.T) {
 		c.wantSample()
 		c.wantState(sampleToken, sampleVersion, c.members...)
 
-		// The way back, on which the managers that are left must keep still as well.
-		c.spare.Stop()
+		// The way back, as the guide has it.
+		c.command("pause")
+		for _, m := range c.members {
+			m.await(rig.That("it is paused", func(s model.Status) bool { return s.Paused }))
+		}
 		n3.Stop()
 		n3.startPlain()
 		c.wantSample()
 		c.spare.start()
 		c.lead(n1)
-		n1.await(rig.That("the spare is there", func(s model.Status) bool { return rig.Member(s, "n4").Healthy }))
+		n1.await(spareIsReady)
 		awaitBackups(t, c.store, 4)
 		c.wantUndisturbed(n3)
 		c.spare.Stop()
@@ -226,5 +232,28 @@ func TestStateWinsWhenUpstreamRanInBetween(t *testing.T) {
 		wantSampleKeys(t, c.client())
 		c.wantState(s.Generation, sampleVersion, c.members...)
 		wantSharedFormats(t, c.store)
+	})
+}
+
+func TestQueuedRestoreWaitsForTheLastMember(t *testing.T) {
+	onHost(t, func(h *host) {
+		c := h.sampleCluster()
+		unpack(t, "store.tar.gz", c.store)
+		write(t, "/etc/hosts", read(t, samplePath("hosts.txt")))
+		n1, n2, n3 := c.members[0], c.members[1], c.members[2]
+		n1.start()
+		n2.start()
+		n3.startPlain()
+		c.lead(n1)
+		n1.await(rig.Says("waits, since kOps' etcd-manager may still be in charge of n3"))
+		c.wantUndisturbed(n3)
+		rig.Put(t, c.client(), "/registry/later", "dropped by the restore")
+
+		n3.stopPlain()
+		n3.start()
+		n1.await(rig.Voters(3), rig.Healthy(), rig.That("the restore is done", func(s model.Status) bool {
+			return s.Generation != sampleToken && !exists(filepath.Join(c.store, sampleCommand, "_command.json"))
+		}))
+		wantSampleKeys(t, c.client())
 	})
 }

@@ -89,7 +89,12 @@ func (s *schedule) next() round {
 			return false
 		}
 		held = with
-		r.faults = append(r.faults, fault{kind: k, cluster: s.random.IntN(2), leader: s.random.IntN(2) == 0, pick: s.random.IntN(1 << 20)})
+		f := fault{kind: k, cluster: s.random.IntN(2), leader: s.random.IntN(2) == 0, pick: s.random.IntN(1 << 20)}
+		if all[k].class == operation {
+			// Twice in a row on one cluster, so that a short run also shrinks and downgrades.
+			f.cluster = ((s.decks-1)/2 + k) % 2
+		}
+		r.faults = append(r.faults, f)
 		return true
 	})
 	slices.SortStableFunc(r.faults, func(a, b fault) int { return int(all[a.kind].class - all[b.kind].class) })

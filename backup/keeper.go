@@ -207,6 +207,11 @@ func (k *Keeper) Snapshot(ctx context.Context, d Duty) (name string, err error) 
 		return err
 	})
 	if err != nil {
+		// The failure stays in the status until one succeeds, so Run tries again.
+		if ctx.Err() == nil {
+			k.locked(func() { k.wanted = true })
+			k.wakeSnapshots.Send()
+		}
 		return "", err
 	}
 	k.locked(func() {

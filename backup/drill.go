@@ -40,7 +40,7 @@ func (k *Keeper) keepDrilling(ctx context.Context, d Duty) {
 	interval := k.opts.VerifyInterval
 	retry := wait.Backoff{Min: min(interval, 5*time.Minute), Max: interval}
 	for pause := time.Duration(0); wait.For(ctx, pause) == nil; {
-		err := k.attempt(ctx, OpVerify, func() (err error) { pause, err = k.drillIfDue(ctx, d); return err })
+		err := k.attempt(ctx, opVerify, func() (err error) { pause, err = k.drillIfDue(ctx, d); return err })
 		if err != nil {
 			pause = retry.Next()
 		} else {
@@ -93,7 +93,7 @@ func (k *Keeper) runDrill(ctx context.Context, d Duty, c *catalog.Catalog, s cat
 		return fmt.Errorf("recording a drill that passed: %w", err)
 	}
 	k.locked(func() { k.drill = record })
-	k.succeeded(ctx, OpVerify)
+	k.succeeded(ctx, opVerify)
 	klog.FromContext(ctx).Info("A restore drill passed", "backup", s.Name, "revision", v.Revision, "keys", v.Keys)
 	return nil
 }

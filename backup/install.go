@@ -80,13 +80,3 @@ func checkFile(ctx context.Context, path string, want *model.Snapshot) error {
 	}
 	return nil
 }
-
-// until is w, failing once the context has ended.
-func until(ctx context.Context, w io.Writer) io.Writer {
-	return writerFunc(func(p []byte) (int, error) {
-		if err := ctx.Err(); err != nil {
-			return 0, err
-		}
-		return w.Write(p)
-	})
-}

@@ -15,7 +15,6 @@ import (
 	"k8s.io/klog/v2"
 
 	"etcd-manager/backup/internal/catalog"
-	"etcd-manager/backup/internal/offline"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/wait"
 )
@@ -33,10 +32,10 @@ type Operation string
 
 // The jobs of a Keeper.
 const (
-	OpSnapshot Operation = "snapshot"
+	opSnapshot Operation = "snapshot"
 	OpLog      Operation = "log"
-	OpPrune    Operation = "prune"
-	OpVerify   Operation = "verify"
+	opPrune    Operation = "prune"
+	opVerify   Operation = "verify"
 )
 
 // KeeperOptions are a Keeper's settings. A zero LogInterval turns the change log
@@ -102,12 +101,12 @@ func (k *Keeper) Run(ctx context.Context, d Duty) {
 	}
 	var position int64
 	retry := k.backoff()
-	for k.attempt(ctx, OpSnapshot, func() (err error) { position, err = k.resume(ctx, d.Token); return err }) != nil {
+	for k.attempt(ctx, opSnapshot, func() (err error) { position, err = k.resume(ctx, d.Token); return err }) != nil {
 		if wait.For(ctx, retry.Next()) != nil {
 			return
 		}
 	}
-	k.setFailure(ctx, OpSnapshot, nil)
+	k.setFailure(ctx, opSnapshot, nil)
 	var jobs sync.WaitGroup
 	jobs.Go(func() { k.keepSnapshots(ctx, d) })
 	jobs.Go(func() { k.keepPruning(ctx, d.Token) })
@@ -175,11 +174,11 @@ func (k *Keeper) snapshotIfDue(ctx context.Context, d Duty) (time.Duration, erro
 	// A snapshot from a clock that ran far ahead must not hold the next one up.
 	if left := k.opts.Interval - time.Since(newest.Time).Abs(); !wanted && newest.Token == d.Token && left > 0 {
 		var c *catalog.Catalog
-		if err := k.attempt(ctx, OpSnapshot, func() (err error) { c, err = k.repo.snapshots(ctx, newest.Name+"/"); return err }); err != nil {
+		if err := k.attempt(ctx, opSnapshot, func() (err error) { c, err = k.repo.snapshots(ctx, newest.Name+"/"); return err }); err != nil {
 			return 0, err
 		}
 		if len(c.Snapshots) > 0 {
-			k.setFailure(ctx, OpSnapshot, nil)
+			k.setFailure(ctx, opSnapshot, nil)
 			return min(left, lookInterval), nil
 		}
 	}
@@ -199,7 +198,7 @@ func (k *Keeper) Snapshot(ctx context.Context, d Duty) (name string, err error) 
 	k.locked(func() { k.writing = time.Now() })
 	defer k.locked(func() { k.writing = time.Time{} })
 	var s catalog.Snapshot
-	err = k.attempt(ctx, OpSnapshot, func() (err error) {
+	err = k.attempt(ctx, opSnapshot, func() (err error) {
 		if err := d.Token.Validate(); err != nil {
 			return err
 		}
@@ -209,8 +208,7 @@ func (k *Keeper) Snapshot(ctx context.Context, d Duty) (name string, err error) 
 	if err != nil {
 		// The failure stays in the status until one succeeds, so Run tries again.
 		if ctx.Err() == nil {
-			k.locked(func() { k.wanted = true })
-			k.wakeSnapshots.Send()
+			k.askForSnapshot()
 		}
 		return "", err
 	}
@@ -220,7 +218,7 @@ func (k *Keeper) Snapshot(ctx context.Context, d Duty) (name string, err error) 
 		}
 		k.newest, k.wanted, k.writing, k.to = s, false, time.Time{}, s.Time
 	})
-	k.succeeded(ctx, OpSnapshot)
+	k.succeeded(ctx, opSnapshot)
 	k.wakeSnapshots.Send()
 	k.wakeLog.Send()
 	k.wakePrune.Send()
@@ -244,23 +242,6 @@ func (d Duty) openSnapshot(ctx context.Context, s *catalog.Snapshot) (io.ReadClo
 	return stream.Snapshot, nil
 }
 
-// room guards etcd's last free space against a store on the same disk. It is nil
-// for any other store.
-func (k *Keeper) room() func() error {
-	root, local := strings.CutPrefix(k.repo.store.String(), "file://")
-	if !local || k.opts.WorkDir == "" || !sameDisk(root, k.opts.WorkDir) {
-		return nil
-	}
-	root = existing(root)
-	return func() error {
-		reserve, err := reserveAt(root)
-		if err != nil {
-			return err
-		}
-		return offline.CheckSpace(root, 0, reserve)
-	}
-}
-
 // Status answers from memory.
 func (k *Keeper) Status() model.BackupStatus {
 	k.mu.Lock()
@@ -270,7 +251,7 @@ func (k *Keeper) Status() model.BackupStatus {
 		s.LogPendingSince = k.log.pendingSince()
 	}
 	var failures []string
-	for _, op := range []Operation{OpSnapshot, opWatch, OpLog, OpPrune, OpVerify} {
+	for _, op := range []Operation{opSnapshot, opWatch, OpLog, opPrune, opVerify} {
 		if message := k.failures[op]; message != "" {
 			failures = append(failures, fmt.Sprintf("%s: %s", op, message))
 		}
@@ -287,39 +268,4 @@ func (k *Keeper) locked(f func()) {
 
 func (k *Keeper) backoff() wait.Backoff {
 	return wait.Backoff{Min: min(k.opts.Interval, 250*time.Millisecond), Max: min(k.opts.Interval, maxRetryPause)}
-}
-
-// attempt runs f and reports its failure, unless that came from the duty's end.
-func (k *Keeper) attempt(ctx context.Context, op Operation, f func() error) error {
-	err := safely(f)
-	if err != nil && ctx.Err() == nil {
-		k.result(ctx, op, err)
-	}
-	return err
-}
-
-func (k *Keeper) succeeded(ctx context.Context, op Operation) { k.result(ctx, op, nil) }
-
-func (k *Keeper) result(ctx context.Context, op Operation, err error) {
-	k.setFailure(ctx, op, err)
-	if k.opts.OnResult != nil {
-		k.opts.OnResult(op, err)
-	}
-}
-
-// setFailure logs when a job starts or ceases to fail.
-func (k *Keeper) setFailure(ctx context.Context, op Operation, err error) {
-	var failing bool
-	k.locked(func() {
-		failing = k.failures[op] != ""
-		if delete(k.failures, op); err != nil {
-			k.failures[op] = err.Error()
-		}
-	})
-	switch {
-	case err != nil && !failing:
-		klog.FromContext(ctx).Error(err, "Backups are failing", "operation", op)
-	case err == nil && failing:
-		klog.FromContext(ctx).Info("Backups work again", "operation", op)
-	}
 }

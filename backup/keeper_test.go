@@ -289,10 +289,10 @@ func TestF35PruningBacksOffAndKeepsTheNewest(t *testing.T) {
 	opts.Interval, opts.OnResult = 100*time.Millisecond, func(op Operation, err error) {
 		mu.Lock()
 		defer mu.Unlock()
-		if op == OpPrune && err != nil {
+		if op == opPrune && err != nil {
 			failures = append(failures, time.Now())
 		}
-		pruned.Store(op == OpPrune && err == nil && !s.keeps.Load() || pruned.Load())
+		pruned.Store(op == opPrune && err == nil && !s.keeps.Load() || pruned.Load())
 	}
 	k, stop := keep(t, s.repo(), opts, live.duty())
 	await(t, "four failures", k, func(s model.BackupStatus) bool {

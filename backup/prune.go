@@ -18,12 +18,12 @@ import (
 func (k *Keeper) keepPruning(ctx context.Context, token model.Token) {
 	retry := wait.Backoff{Min: min(k.opts.Interval, maxRetryPause), Max: time.Hour}
 	for ctx.Err() == nil {
-		if k.attempt(ctx, OpPrune, func() error { return k.prune(ctx, token) }) != nil {
+		if k.attempt(ctx, opPrune, func() error { return k.prune(ctx, token) }) != nil {
 			_ = wait.For(ctx, retry.Next())
 			continue
 		}
 		retry.Reset()
-		k.succeeded(ctx, OpPrune)
+		k.succeeded(ctx, opPrune)
 		_ = k.wakePrune.For(ctx, k.opts.Interval*3/2)
 	}
 }

@@ -33,15 +33,13 @@ type Request struct {
 
 // Resolved is the exact state that a Request means.
 type Resolved struct {
-	Point model.RestorePoint `json:"point"`
+	Point model.RestorePoint
 	// Time is when the state was recorded. Revision is zero if it is not known.
-	Time        time.Time     `json:"time"`
-	Revision    int64         `json:"revision,omitempty"`
-	EtcdVersion model.Version `json:"etcdVersion,omitzero"`
-	Generation  model.Token   `json:"generation,omitempty"`
-	Encrypted   bool          `json:"encrypted"`
+	Time        time.Time
+	Revision    int64
+	EtcdVersion model.Version
 	// Warning says how the state may fall short of what was asked for.
-	Warning string `json:"warning,omitempty"`
+	Warning string
 }
 
 // Resolve pins a request to an exact point, and checks what it can without
@@ -59,7 +57,7 @@ func (r *Repository) Resolve(ctx context.Context, req Request) (Resolved, error)
 	if err != nil {
 		return Resolved{}, err
 	}
-	res := Resolved{Time: s.Time, Revision: s.Revision, Generation: s.Token, Encrypted: s.Encrypted}
+	res := Resolved{Time: s.Time, Revision: s.Revision}
 	if res.EtcdVersion, err = r.check(ctx, s); err != nil {
 		return Resolved{}, err
 	}

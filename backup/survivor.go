@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"go.etcd.io/etcd/server/v3/storage/datadir"
+
 	"etcd-manager/backup/internal/offline"
 	"etcd-manager/internal/model"
 )
@@ -20,7 +22,7 @@ func PrepareSurvivor(ctx context.Context, dataDir string, w Workspace) (snapshot
 		return snapshot, err
 	}
 	err = w.use(true, func(w *work) error {
-		db, err := os.Stat(offline.DBPath(dataDir))
+		db, err := os.Stat(datadir.ToBackendFileName(dataDir))
 		if err != nil {
 			return refusal{err}
 		}
@@ -69,7 +71,7 @@ func (w *work) applyLog(ctx context.Context, dataDir string) (uint64, error) {
 	if process.Stop(ctx); ctx.Err() != nil {
 		return 0, ctx.Err()
 	}
-	if err := os.Rename(offline.DBPath(job.DataDir), w.file()); err != nil {
+	if err := os.Rename(datadir.ToBackendFileName(job.DataDir), w.file()); err != nil {
 		return 0, err
 	}
 	return result.Index, os.RemoveAll(job.DataDir)
@@ -77,7 +79,7 @@ func (w *work) applyLog(ctx context.Context, dataDir string) (uint64, error) {
 
 // lastWrite is when the member last added to its log.
 func lastWrite(dataDir string) (last time.Time) {
-	entries, _ := os.ReadDir(filepath.Join(dataDir, "member", "wal")) // It has just been read.
+	entries, _ := os.ReadDir(datadir.ToWALDir(dataDir)) // It has just been read.
 	for _, e := range entries {
 		if info, err := e.Info(); err == nil && filepath.Ext(e.Name()) == ".wal" && info.ModTime().After(last) {
 			last = info.ModTime().UTC()

@@ -6,9 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"syscall"
 
-	"etcd-manager/backup/internal/offline"
 	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
 )
@@ -99,26 +97,6 @@ func (w *work) report(percent int) {
 	}
 }
 
-// reserveAt is room for etcd's next log file, and for its database to grow.
-func reserveAt(dir string) (int64, error) {
-	_, total, err := fsutil.Space(dir)
-	return offline.WALSpace/2 + min(total/20, 1<<30), err
-}
-
-func (w *work) checkSpace(need int64) error {
-	if err := offline.CheckSpace(w.Dir, need, w.reserve); err != nil {
-		return refusal{err}
-	}
-	return nil
-}
-
-func diskError(err error) error {
-	if errors.Is(err, syscall.ENOSPC) {
-		return refuse("too little disk space: %w", err)
-	}
-	return err
-}
-
 // create writes the snapshot file, of about size bytes. It keeps checking for
 // space, since the size is only what the input claims and etcd writes too.
 func (w *work) create(size int64, fill func(io.Writer) error) error {
@@ -142,10 +120,6 @@ func (w *work) create(size int64, fill func(io.Writer) error) error {
 	return f.Close()
 }
 
-type writerFunc func([]byte) (int, error)
-
-func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
-
 func syncFile(path string) error {
 	f, err := os.OpenFile(path, os.O_RDWR, 0)
 	if err != nil {
@@ -155,21 +129,4 @@ func syncFile(path string) error {
 		return fmt.Errorf("syncing %s: %w", path, err)
 	}
 	return nil
-}
-
-// sameDisk reports whether two paths, or their nearest existing parents, are on
-// one filesystem.
-func sameDisk(a, b string) bool {
-	var first, second syscall.Stat_t
-	return syscall.Stat(existing(a), &first) == nil && syscall.Stat(existing(b), &second) == nil && first.Dev == second.Dev
-}
-
-func existing(path string) string {
-	for path != filepath.Dir(path) {
-		if _, err := os.Stat(path); err == nil {
-			break
-		}
-		path = filepath.Dir(path)
-	}
-	return path
 }

@@ -166,39 +166,3 @@ func (s *sink) Write(p []byte) (int, error) {
 	s.size += int64(len(p))
 	return len(p), nil
 }
-
-var errStalled = fmt.Errorf("no progress for %s", callLimit)
-
-// stallWatch ends a context once nothing has been written to it for too long. A
-// slow transfer may take as long as it needs.
-type stallWatch struct {
-	ctx    context.Context
-	cancel context.CancelCauseFunc
-	timer  *time.Timer
-}
-
-func watchStalls(ctx context.Context) (context.Context, *stallWatch) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	return ctx, &stallWatch{ctx: ctx, cancel: cancel, timer: time.AfterFunc(callLimit, func() { cancel(errStalled) })}
-}
-
-func (w *stallWatch) Write(p []byte) (int, error) {
-	w.timer.Reset(callLimit)
-	return len(p), context.Cause(w.ctx)
-}
-
-func (w *stallWatch) stop() {
-	w.timer.Stop()
-	w.cancel(nil)
-}
-
-// safely turns a panic into an error, so that a fault in backups cannot stop etcd.
-func safely(f func() error) (err error) {
-	defer func() {
-		if p := recover(); p != nil {
-			stack := make([]byte, 2048)
-			err = fmt.Errorf("internal error: %v in %q", p, stack[:runtime.Stack(stack, false)])
-		}
-	}()
-	return f()
-}

@@ -11,6 +11,7 @@ import (
 	"etcd-manager/controller"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/request"
+	"etcd-manager/internal/text"
 )
 
 // specFlags fills in the fields of a change as their flags are parsed.
@@ -91,14 +92,11 @@ safely, going by their last report, is refused.`,
 const builtInVersion = "built-in"
 
 func describeSpec(spec model.Spec) string {
-	members, version := fmt.Sprint(spec.MemberCount, " members"), "etcd "+spec.EtcdVersion.String()
-	if spec.MemberCount == 1 {
-		members = "1 member"
-	}
+	version := "etcd " + spec.EtcdVersion.String()
 	if spec.EtcdVersion.IsZero() {
 		version = "the built-in etcd"
 	}
-	return members + " on " + version
+	return text.Count(spec.MemberCount, "member") + " on " + version
 }
 
 func printSpecPlan(w io.Writer, plan request.SpecPlan) {
@@ -107,6 +105,6 @@ func printSpecPlan(w io.Writer, plan request.SpecPlan) {
 		fmt.Fprintln(w, "No step would follow.")
 	}
 	for i, step := range plan.Steps {
-		fmt.Fprintf(w, "%2d. %s: %s\n", i+1, step.Step, clean(step.Reason))
+		fmt.Fprintf(w, "%2d. %s: %s\n", i+1, step.Step, text.Clean(step.Reason))
 	}
 }

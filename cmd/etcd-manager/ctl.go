@@ -16,6 +16,7 @@ import (
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/request"
 	"etcd-manager/internal/store"
+	"etcd-manager/internal/text"
 )
 
 // ctlName is the name under which the binary plays kOps' command-line tool.
@@ -99,7 +100,7 @@ func (c *ctl) run(ctx context.Context, words []string) (err error) {
 	if c.store, err = c.openStore(); err != nil {
 		return err
 	}
-	fmt.Fprintln(c.stdout, "Backup Store:", clean(c.backupStore))
+	fmt.Fprintln(c.stdout, "Backup Store:", text.Clean(c.backupStore))
 	return action(ctx)
 }
 

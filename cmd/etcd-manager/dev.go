@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"etcd-manager/internal/dev"
+	"etcd-manager/internal/text"
 )
 
 func newDevCommand() *cobra.Command {
@@ -27,7 +28,7 @@ five seconds. Ctrl-C stops them all; the data stays in --dir for the next run.`,
 			if highest := math.MaxUint16 - dev.PortCount + 1; o.BasePort < 1 || o.BasePort > highest {
 				return usageError(fmt.Errorf("--base-port %d is out of range: choose 1024 to %d", o.BasePort, highest))
 			}
-			if o.Dir == "" || clean(o.Dir) != o.Dir {
+			if o.Dir == "" || text.Clean(o.Dir) != o.Dir {
 				return usageError(fmt.Errorf("--dir %q will not do: name a directory, with no control characters", o.Dir))
 			}
 			if !cmd.Flags().Changed("base-port") {

@@ -8,10 +8,10 @@ import (
 	"path/filepath"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"etcd-manager/backup"
 	"etcd-manager/internal/fsutil"
+	"etcd-manager/internal/text"
 )
 
 func newExportBackupCommand(g *globals) *cobra.Command {
@@ -36,7 +36,7 @@ the log needs room for the database in TMPDIR.`,
 			}
 			file, stdout := args[1], cmd.OutOrStdout()
 			if file == "-" {
-				if f, ok := stdout.(*os.File); ok && term.IsTerminal(int(f.Fd())) {
+				if isTerminal(stdout) {
 					return usageError(errors.New("a snapshot is binary: name a file, or redirect the output"))
 				}
 				return export(stdout)
@@ -44,7 +44,7 @@ the log needs room for the database in TMPDIR.`,
 			if err := writeNewFile(file, export); err != nil {
 				return err
 			}
-			fmt.Fprintf(stdout, "Wrote %s: %s.\n", clean(file), describePoint(resolved))
+			fmt.Fprintf(stdout, "Wrote %s: %s.\n", text.Clean(file), describePoint(resolved))
 			return nil
 		},
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"etcd-manager/internal/pki"
+	"etcd-manager/internal/text"
 )
 
 func newInitPKICommand() *cobra.Command {
@@ -32,7 +33,7 @@ and copy the directory to every node as its --pki-dir.`,
 			if after, _ := os.ReadDir(dir); len(after) == len(before) {
 				message = "%s already has the CAs and a client certificate. Nothing was changed.\n"
 			}
-			_, err := fmt.Fprintf(cmd.OutOrStdout(), message, clean(dir))
+			_, err := fmt.Fprintf(cmd.OutOrStdout(), message, text.Clean(dir))
 			return err
 		},
 	}

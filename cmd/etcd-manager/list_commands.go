@@ -11,6 +11,7 @@ import (
 
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/request"
+	"etcd-manager/internal/text"
 )
 
 const recentResults = 10
@@ -56,7 +57,7 @@ func printCommands(w io.Writer, commands []model.Command, now time.Time) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "ID\tAGE\tREQUEST\tSTATE")
 	for _, c := range commands {
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", c.ID, formatAge(max(0, now.Sub(c.Created))), describeRequest(c), clean(commandState(c, now)))
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", c.ID, text.Age(now.Sub(c.Created)), describeRequest(c), text.Clean(commandState(c, now)))
 	}
 	return table.Flush()
 }

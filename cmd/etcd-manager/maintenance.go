@@ -33,15 +33,6 @@ func newDefragCommand(g *globals) *cobra.Command {
 	})
 }
 
-// queuePlain completes a command that takes no arguments.
-func queuePlain(g *globals, kind model.CommandKind, cmd *cobra.Command) *cobra.Command {
-	var flags queueFlags
-	flags.bindWait(cmd)
-	cmd.Args = cobra.NoArgs
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return flags.submit(cmd, g, model.Command{Kind: kind}) }
-	return cmd
-}
-
 func newPauseCommand(g *globals) *cobra.Command {
 	return &cobra.Command{
 		Use:   "pause",

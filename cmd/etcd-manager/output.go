@@ -6,58 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
 	"etcd-manager/internal/text"
 )
-
-// The exit codes.
-const (
-	exitOK       = 0
-	exitError    = 1
-	exitUsage    = 2
-	exitDegraded = 3
-	exitDown     = 4
-)
-
-// codedError carries an exit code. With no cause, the command has said it all.
-type codedError struct {
-	code  int
-	cause error
-}
-
-func (e *codedError) Error() string {
-	if e.cause == nil {
-		return fmt.Sprintf("exit code %d", e.code)
-	}
-	return e.cause.Error()
-}
-
-func (e *codedError) Unwrap() error { return e.cause }
-
-// usageError marks a mistake in what was typed or configured. Nil stays nil.
-func usageError(err error) error {
-	if err == nil {
-		return nil
-	}
-	return &codedError{exitUsage, err}
-}
-
-// report prints a command's error, and returns its exit code.
-func report(stderr io.Writer, err error) int {
-	if err == nil {
-		return exitOK
-	}
-	coded := &codedError{exitError, err}
-	errors.As(err, &coded)
-	if coded.cause != nil {
-		fmt.Fprintln(stderr, "etcd-manager:", text.CleanLines(err.Error()))
-	}
-	return coded.code
-}
 
 func printJSON[T any](w io.Writer, value T) error {
 	var encoded, out strings.Builder
@@ -69,7 +25,7 @@ func printJSON[T any](w io.Writer, value T) error {
 	}
 	// The encoder escapes only the control characters below the space.
 	for _, r := range encoded.String() {
-		if r > '~' && clean(string(r)) == "" {
+		if r > '~' && text.Clean(string(r)) == "" {
 			fmt.Fprintf(&out, `\u%04x`, r)
 		} else {
 			out.WriteRune(r)
@@ -78,15 +34,6 @@ func printJSON[T any](w io.Writer, value T) error {
 	_, err := io.WriteString(w, out.String())
 	return err
 }
-
-// clean makes text from outside safe to print on one line.
-func clean(s string) string { return text.Clean(s) }
-
-// formatAge writes a duration in one unit, like 45s or 12m.
-func formatAge(d time.Duration) string { return text.Age(d) }
-
-// formatSize writes a number of bytes, like 1.5 GiB.
-func formatSize(bytes int64) string { return text.Size(bytes) }
 
 // confirm asks before something that cannot be undone, unless yes is set.
 func confirm(cmd *cobra.Command, question string, yes bool) error {
@@ -111,4 +58,15 @@ func confirm(cmd *cobra.Command, question string, yes bool) error {
 		return nil
 	}
 	return errors.New("not confirmed, so nothing was changed: answer y, or add --yes")
+}
+
+func printWarnings(w io.Writer, warnings ...string) {
+	for _, warning := range warnings {
+		fmt.Fprintln(w, "Warning:", text.Clean(warning))
+	}
+}
+
+func isTerminal(w io.Writer) bool {
+	f, ok := w.(*os.File)
+	return ok && term.IsTerminal(int(f.Fd()))
 }

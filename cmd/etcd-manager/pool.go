@@ -14,10 +14,11 @@ import (
 	"etcd-manager/internal/config"
 	"etcd-manager/internal/pool"
 	"etcd-manager/internal/store"
+	"etcd-manager/internal/text"
 	"etcd-manager/volumes/exoscale"
 )
 
-func newPoolCommand(*globals) *cobra.Command {
+func newPoolCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "pool",
 		Short: "Resize an Exoscale Instance Pool or SKS Nodepool without harming etcd",
@@ -131,13 +132,13 @@ func printPoolPlan(w io.Writer, plan pool.Plan) {
 	if len(plan.Steps) == 0 {
 		fmt.Fprintln(w, "Nothing to do.")
 	} else {
-		fmt.Fprintf(w, "Plan for %s %s, now of size %d:\n", plan.Pool.Kind, clean(plan.Pool.Name), plan.Pool.Size)
+		fmt.Fprintf(w, "Plan for %s %s, now of size %d:\n", plan.Pool.Kind, text.Clean(plan.Pool.Name), plan.Pool.Size)
 	}
 	for i, step := range plan.Steps {
-		fmt.Fprintf(w, "%3d. %s\n     why: %s\n", i+1, clean(step.Action), clean(step.Reason))
+		fmt.Fprintf(w, "%3d. %s\n     why: %s\n", i+1, text.Clean(step.Action), text.Clean(step.Reason))
 	}
 	for _, note := range plan.Notes {
-		fmt.Fprintln(w, "Note:", clean(note))
+		fmt.Fprintln(w, "Note:", text.Clean(note))
 	}
 }
 
@@ -162,5 +163,5 @@ func openPool(cmd *cobra.Command, flags *config.Flags) (*pool.Manager, error) {
 	if err != nil {
 		return nil, usageError(err)
 	}
-	return pool.New(cloud, clusters, func(line string) { fmt.Fprintln(cmd.ErrOrStderr(), clean(line)) }), nil
+	return pool.New(cloud, clusters, func(line string) { fmt.Fprintln(cmd.ErrOrStderr(), text.Clean(line)) }), nil
 }

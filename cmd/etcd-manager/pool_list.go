@@ -10,6 +10,7 @@ import (
 
 	"etcd-manager/internal/config"
 	"etcd-manager/internal/pool"
+	"etcd-manager/internal/text"
 )
 
 func newPoolListCommand() *cobra.Command {
@@ -33,9 +34,7 @@ func newPoolListCommand() *cobra.Command {
 		if *asJSON {
 			return printJSON(cmd.OutOrStdout(), listing)
 		}
-		for _, warning := range listing.Warnings {
-			fmt.Fprintln(cmd.ErrOrStderr(), "Warning:", clean(warning))
-		}
+		printWarnings(cmd.ErrOrStderr(), listing.Warnings...)
 		return printPools(cmd.OutOrStdout(), listing)
 	}
 	return cmd
@@ -45,7 +44,7 @@ func printPools(out io.Writer, l pool.Listing) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	gap := ""
 	section := func(title string, instances []pool.InstanceEntry) {
-		fmt.Fprintf(w, "%s%s\nINSTANCE\tSTATE\tCLUSTER\tVOLUME\tMEMBER\tROLE\tHEALTH\n", gap, clean(title))
+		fmt.Fprintf(w, "%s%s\nINSTANCE\tSTATE\tCLUSTER\tVOLUME\tMEMBER\tROLE\tHEALTH\n", gap, text.Clean(title))
 		gap = "\n"
 		for _, i := range instances {
 			printPoolInstance(w, i)
@@ -64,12 +63,12 @@ func printPools(out io.Writer, l pool.Listing) error {
 }
 
 func printPoolInstance(w io.Writer, i pool.InstanceEntry) {
-	instance := clean(cmp.Or(i.Name, i.ID, "-")) + "\t" + clean(cmp.Or(i.State, "-"))
+	instance := text.Clean(cmp.Or(i.Name, i.ID, "-")) + "\t" + text.Clean(cmp.Or(i.State, "-"))
 	if len(i.Members) == 0 {
 		fmt.Fprintf(w, "%s\t-\t-\t-\tstandby\t-\n", instance)
 	}
 	for _, m := range i.Members {
-		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\n", instance, m.Cluster, clean(cmp.Or(m.VolumeName, m.Volume, "-")),
-			clean(string(m.Name)), clean(cmp.Or(string(m.Role), "-")), clean(cmp.Or(m.Problem, "healthy")))
+		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\n", instance, m.Cluster, text.Clean(cmp.Or(m.VolumeName, m.Volume, "-")),
+			text.Clean(string(m.Name)), text.Clean(cmp.Or(string(m.Role), "-")), text.Clean(cmp.Or(m.Problem, "healthy")))
 	}
 }

@@ -2,16 +2,14 @@ package main
 
 import (
 	"fmt"
-	"io"
-	"os"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/request"
+	"etcd-manager/internal/text"
 )
 
 // storeCommands are those that read or steer a cluster through its store.
@@ -29,12 +27,6 @@ func (g *globals) loadCluster(cmd *cobra.Command) (*request.Cluster, error) {
 		return nil, err
 	}
 	return request.Load(cmd.Context(), s)
-}
-
-func printWarnings(w io.Writer, warnings ...string) {
-	for _, warning := range warnings {
-		fmt.Fprintln(w, "Warning:", clean(warning))
-	}
 }
 
 // queueFlags are the flags of the commands that queue a request.
@@ -74,9 +66,9 @@ func (f *queueFlags) submitTo(cmd *cobra.Command, cluster *request.Cluster, c mo
 		return err
 	}
 	printWarnings(cmd.ErrOrStderr(), warnings...)
-	if c.Kind == model.CommandRecover || c.Kind == model.CommandReset {
+	if givesDataUp(c.Kind) {
 		for _, line := range cluster.Losses(c) {
-			fmt.Fprintln(cmd.ErrOrStderr(), clean(line))
+			fmt.Fprintln(cmd.ErrOrStderr(), text.Clean(line))
 		}
 		if err := confirm(cmd, fmt.Sprintf("Go ahead with %s?", c.Kind), f.yes); err != nil {
 			return err
@@ -98,7 +90,7 @@ func (f *queueFlags) submitTo(cmd *cobra.Command, cluster *request.Cluster, c mo
 	bar := newProgressBar(cmd.ErrOrStderr())
 	message, err := request.Follow(cmd.Context(), cluster.Files, c, bar.show)
 	if bar.clear(); err == nil {
-		fmt.Fprintln(out, "Done:", clean(message))
+		fmt.Fprintln(out, "Done:", text.Clean(message))
 	}
 	return err
 }
@@ -118,37 +110,22 @@ func describeRequest(c model.Command) string {
 	for _, name := range c.Lost {
 		words = append(words, "--lost "+string(name))
 	}
-	return clean(strings.Join(words, " "))
+	return text.Clean(strings.Join(words, " "))
 }
 
-// progressBar redraws one line on a terminal, and else writes a line for each change.
-type progressBar struct {
-	w       io.Writer
-	columns int // Zero unless w is a terminal.
-}
-
-func newProgressBar(w io.Writer) progressBar {
-	bar := progressBar{w: w}
-	if f, ok := w.(*os.File); ok && os.Getenv("TERM") != "dumb" {
-		bar.columns, _, _ = term.GetSize(int(f.Fd()))
+// queuePlain completes a command that takes no arguments.
+func queuePlain(g *globals, kind model.CommandKind, cmd *cobra.Command) *cobra.Command {
+	var flags queueFlags
+	flags.bindWait(cmd)
+	if givesDataUp(kind) {
+		flags.bindLost(cmd)
+		flags.bindYes(cmd)
 	}
-	return bar
+	cmd.Args = cobra.NoArgs
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return flags.submit(cmd, g, model.Command{Kind: kind}) }
+	return cmd
 }
 
-func (b progressBar) show(p request.Progress) {
-	const cells = 20
-	line := fmt.Sprintf("%3d%% %s", p.Percent, clean(p.Message))
-	if b.columns <= 0 {
-		fmt.Fprintln(b.w, strings.TrimRight(line, " "))
-		return
-	}
-	line = fmt.Sprintf("[%-*s] %s", cells, strings.Repeat("#", min(max(p.Percent, 0), 100)*cells/100), line)
-	b.clear()
-	fmt.Fprintf(b.w, "%.*s", b.columns-1, line)
-}
-
-func (b progressBar) clear() {
-	if b.columns > 0 {
-		fmt.Fprint(b.w, "\r\x1b[K")
-	}
+func givesDataUp(kind model.CommandKind) bool {
+	return kind == model.CommandRecover || kind == model.CommandReset
 }

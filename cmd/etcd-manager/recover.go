@@ -7,7 +7,7 @@ import (
 )
 
 func newRecoverCommand(g *globals) *cobra.Command {
-	return askFirst(g, model.CommandRecover, &cobra.Command{
+	return queuePlain(g, model.CommandRecover, &cobra.Command{
 		Use:   "recover",
 		Short: "After lost quorum, found a new cluster from the best survivor",
 		Long: `Found a new generation from the surviving member whose log is furthest on. Writes
@@ -21,22 +21,11 @@ moves its data aside and joins as a learner.`,
 }
 
 func newResetCommand(g *globals) *cobra.Command {
-	return askFirst(g, model.CommandReset, &cobra.Command{
+	return queuePlain(g, model.CommandReset, &cobra.Command{
 		Use:   "reset",
 		Short: "Give up every key, and found an empty cluster",
 		Long: `Found a new, empty generation. A cluster that still serves is backed up first,
 each member's data is moved aside, and backups are kept.`,
 		Example: "  etcd-manager reset --backup-store s3://backups/events --wait",
 	})
-}
-
-// askFirst completes a command that gives data up.
-func askFirst(g *globals, kind model.CommandKind, cmd *cobra.Command) *cobra.Command {
-	var flags queueFlags
-	flags.bindWait(cmd)
-	flags.bindLost(cmd)
-	flags.bindYes(cmd)
-	cmd.Args = cobra.NoArgs
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return flags.submit(cmd, g, model.Command{Kind: kind}) }
-	return cmd
 }

@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/spf13/cobra"
+
+	"etcd-manager/internal/text"
 )
 
 // typeLine runs a command line in this process.
@@ -144,7 +146,7 @@ func TestJSONHasNoControlCharacters(t *testing.T) {
 	const outside = "a\x1b\x7f\u009b\u202eé"
 	var out strings.Builder
 	var back string
-	if err := printJSON(&out, outside); err != nil || json.Unmarshal([]byte(out.String()), &back) != nil || back != outside || clean(out.String()) != strings.Replace(out.String(), "\n", " ", 1) {
+	if err := printJSON(&out, outside); err != nil || json.Unmarshal([]byte(out.String()), &back) != nil || back != outside || text.Clean(out.String()) != strings.Replace(out.String(), "\n", " ", 1) {
 		t.Errorf("got %q, %v", out.String(), err)
 	}
 }

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"etcd-manager/internal/config"
 	"etcd-manager/internal/control"
@@ -168,7 +167,7 @@ func (o statusOptions) print(w io.Writer, answers []status.Answer) error {
 func (o statusOptions) follow(cmd *cobra.Command, read statusReader) error {
 	ctx, out := cmd.Context(), cmd.OutOrStdout()
 	between := "\n"
-	if f, ok := out.(*os.File); ok && term.IsTerminal(int(f.Fd())) {
+	if isTerminal(out) {
 		between = "\x1b[H\x1b[2J" // Clears the screen.
 	}
 	for {

@@ -8,6 +8,7 @@ import (
 	"etcd-manager/backup"
 	"etcd-manager/internal/etcd"
 	"etcd-manager/internal/model"
+	"etcd-manager/internal/text"
 )
 
 func newVerifyBackupCommand(g *globals) *cobra.Command {
@@ -53,7 +54,7 @@ it, and else the built-in one. TMPDIR needs room for the database twice.`,
 				keys = "keys that etcd's authentication hides"
 			}
 			fmt.Fprintf(cmd.OutOrStdout(), "Backup %s restores in etcd %s: %s, %s, at revision %d.\n",
-				resolved.Point.Backup, v.EtcdVersion, keys, formatSize(v.Size), v.Revision)
+				resolved.Point.Backup, v.EtcdVersion, keys, text.Size(v.Size), v.Revision)
 			return nil
 		},
 	}

@@ -4,6 +4,7 @@
 package control
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -90,7 +91,7 @@ func (f *Files) get(ctx context.Context, key string) ([]byte, error) {
 
 func (f *Files) put(ctx context.Context, key string, data []byte) error {
 	defer f.forget(key)
-	return f.store.Put(ctx, key, strings.NewReader(string(data)))
+	return f.store.Put(ctx, key, bytes.NewReader(data))
 }
 
 func (f *Files) create(ctx context.Context, key string, data []byte) error {

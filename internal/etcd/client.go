@@ -6,8 +6,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -23,11 +21,8 @@ import (
 	"etcd-manager/internal/model"
 )
 
-const (
-	// quorumLimit is how long Status waits for a quorum.
-	quorumLimit = time.Second
-	aliveLimit  = 2 * time.Second
-)
+// quorumLimit is how long Status waits for a quorum.
+const quorumLimit = time.Second
 
 // Client calls one member. Its own methods make one attempt, and fail at once
 // while nothing listens.
@@ -210,23 +205,4 @@ func IsNotYet(err error) bool {
 		rpctypes.ErrNoLeader, rpctypes.ErrNotLeader, rpctypes.ErrLeaderChanged, rpctypes.ErrNotCapable,
 		rpctypes.ErrTooManyRequests, rpctypes.ErrClusterVersionUnavailable,
 	}, func(known error) bool { return errors.Is(err, known) || strings.Contains(err.Error(), known.Error()) })
-}
-
-// Alive reports whether an etcd answers on a peer URL, which needs no quorum.
-func Alive(ctx context.Context, peerURL string, tls *tls.Config) bool {
-	ctx, cancel := context.WithTimeout(ctx, aliveLimit)
-	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, strings.TrimSuffix(peerURL, "/")+"/version", nil)
-	if err != nil {
-		return false
-	}
-	transport := &http.Transport{TLSClientConfig: tls, DisableKeepAlives: true, TLSHandshakeTimeout: aliveLimit}
-	defer transport.CloseIdleConnections()
-	response, err := transport.RoundTrip(request)
-	if err != nil {
-		return false
-	}
-	defer response.Body.Close()
-	body, _ := io.ReadAll(io.LimitReader(response.Body, 1<<10))
-	return response.StatusCode == http.StatusOK && strings.Contains(string(body), `"etcdserver"`)
 }

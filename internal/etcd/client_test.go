@@ -149,9 +149,12 @@ func TestStoppedDataAndScratch(t *testing.T) {
 			t.Errorf("storage version is %q, %v; status said %q", v, err, s.StorageVersion)
 		}
 
+		n = newCluster(t, b, 1)[0]
+		n.put(10, "value")
+		n.stop()
 		deep := filepath.Join(t.TempDir(), strings.Repeat("long name: ", 15), "data")
 		check(t, errors.Join(os.Mkdir(filepath.Dir(deep), 0o700), os.Rename(n.DataDir, deep)))
-		p, c, err := StartScratch(quiet(t), Scratch{Binary: b, DataDir: deep, ForceNew: true, Env: []string{"ETCD_LISTEN_METRICS_URLS=not a URL"}})
+		p, c, err := StartScratch(quiet(t), Scratch{Binary: b, DataDir: deep, Env: []string{"ETCD_LISTEN_METRICS_URLS=not a URL"}})
 		check(t, err)
 		defer p.Kill()
 		if s, err := c.Status(t.Context()); err != nil || len(s.Members) != 1 || s.Revision != 11 {

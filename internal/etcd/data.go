@@ -3,7 +3,6 @@ package etcd
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -13,12 +12,7 @@ import (
 
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
-	"go.etcd.io/etcd/client/pkg/v3/fileutil"
 	"go.etcd.io/etcd/server/v3/storage/datadir"
-	"go.etcd.io/etcd/server/v3/storage/wal"
-	"go.etcd.io/etcd/server/v3/storage/wal/walpb"
-	"go.etcd.io/raft/v3/raftpb"
-	"google.golang.org/protobuf/proto"
 
 	"etcd-manager/internal/model"
 )
@@ -108,86 +102,4 @@ func viewDatabase(dataDir string, view func(*bbolt.Tx) error) (err error) {
 		}
 		return view(tx)
 	})
-}
-
-// LogPosition reads the last entry of a stopped member's write-ahead log,
-// committed or not. A torn last record is passed over, as etcd does.
-func LogPosition(dataDir string) (model.LogPosition, error) {
-	paths, err := logFiles(dataDir)
-	if err != nil {
-		return model.LogPosition{}, err
-	}
-	if len(paths) == 0 {
-		return model.LogPosition{}, fmt.Errorf("%s has no write-ahead log: %w", dataDir, fs.ErrNotExist)
-	}
-	var scan logScan
-	for i, path := range paths {
-		err := scan.file(path)
-		if torn := i == len(paths)-1 && errors.Is(err, io.ErrUnexpectedEOF); err != nil && !torn {
-			return model.LogPosition{}, fmt.Errorf("reading %s: %w", path, err)
-		}
-	}
-	if !scan.owned {
-		return model.LogPosition{}, fmt.Errorf("the write-ahead log in %s is %w: it names no member", dataDir, ErrDamaged)
-	}
-	return scan.last, nil
-}
-
-// logScan follows a write-ahead log, one record at a time.
-type logScan struct {
-	last, snapshot model.LogPosition
-	commit         uint64
-	crc            uint32
-	owned          bool // Each sound segment names its member.
-}
-
-func (s *logScan) file(path string) error {
-	f, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	decoder := wal.NewDecoder(fileutil.NewFileReader(f))
-	for {
-		var record walpb.Record
-		if err := decoder.Decode(&record); errors.Is(err, io.EOF) {
-			s.crc = decoder.LastCRC()
-			return nil
-		} else if err != nil {
-			return err
-		}
-		if record.GetType() == wal.CrcType { // Chains each segment to the one before.
-			if s.crc != 0 && s.crc != record.GetCrc() {
-				return wal.ErrCRCMismatch
-			}
-			decoder.UpdateCRC(record.GetCrc())
-		}
-		if err := s.record(&record); err != nil {
-			return err
-		}
-	}
-}
-
-func (s *logScan) record(record *walpb.Record) (err error) {
-	switch record.GetType() {
-	case wal.MetadataType:
-		s.owned = true
-	case wal.EntryType: // A later record replaces every entry from its index on.
-		var entry raftpb.Entry
-		err = proto.Unmarshal(record.GetData(), &entry)
-		s.last = model.LogPosition{Term: entry.GetTerm(), Index: entry.GetIndex()}
-	case wal.SnapshotType:
-		var snapshot walpb.Snapshot
-		err = proto.Unmarshal(record.GetData(), &snapshot)
-		s.snapshot = model.LogPosition{Term: snapshot.GetTerm(), Index: snapshot.GetIndex()}
-	case wal.StateType:
-		var state raftpb.HardState
-		err = proto.Unmarshal(record.GetData(), &state)
-		s.commit = state.GetCommit()
-	}
-	// A snapshot from the leader replaces the log, but only once it is committed.
-	if s.snapshot.Index <= s.commit && s.snapshot.Compare(s.last) > 0 {
-		s.last = s.snapshot
-	}
-	return err
 }

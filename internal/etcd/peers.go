@@ -4,13 +4,19 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/json"
+	"io"
+	"net/http"
+	"strings"
 	"time"
 
 	"go.etcd.io/bbolt"
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 )
 
-const peerProbeLimit = 300 * time.Millisecond
+const (
+	aliveLimit     = 2 * time.Second
+	peerProbeLimit = 300 * time.Millisecond
+)
 
 // peersSilent reports that the member's database lists peers, and none answers.
 // The start-up corruption check then has nothing to compare with. It would only
@@ -59,4 +65,23 @@ func (c Config) storedPeerURLs() (urls []string, err error) {
 		})
 	})
 	return urls, err
+}
+
+// Alive reports whether an etcd answers on a peer URL, which needs no quorum.
+func Alive(ctx context.Context, peerURL string, tls *tls.Config) bool {
+	ctx, cancel := context.WithTimeout(ctx, aliveLimit)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, strings.TrimSuffix(peerURL, "/")+"/version", nil)
+	if err != nil {
+		return false
+	}
+	once := &http.Transport{TLSClientConfig: tls, DisableKeepAlives: true, TLSHandshakeTimeout: aliveLimit}
+	defer once.CloseIdleConnections()
+	response, err := once.RoundTrip(request)
+	if err != nil {
+		return false
+	}
+	defer response.Body.Close()
+	body, _ := io.ReadAll(io.LimitReader(response.Body, 1<<10))
+	return response.StatusCode == http.StatusOK && strings.Contains(string(body), `"etcdserver"`)
 }

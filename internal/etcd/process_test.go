@@ -103,7 +103,7 @@ func TestStuckLogNeverBlocksEtcd(t *testing.T) {
 	fmt.Fprint(o, `{"level":"fatal","msg":"discovery failed",`)
 	fmt.Fprint(o, `"error":"walpb: crc mismatch"}`)
 	o.close()
-	if exit := o.story.exit("", true, ""); exit != (Exit{"walpb: crc mismatch", model.FaultCorrupt}) || cap(o.partial) > 2*maxLine {
+	if exit := o.story.exit("", true, ""); exit != (Exit{Message: "walpb: crc mismatch", Fault: model.FaultCorrupt}) || cap(o.partial) > 2*maxLine {
 		t.Errorf("ended with %+v, holding %d bytes", exit, cap(o.partial))
 	}
 	log.mu.Unlock()

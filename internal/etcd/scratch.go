@@ -28,11 +28,9 @@ const (
 // Scratch describes a throw-away etcd of one member.
 type Scratch struct {
 	Binary model.Binary
-	// DataDir may be absent, or hold a cluster of one; or of more, with ForceNew.
+	// DataDir may be absent, or hold a cluster of one.
 	DataDir string
-	// ForceNew drops the other members, and log entries not known to be committed.
-	ForceNew bool
-	Env      []string
+	Env     []string
 }
 
 // StartScratch runs an etcd that only this user of this machine can reach, and
@@ -104,9 +102,6 @@ func (s Scratch) environment() ([]string, error) {
 	maps.Copy(all, identity)
 	all["HEARTBEAT_INTERVAL"], all["ELECTION_TIMEOUT"] = "10", "100" // It has nobody to wait for.
 	all["ENABLE_GRPC_GATEWAY"] = "false"
-	if s.ForceNew {
-		all["FORCE_NEW_CLUSTER"] = "true"
-	}
 	return all.render(nil, s.Binary.Actual, s.Env), nil
 }
 

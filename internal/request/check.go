@@ -110,8 +110,8 @@ func (c *Cluster) checkRemoval(name model.Name) error {
 	case staying == 0:
 		return fmt.Errorf("replacing %s would cost quorum, since it is the only voter: first grow the cluster with `etcd-manager configure-cluster --member-count 3`", name)
 	case healthy < model.Quorum(staying):
-		return fmt.Errorf("replacing %s would cost quorum: %d of the %d other voters are healthy in %s, and %d must be; mend those first",
-			name, healthy, staying, c.lastReport(), model.Quorum(staying))
+		return fmt.Errorf("replacing %s would cost quorum: %d of the %s showed as healthy in %s, and %d must be; mend those first",
+			name, healthy, text.Count(staying, "other voter"), c.lastReport(), model.Quorum(staying))
 	}
 	return nil
 }

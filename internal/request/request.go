@@ -59,7 +59,7 @@ func (c *Cluster) current() bool {
 
 // lastReport names the status, which must exist, by its age.
 func (c *Cluster) lastReport() string {
-	return fmt.Sprintf("the last report (%s ago)", text.Age(max(0, c.now.Sub(c.status.Time))))
+	return fmt.Sprintf("the last report (%s ago)", text.Age(c.now.Sub(c.status.Time)))
 }
 
 // RequireCluster catches a mistyped store, in which a request would lie unseen.

@@ -173,10 +173,7 @@ func spec(s model.Spec) string {
 	if s.MemberCount == 0 {
 		return ""
 	}
-	members := fmt.Sprintf("%d members", s.MemberCount)
-	if s.MemberCount == 1 {
-		members = "1 member"
-	}
+	members := text.Count(s.MemberCount, "member")
 	if s.EtcdVersion.IsZero() {
 		return members + ", the built-in etcd"
 	}

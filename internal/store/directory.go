@@ -19,9 +19,6 @@ import (
 	"etcd-manager/internal/fsutil"
 )
 
-// partialPrefix starts the name of a file that is still being written.
-const partialPrefix = ".etcd-manager-partial-"
-
 // directory keeps each key as a file below root, which the first write makes.
 type directory struct{ root string }
 
@@ -178,8 +175,6 @@ func (d *directory) Glance(folder string) time.Time {
 	return info.ModTime()
 }
 
-func isPartial(o Object) bool { return strings.HasPrefix(path.Base(o.Key), partialPrefix) }
-
 func (d *directory) files(ctx context.Context, prefix string) ([]Object, error) {
 	if err := checkPrefix(prefix); err != nil {
 		return nil, err
@@ -259,17 +254,4 @@ func (d *directory) Sweep(ctx context.Context, before time.Time) error {
 		}
 	}
 	return err
-}
-
-// contextReader fails once its context has ended.
-type contextReader struct {
-	ctx context.Context
-	r   io.Reader
-}
-
-func (c contextReader) Read(p []byte) (int, error) {
-	if err := c.ctx.Err(); err != nil {
-		return 0, err
-	}
-	return c.r.Read(p)
 }

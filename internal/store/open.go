@@ -3,7 +3,6 @@ package store
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -58,23 +57,4 @@ func openDirectory(path string) (Store, error) {
 		return nil, fmt.Errorf("backup store %q: %w", path, err)
 	}
 	return &directory{root: root}, nil
-}
-
-func checkKey(key string) error {
-	if !fs.ValidPath(key) || key == "." || len(key) > maxKeyLength || strings.ContainsFunc(key, unicode.IsControl) {
-		return fmt.Errorf("%.140q is not a name inside the store", key)
-	}
-	return nil
-}
-
-// checkPrefix accepts whatever some key starts with.
-func checkPrefix(prefix string) error {
-	if checkKey(prefix+"x") != nil {
-		return fmt.Errorf("%.140q is not a name inside the store", prefix)
-	}
-	return nil
-}
-
-func sortByKey(objects []Object) {
-	slices.SortFunc(objects, func(a, b Object) int { return strings.Compare(a.Key, b.Key) })
 }

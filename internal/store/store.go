@@ -49,3 +49,16 @@ type Glancer interface {
 	// if it cannot tell. It is only a hint: a change may leave the time as it was.
 	Glance(folder string) time.Time
 }
+
+// contextReader fails once its context has ended.
+type contextReader struct {
+	ctx context.Context
+	r   io.Reader
+}
+
+func (c contextReader) Read(p []byte) (int, error) {
+	if err := c.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return c.r.Read(p)
+}

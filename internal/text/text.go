@@ -1,4 +1,5 @@
-// Package text formats values for people, and makes outside text safe to print.
+// Package text formats values for people, reads what they type, and makes outside
+// text safe to print.
 package text
 
 import (
@@ -31,7 +32,16 @@ func CleanLines(s string) string {
 	return strings.Join(lines, "\n")
 }
 
-// Age writes a duration in one unit, rounded down: 45s, 12m, 30h, 9d.
+// Count writes a number with its noun: 1 member, 3 members.
+func Count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}
+
+// Age writes a duration in one unit, rounded down: 45s, 12m, 30h, 9d. A negative
+// one is 0s.
 func Age(d time.Duration) string {
 	switch {
 	case d < 2*time.Minute:

@@ -12,6 +12,7 @@ func TestFormats(t *testing.T) {
 	for _, c := range [][2]string{
 		{Clean("a\x1b[2J\r\nb\u009b\u202ec\tdé"), "a[2J bc dé"},
 		{CleanLines("a\x07\nb"), "a\nb"},
+		{Count(0, "key"), "0 keys"}, {Count(1, "key"), "1 key"},
 		{Age(-time.Second), "0s"}, {Age(119 * time.Second), "119s"}, {Age(3 * time.Hour), "3h"}, {Age(72 * time.Hour), "3d"},
 		{Size(1023), "1023 B"}, {Size(3 << 19), "1.5 MiB"}, {Size(math.MaxInt64), "8.0 EiB"},
 		{Nearest("stauts", names), "status"}, {Nearest("list", names), "list-backups"}, {Nearest("x", names), ""}, {Nearest("frobnicate", names), ""},

@@ -4,7 +4,6 @@
 package catalog
 
 import (
-	"cmp"
 	"slices"
 	"sort"
 	"strings"
@@ -240,5 +239,3 @@ func (c *Catalog) HighestRevision() (highest int64) {
 	}
 	return highest
 }
-
-func byRevision(a, b Snapshot) int { return cmp.Compare(a.Revision, b.Revision) }

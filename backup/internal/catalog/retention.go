@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"sort"
@@ -147,3 +148,5 @@ func (c *Catalog) Without(plan Plan) *Catalog {
 	}
 	return after
 }
+
+func byRevision(a, b Snapshot) int { return cmp.Compare(a.Revision, b.Revision) }

@@ -10,8 +10,8 @@ import (
 	"hash"
 )
 
-// HasChecksum reports whether a file of this size ends in a checksum, by etcd's rule.
-func HasChecksum(size int64) bool { return size%512 == sha256.Size }
+// hasChecksum reports whether a file of this size ends in a checksum, by etcd's rule.
+func hasChecksum(size int64) bool { return size%512 == sha256.Size }
 
 // Checker is a writer that verifies a snapshot's checksum.
 type Checker struct {
@@ -45,7 +45,7 @@ func (c *Checker) Size() int64 { return c.size }
 // Finish verifies the checksum, and returns the SHA-256 of the whole file in
 // hexadecimal. Call it once.
 func (c *Checker) Finish() (string, error) {
-	if !HasChecksum(c.size) {
+	if !hasChecksum(c.size) {
 		return "", errors.New("it is truncated: it does not end in a checksum")
 	}
 	if !bytes.Equal(c.hash.Sum(nil), c.tail) {

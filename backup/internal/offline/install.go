@@ -10,6 +10,7 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 	"go.etcd.io/etcd/etcdutl/v3/snapshot"
+	"go.etcd.io/etcd/server/v3/storage/datadir"
 	"go.etcd.io/etcd/server/v3/storage/schema"
 	"go.uber.org/zap"
 
@@ -37,9 +38,6 @@ type Install struct {
 	Target     model.Version
 	Reserve    int64
 }
-
-// DBPath is where a data directory keeps its database.
-func DBPath(dataDir string) string { return filepath.Join(dataDir, "member", "snap", "db") }
 
 func (j *Install) run() (Result, error) {
 	if j.Survivor != "" {
@@ -79,7 +77,7 @@ func (j *Install) restore(file string, f facts, bump int64) error {
 	if err := snapshot.NewV3(zap.NewNop()).Restore(cfg); err != nil {
 		return err
 	}
-	db, err := open(DBPath(j.DataDir), false)
+	db, err := open(datadir.ToBackendFileName(j.DataDir), false)
 	if err != nil {
 		return err
 	}

@@ -7,14 +7,13 @@ import (
 	"path/filepath"
 	"slices"
 
+	"go.etcd.io/etcd/server/v3/storage/datadir"
 	"go.etcd.io/etcd/server/v3/storage/wal"
 	"go.etcd.io/etcd/server/v3/storage/wal/walpb"
 	"go.etcd.io/raft/v3/raftpb"
 	"go.uber.org/zap"
 	"google.golang.org/protobuf/encoding/protowire"
 )
-
-func walDir(dataDir string) string { return filepath.Join(dataDir, "member", "wal") }
 
 // continueSurvivor founds a cluster of one on a copy of the survivor's database,
 // and gives it every entry that the database has yet to apply, as committed.
@@ -24,16 +23,16 @@ func walDir(dataDir string) string { return filepath.Join(dataDir, "member", "wa
 // or a removed member.
 func (j *Install) continueSurvivor() (Result, error) {
 	// Holding the database keeps a live etcd's files from being read, and etcd from starting.
-	held, err := open(DBPath(j.Survivor), true)
+	held, err := open(datadir.ToBackendFileName(j.Survivor), true)
 	if err != nil {
 		return Result{}, err
 	}
 	defer held.Close()
-	start, entries, err := readLog(walDir(j.Survivor))
+	start, entries, err := readLog(datadir.ToWALDir(j.Survivor))
 	if err != nil {
 		return Result{}, fmt.Errorf("reading the write-ahead log: %w", err)
 	}
-	file := DBPath(j.Survivor)
+	file := datadir.ToBackendFileName(j.Survivor)
 	f, err := inspect(file)
 	if err == nil && f.Index < start {
 		// The member stopped between receiving a snapshot and adopting it.
@@ -57,7 +56,7 @@ func (j *Install) continueSurvivor() (Result, error) {
 	if err := j.restore(file, room, 0); err != nil {
 		return Result{}, err
 	}
-	f.Index, err = appendCommitted(walDir(j.DataDir), entries)
+	f.Index, err = appendCommitted(datadir.ToWALDir(j.DataDir), entries)
 	return f.Result, err
 }
 

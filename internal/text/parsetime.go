@@ -1,4 +1,4 @@
-package backup
+package text
 
 import (
 	"fmt"
@@ -14,11 +14,11 @@ const timeExamples = `write it like 2026-01-02T15:04:05Z, "2026-01-02 15:04 +01:
 // ParseTime reads a time as people type it: RFC 3339, the same with spaces or
 // without seconds, "now", or a span such as "10m ago" or "2 hours ago". A time
 // without a zone is refused, since the nodes' zone may not be the reader's.
-func ParseTime(text string, now time.Time) (time.Time, error) {
-	if len(text) > 100 {
-		return time.Time{}, fmt.Errorf("time %.40q is too long: %s", text, timeExamples)
+func ParseTime(typed string, now time.Time) (time.Time, error) {
+	if len(typed) > 100 {
+		return time.Time{}, fmt.Errorf("time %.40q is too long: %s", typed, timeExamples)
 	}
-	s := strings.Join(strings.Fields(strings.ToUpper(text)), " ")
+	s := strings.Join(strings.Fields(strings.ToUpper(typed)), " ")
 	if s == "NOW" {
 		return now, nil
 	}
@@ -26,15 +26,15 @@ func ParseTime(text string, now time.Time) (time.Time, error) {
 	if d, ok := parseSpan(span); ok && ago {
 		return now.Add(-d), nil
 	} else if ok {
-		return time.Time{}, fmt.Errorf("time %q is ambiguous: write %q", text, strings.TrimSpace(text)+" ago")
+		return time.Time{}, fmt.Errorf("time %q is ambiguous: write %q", typed, strings.TrimSpace(typed)+" ago")
 	}
 	m := regexp.MustCompile(`^(\d{4}-\d\d-\d\d)(?:[T ](\d\d?:\d\d)(:\d\d(?:[.,]\d+)?)?)? ?(.*)$`).FindStringSubmatch(s)
 	if m == nil {
-		return time.Time{}, fmt.Errorf("time %q is not understood: %s", text, timeExamples)
+		return time.Time{}, fmt.Errorf("time %q is not understood: %s", typed, timeExamples)
 	}
 	date, clock, seconds, zone := m[1], m[2], m[3], m[4]
 	if clock == "" {
-		return time.Time{}, fmt.Errorf("time %q is ambiguous: add the time of day and a zone, like %sT15:04:05Z", text, date)
+		return time.Time{}, fmt.Errorf("time %q is ambiguous: add the time of day and a zone, like %sT15:04:05Z", typed, date)
 	}
 	if seconds == "" {
 		seconds = ":00"
@@ -44,7 +44,7 @@ func ParseTime(text string, now time.Time) (time.Time, error) {
 	offset := regexp.MustCompile(`^(?:Z|UTC|GMT|([+-]\d\d)(?::?(\d\d))?(?: (?:[A-Z]{3,5}|[+-]\d+))?)$`).FindStringSubmatch(zone)
 	switch {
 	case offset == nil:
-		return time.Time{}, fmt.Errorf("time %q is ambiguous: end it with Z for UTC, like %sZ, or with an offset, like +01:00", text, local)
+		return time.Time{}, fmt.Errorf("time %q is ambiguous: end it with Z for UTC, like %sZ, or with an offset, like +01:00", typed, local)
 	case offset[1] == "":
 		zone = "Z"
 	default:
@@ -52,7 +52,7 @@ func ParseTime(text string, now time.Time) (time.Time, error) {
 	}
 	t, err := time.Parse(time.RFC3339, local+zone)
 	if err != nil || t.Year() < 1970 {
-		return time.Time{}, fmt.Errorf("time %q is out of range: %s", text, timeExamples)
+		return time.Time{}, fmt.Errorf("time %q is out of range: %s", typed, timeExamples)
 	}
 	return t, nil
 }

@@ -1,0 +1,46 @@
+package backup
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"time"
+
+	"etcd-manager/backup/internal/catalog"
+	"etcd-manager/internal/model"
+)
+
+// meta is kOps' metadata file. kOps' etcd-manager fails on any other field.
+type meta struct {
+	EtcdVersion model.Version `json:"etcdVersion,omitzero"`
+	Timestamp   int64         `json:"timestamp,string"`
+	ClusterSpec model.Spec    `json:"clusterSpec"`
+}
+
+// facts is our own file beside a snapshot.
+type facts struct {
+	Generation  model.Token   `json:"generation,omitempty"`
+	Revision    int64         `json:"revision"`
+	Time        time.Time     `json:"time"`
+	EtcdVersion model.Version `json:"etcdVersion,omitzero"`
+	// Size and SHA256 are of the snapshot, and StoredSize of its object.
+	Size       int64  `json:"size"`
+	SHA256     string `json:"sha256"`
+	StoredSize int64  `json:"storedSize"`
+}
+
+func (r *Repository) readMeta(ctx context.Context, s catalog.Snapshot) (model.Version, error) {
+	data, err := r.get(ctx, s.MetaKey(), maxSmallFile)
+	if err != nil {
+		return model.Version{}, err
+	}
+	var m struct { // Protobuf's JSON allows both spellings.
+		Camel model.Version `json:"etcdVersion"`
+		Snake model.Version `json:"etcd_version"`
+	}
+	if err := json.Unmarshal(bytes.TrimPrefix(data, []byte(byteOrderMark)), &m); err != nil {
+		return model.Version{}, refuse("%s is corrupt: %w", s.MetaKey(), err)
+	}
+	return cmp.Or(m.Camel, m.Snake), nil
+}

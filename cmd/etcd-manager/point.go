@@ -1,0 +1,62 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"etcd-manager/backup"
+	"etcd-manager/internal/text"
+)
+
+// pointFlags name one state of the past.
+type pointFlags struct {
+	backup.Request
+	identityFile string
+}
+
+func (p *pointFlags) bind(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.Func("to-time", `Stop the change log at this `+"`time`"+`, like 2026-12-25T09:30:00Z or "10m ago"`, func(value string) (err error) {
+		p.ToTime, err = text.ParseTime(value, time.Now())
+		return err
+	})
+	flags.Func("to-revision", "Stop the change log at this `revision`", func(value string) (err error) {
+		if p.ToRevision, err = strconv.ParseInt(strings.TrimSpace(value), 10, 64); err != nil || p.ToRevision < 1 {
+			return errors.New("write a revision, which is a whole number from 1")
+		}
+		return nil
+	})
+	flags.StringVar(&p.identityFile, "backup-identity-file", "", "The `file` of age private keys that decrypt backups")
+}
+
+// resolve pins the state that the flags and an optional name mean.
+func (p *pointFlags) resolve(cmd *cobra.Command, g *globals, names []string) (*backup.Repository, backup.Resolved, error) {
+	if p.ToRevision != 0 && !p.ToTime.IsZero() {
+		return nil, backup.Resolved{}, usageError(errors.New("give --to-time or --to-revision, not both"))
+	}
+	if p.Name = backup.Latest; len(names) > 0 {
+		p.Name = names[0]
+	}
+	repo, err := g.openBackups(nil, p.identityFile)
+	if err != nil {
+		return nil, backup.Resolved{}, err
+	}
+	resolved, err := repo.Resolve(cmd.Context(), p.Request)
+	if err == nil && resolved.Warning != "" {
+		printWarnings(cmd.ErrOrStderr(), resolved.Warning)
+	}
+	return repo, resolved, err
+}
+
+func describePoint(r backup.Resolved) string {
+	state := fmt.Sprintf("the state of %s (%s ago)", r.Time.UTC().Format(time.RFC3339), text.Age(time.Since(r.Time)))
+	if r.Revision != 0 {
+		state += fmt.Sprint(", at revision ", r.Revision)
+	}
+	return state
+}

@@ -102,7 +102,7 @@ func (w *world) node(group string) node {
 
 // folders shows an attached volume as a folder.
 type folders struct {
-	*scaleway.Provider
+	zonal
 	node node
 }
 
@@ -117,12 +117,18 @@ func (f folders) Device(v volumes.Volume) (volumes.Device, error) {
 	return volumes.Device{Path: dir, Folder: true}, os.MkdirAll(dir, 0o700)
 }
 
-func (n node) scaleway(deviceDir string) *scaleway.Provider {
+// zonal keeps ListZone in sight when a provider is wrapped.
+type zonal interface {
+	volumes.Provider
+	volumes.ZoneLister
+}
+
+func (n node) scaleway(deviceDir string) zonal {
 	p, err := scaleway.New(scaleway.Options{MetadataURL: scalewaysim.MetadataURL(simURL, n.id), DeviceDir: deviceDir, Transport: n.w.Sim})
 	if err != nil {
 		n.w.t.Fatal(err)
 	}
-	return p
+	return p.(zonal)
 }
 
 func (n node) provider() volumes.Provider { return folders{n.scaleway(n.w.dir), n} }

@@ -20,25 +20,17 @@ func New(c config.Cluster, _ config.Daemon, observe model.CallObserver) (volumes
 	case "":
 		return nil, nil
 	case config.Scaleway:
-		return checked(scaleway.New(scaleway.Options{MetadataURL: c.MetadataURL, PrivateNetwork: c.PrivateNetwork,
-			DeviceDir: c.DeviceDir, NetworkCIDR: c.NetworkCIDR, UsePublicIP: c.UsePublicIP, Observe: observe}))
+		return scaleway.New(scaleway.Options{MetadataURL: c.MetadataURL, PrivateNetwork: c.PrivateNetwork,
+			DeviceDir: c.DeviceDir, NetworkCIDR: c.NetworkCIDR, UsePublicIP: c.UsePublicIP, Observe: observe})
 	case config.Exoscale:
-		return checked(exoscale.New(exoscale.Options{MetadataURL: c.MetadataURL, PrivateNetwork: c.PrivateNetwork,
-			DeviceDir: c.DeviceDir, NetworkCIDR: c.NetworkCIDR, UsePublicIP: c.UsePublicIP, Observe: observe}))
+		return exoscale.New(exoscale.Options{MetadataURL: c.MetadataURL, PrivateNetwork: c.PrivateNetwork,
+			DeviceDir: c.DeviceDir, NetworkCIDR: c.NetworkCIDR, UsePublicIP: c.UsePublicIP, Observe: observe})
 	case config.External:
-		return checked(external.New(external.Options{Root: c.VolumeRoot, Address: c.Address, NetworkCIDR: c.NetworkCIDR}))
+		return external.New(external.Options{Root: c.VolumeRoot, Address: c.Address, NetworkCIDR: c.NetworkCIDR})
 	case config.Local:
-		return checked(local.New(local.Options{Root: c.VolumeRoot, Machine: c.MachineName, Address: c.OwnAddress()}))
+		return local.New(local.Options{Root: c.VolumeRoot, Machine: c.MachineName, Address: c.OwnAddress()})
 	}
 	return nil, fmt.Errorf("there is no volume provider %q", c.Provider)
-}
-
-// checked keeps a nil pointer out of the interface.
-func checked(p volumes.Provider, err error) (volumes.Provider, error) {
-	if err != nil {
-		return nil, err
-	}
-	return p, nil
 }
 
 // ClaimOptions holds all of a claim's options that come from the settings.

@@ -12,10 +12,11 @@ import (
 	v2 "github.com/exoscale/egoscale/v2"
 
 	"etcd-manager/volumes"
+	"etcd-manager/volumes/internal/match"
 )
 
 // Address is the instance's lease in its managed private network.
-func (p *Provider) Address(ctx context.Context, m volumes.Machine) (netip.Addr, error) {
+func (p *provider) Address(ctx context.Context, m volumes.Machine) (netip.Addr, error) {
 	c, err := p.connect(ctx)
 	if err != nil {
 		return netip.Addr{}, err
@@ -36,7 +37,7 @@ func (p *Provider) Address(ctx context.Context, m volumes.Machine) (netip.Addr, 
 	return address, nil
 }
 
-func (p *Provider) addressOf(ctx context.Context, c *client, instance *v2.Instance) (netip.Addr, error) {
+func (p *provider) addressOf(ctx context.Context, c *client, instance *v2.Instance) (netip.Addr, error) {
 	if p.options.UsePublicIP {
 		return publicAddress(instance, p.options.NetworkCIDR)
 	}
@@ -61,11 +62,11 @@ func noAddress(format string, args ...any) error {
 
 func publicAddress(instance *v2.Instance, cidrs []netip.Prefix) (netip.Addr, error) {
 	for _, ip := range []*net.IP{instance.PublicIPAddress, instance.IPv6Address} {
-		if a := toAddr(ip); allowed(a, cidrs) {
+		if a := toAddr(ip); match.Address(a, cidrs) {
 			return a, nil
 		}
 	}
-	return netip.Addr{}, noAddress("it has no public address%s: drop --use-public-ip, and attach it to a managed private network", within(cidrs))
+	return netip.Addr{}, noAddress("it has no public address%s: drop --use-public-ip, and attach it to a managed private network", match.Within(cidrs))
 }
 
 // privateAddress never picks by position, since the order of networks is not
@@ -85,11 +86,11 @@ func privateAddress(instance string, all []*v2.PrivateNetwork, o Options) (netip
 		return netip.Addr{}, noAddress("private network %s is unmanaged, so Exoscale knows no addresses in it: give it a start IP, an end IP and a netmask", describe(named))
 	}
 	chosen := keep(managed, func(n *v2.PrivateNetwork) bool {
-		return len(o.NetworkCIDR) == 0 || allowed(lease(n, instance), o.NetworkCIDR)
+		return len(o.NetworkCIDR) == 0 || match.Address(lease(n, instance), o.NetworkCIDR)
 	})
 	switch {
 	case len(chosen) == 0:
-		return netip.Addr{}, noAddress("it has no lease%s in %s: correct --network-cidr, or attach it to that network", within(o.NetworkCIDR), describe(managed))
+		return netip.Addr{}, noAddress("it has no lease%s in %s: correct --network-cidr, or attach it to that network", match.Within(o.NetworkCIDR), describe(managed))
 	case len(chosen) > 1:
 		return netip.Addr{}, noAddress("it is in several private networks, %s: choose one with --private-network or --network-cidr", describe(chosen))
 	}
@@ -112,17 +113,6 @@ func lease(n *v2.PrivateNetwork, instance string) netip.Addr {
 func toAddr(ip *net.IP) netip.Addr {
 	a, _ := netip.AddrFromSlice(value(ip))
 	return a.Unmap()
-}
-
-func allowed(a netip.Addr, cidrs []netip.Prefix) bool {
-	return a.IsValid() && (len(cidrs) == 0 || slices.ContainsFunc(cidrs, func(p netip.Prefix) bool { return p.Contains(a) }))
-}
-
-func within(cidrs []netip.Prefix) string {
-	if len(cidrs) == 0 {
-		return ""
-	}
-	return fmt.Sprintf(" within %v", cidrs)
 }
 
 func keep(networks []*v2.PrivateNetwork, wanted func(*v2.PrivateNetwork) bool) []*v2.PrivateNetwork {

@@ -2,7 +2,6 @@ package exoscale
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"sync"
 	"time"
@@ -11,8 +10,8 @@ import (
 )
 
 const (
-	// An instance is read only for its networks and public address, which
-	// hardly change; a lookup that fails forgets it.
+	// An instance's networks and public address hardly change, and a lookup that
+	// fails forgets it. The state that markOrphans reads can be as old.
 	instanceLife = time.Hour
 	// A network's leases serve the lookups of one listing.
 	networkLife = 2 * time.Second
@@ -40,19 +39,6 @@ func (a *addressCache) forgetNetworks() {
 	a.networks.mu.Lock()
 	defer a.networks.mu.Unlock()
 	clear(a.networks.entries)
-}
-
-func (c *client) getInstance(ctx context.Context, id string) (*v2.Instance, error) {
-	if !uuidPattern.MatchString(id) {
-		return nil, fmt.Errorf("%.40q is not the ID of an Exoscale instance", id)
-	}
-	instance, err := call(ctx, c, "get-instance", func(ctx context.Context) (*v2.Instance, error) {
-		return c.compute.GetInstance(ctx, c.zone, id)
-	})
-	if isNotFound(err) {
-		return nil, fmt.Errorf("%s knows no instance %s: unless it was deleted, check that EXOSCALE_ZONE and EXOSCALE_API_ENDPOINT name its zone, and that the API key is of its organization: %w", c.host, id, err)
-	}
-	return instance, err
 }
 
 // cache remembers successes, and lets concurrent callers share one request.

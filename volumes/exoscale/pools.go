@@ -26,7 +26,7 @@ type pools struct{ *client }
 // NewPools gives the pool commands their view of Exoscale. It asks the metadata
 // for the zone only if the environment names neither zone nor endpoint.
 func NewPools(ctx context.Context, o Options) (pool.Cloud, error) {
-	p, err := New(o)
+	p, err := newProvider(o)
 	if err != nil {
 		return nil, err
 	}

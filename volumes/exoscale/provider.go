@@ -21,6 +21,7 @@ import (
 
 	"etcd-manager/internal/model"
 	"etcd-manager/volumes"
+	"etcd-manager/volumes/internal/match"
 )
 
 const (
@@ -29,7 +30,7 @@ const (
 	serialLength = 20
 )
 
-// Options configure a Provider. The zero value suits an Exoscale instance in
+// Options configure the provider. The zero value suits an Exoscale instance in
 // one managed private network.
 type Options struct {
 	// MetadataURL replaces the base URL of the metadata service.
@@ -46,8 +47,8 @@ type Options struct {
 	Observe model.CallObserver
 }
 
-// Provider is a volumes.Provider for the instance that it runs on.
-type Provider struct {
+// provider is a volumes.Provider for the instance that it runs on.
+type provider struct {
 	options  Options
 	settings settings
 	metadata *metadata
@@ -60,10 +61,16 @@ type Provider struct {
 	atHome atomic.Bool
 }
 
-var _ volumes.Provider = (*Provider)(nil)
-
 // New checks the options and the environment. It does no network I/O.
-func New(o Options) (*Provider, error) {
+func New(o Options) (volumes.Provider, error) {
+	p, err := newProvider(o)
+	if err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+func newProvider(o Options) (*provider, error) {
 	s, err := readSettings()
 	if err != nil {
 		return nil, err
@@ -73,11 +80,11 @@ func New(o Options) (*Provider, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Provider{options: o, settings: s, metadata: m}, nil
+	return &provider{options: o, settings: s, metadata: m}, nil
 }
 
 // Self identifies this instance without calling the API.
-func (p *Provider) Self(ctx context.Context) (volumes.Machine, error) {
+func (p *provider) Self(ctx context.Context) (volumes.Machine, error) {
 	if m := p.self.Load(); m != nil {
 		return *m, nil
 	}
@@ -93,7 +100,7 @@ func (p *Provider) Self(ctx context.Context) (volumes.Machine, error) {
 }
 
 // connect waits for the zone, which only the metadata knows if EXOSCALE_ZONE is unset.
-func (p *Provider) connect(ctx context.Context) (*client, error) {
+func (p *provider) connect(ctx context.Context) (*client, error) {
 	if c := p.client.Load(); c != nil {
 		return c, nil
 	}
@@ -114,7 +121,7 @@ func (p *Provider) connect(ctx context.Context) (*client, error) {
 }
 
 // checkHome must pass before an absence is believed.
-func (p *Provider) checkHome(ctx context.Context, c *client) error {
+func (p *provider) checkHome(ctx context.Context, c *client) error {
 	if p.atHome.Load() {
 		return nil
 	}
@@ -130,7 +137,7 @@ func (p *Provider) checkHome(ctx context.Context, c *client) error {
 }
 
 // List returns the zone's volumes that carry every tag.
-func (p *Provider) List(ctx context.Context, tags []string) ([]volumes.Volume, error) {
+func (p *provider) List(ctx context.Context, tags []string) ([]volumes.Volume, error) {
 	c, err := p.connect(ctx)
 	if err != nil {
 		return nil, err
@@ -143,7 +150,7 @@ func (p *Provider) List(ctx context.Context, tags []string) ([]volumes.Volume, e
 	var found []volumes.Volume
 	for _, raw := range all {
 		v := c.volume(raw)
-		if !slices.ContainsFunc(tags, func(tag string) bool { return !slices.Contains(v.Tags, tag) }) {
+		if match.Tags(v.Tags, tags) {
 			found = append(found, v)
 		}
 	}
@@ -156,7 +163,7 @@ func (p *Provider) List(ctx context.Context, tags []string) ([]volumes.Volume, e
 
 // markOrphans shows as busy the volumes that a deleted instance has not let go yet.
 // Its replacement then waits for them, and leaves a spare volume alone.
-func (p *Provider) markOrphans(ctx context.Context, c *client, all []volumes.Volume) {
+func (p *provider) markOrphans(ctx context.Context, c *client, all []volumes.Volume) {
 	if !slices.ContainsFunc(all, func(v volumes.Volume) bool { return v.State == volumes.Free }) {
 		return
 	}
@@ -176,7 +183,7 @@ func isGoing(state string) bool {
 }
 
 // Get reads a member's volume afresh.
-func (p *Provider) Get(ctx context.Context, member model.Name) (volumes.Volume, error) {
+func (p *provider) Get(ctx context.Context, member model.Name) (volumes.Volume, error) {
 	id, ok := strings.CutPrefix(string(member), "vol-")
 	if !ok || !uuidPattern.MatchString(id) {
 		return volumes.Volume{}, fmt.Errorf("member %.140q is not named after an Exoscale volume", member)
@@ -203,7 +210,7 @@ func (p *Provider) Get(ctx context.Context, member model.Name) (volumes.Volume, 
 
 // confirmDeleted asks for more than a 404, which a proxy or another zone's
 // endpoint gives as well: a deleted volume lets the others go on without its member.
-func (p *Provider) confirmDeleted(ctx context.Context, c *client, id string) (volumes.Volume, error) {
+func (p *provider) confirmDeleted(ctx context.Context, c *client, id string) (volumes.Volume, error) {
 	if err := p.checkHome(ctx, c); err != nil {
 		return volumes.Volume{}, err
 	}
@@ -220,7 +227,7 @@ func (p *Provider) confirmDeleted(ctx context.Context, c *client, id string) (vo
 }
 
 // Attach asks for the volume, and waits for the operation to end.
-func (p *Provider) Attach(ctx context.Context, v volumes.Volume) error {
+func (p *provider) Attach(ctx context.Context, v volumes.Volume) error {
 	if !uuidPattern.MatchString(v.ID) {
 		return fmt.Errorf("%.40q is not the ID of an Exoscale volume", v.ID)
 	}
@@ -245,7 +252,7 @@ func (p *Provider) Attach(ctx context.Context, v volumes.Volume) error {
 }
 
 // Device finds the link that udev makes for the volume.
-func (p *Provider) Device(v volumes.Volume) (volumes.Device, error) {
+func (p *provider) Device(v volumes.Volume) (volumes.Device, error) {
 	if !uuidPattern.MatchString(v.ID) {
 		return volumes.Device{}, fmt.Errorf("%.40q is not the ID of an Exoscale volume", v.ID)
 	}

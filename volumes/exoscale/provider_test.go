@@ -77,9 +77,9 @@ func (z *zone) instance() exoscalesim.Instance {
 	return z.AddInstance(exoscalesim.InstanceSpec{Name: "cp", Networks: []string{z.network}, Private: z.private})
 }
 
-func (z *zone) provider(i exoscalesim.Instance, o Options) *Provider {
+func (z *zone) provider(i exoscalesim.Instance, o Options) *provider {
 	o.MetadataURL, o.DeviceDir = exoscalesim.MetadataURL(z.url, i.ID), filepath.Join(z.dir, i.ID)
-	p, err := New(o)
+	p, err := newProvider(o)
 	must(z.t, err)
 	return p
 }

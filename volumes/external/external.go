@@ -16,11 +16,12 @@ import (
 
 	"etcd-manager/internal/model"
 	"etcd-manager/volumes"
+	"etcd-manager/volumes/internal/match"
 )
 
 const machineID = "this-machine"
 
-// Options configure a Provider.
+// Options configure the provider.
 type Options struct {
 	// Root holds the volumes. It is /mnt/disks by default.
 	Root string
@@ -30,11 +31,11 @@ type Options struct {
 	NetworkCIDR []netip.Prefix
 }
 
-// Provider finds volumes by the start of their names.
-type Provider struct{ opts Options }
+// provider finds volumes by the start of their names.
+type provider struct{ opts Options }
 
 // New reads and writes nothing.
-func New(o Options) (*Provider, error) {
+func New(o Options) (volumes.Provider, error) {
 	if o.Root == "" {
 		o.Root = "/mnt/disks"
 	}
@@ -43,17 +44,17 @@ func New(o Options) (*Provider, error) {
 		return nil, fmt.Errorf("--volume-root: %w", err)
 	}
 	o.Root = root
-	return &Provider{opts: o}, nil
+	return &provider{opts: o}, nil
 }
 
 // Self identifies this machine.
-func (p *Provider) Self(context.Context) (volumes.Machine, error) {
+func (p *provider) Self(context.Context) (volumes.Machine, error) {
 	name, _ := os.Hostname() // The name is optional.
 	return volumes.Machine{ID: machineID, Name: name}, nil
 }
 
 // List returns the volumes whose names start with the one tag.
-func (p *Provider) List(_ context.Context, tags []string) ([]volumes.Volume, error) {
+func (p *provider) List(_ context.Context, tags []string) ([]volumes.Volume, error) {
 	if len(tags) != 1 || tags[0] == "" {
 		return nil, fmt.Errorf("the external provider takes exactly one --volume-tag, the start of a folder's name in %s", p.opts.Root)
 	}
@@ -83,7 +84,7 @@ func volume(name string) volumes.Volume {
 }
 
 // Get never reports a deletion: a volume that is not here may be elsewhere.
-func (p *Provider) Get(_ context.Context, member model.Name) (volumes.Volume, error) {
+func (p *provider) Get(_ context.Context, member model.Name) (volumes.Volume, error) {
 	if err := member.Validate(); err != nil {
 		return volumes.Volume{}, err
 	}
@@ -95,13 +96,13 @@ func (p *Provider) Get(_ context.Context, member model.Name) (volumes.Volume, er
 }
 
 // Attach has nothing to do for a volume that is here, and fails for any other.
-func (p *Provider) Attach(_ context.Context, v volumes.Volume) error {
+func (p *provider) Attach(_ context.Context, v volumes.Volume) error {
 	_, err := p.Device(v)
 	return err
 }
 
 // Device is the volume's folder.
-func (p *Provider) Device(v volumes.Volume) (volumes.Device, error) {
+func (p *provider) Device(v volumes.Volume) (volumes.Device, error) {
 	dir := filepath.Join(p.opts.Root, v.ID, "mnt")
 	switch info, err := os.Stat(dir); {
 	case errors.Is(err, fs.ErrNotExist) || err == nil && !info.IsDir():
@@ -113,7 +114,7 @@ func (p *Provider) Device(v volumes.Volume) (volumes.Device, error) {
 }
 
 // Address knows this machine only.
-func (p *Provider) Address(_ context.Context, m volumes.Machine) (netip.Addr, error) {
+func (p *provider) Address(_ context.Context, m volumes.Machine) (netip.Addr, error) {
 	if m.ID != machineID {
 		return netip.Addr{}, fmt.Errorf("the external provider does not know machine %q", m.ID)
 	}
@@ -156,7 +157,7 @@ func pick(found []interfaceAddress, networks []netip.Prefix) (netip.Addr, error)
 	for _, f := range found {
 		suitable := f.address.IsGlobalUnicast() && !forContainers(f.name)
 		if len(networks) > 0 {
-			suitable = slices.ContainsFunc(networks, func(n netip.Prefix) bool { return n.Contains(f.address) })
+			suitable = match.Address(f.address, networks)
 		}
 		if suitable && f.address.Is4() {
 			return f.address, nil

@@ -16,6 +16,7 @@ import (
 	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
 	"etcd-manager/volumes"
+	"etcd-manager/volumes/internal/match"
 )
 
 // The files in a volume's folder.
@@ -29,7 +30,7 @@ type description struct {
 	Tags []string `json:"tags"`
 }
 
-// Options configure a Provider.
+// Options configure the provider.
 type Options struct {
 	// Root holds a folder for each volume.
 	Root string
@@ -38,8 +39,8 @@ type Options struct {
 	Address netip.Addr
 }
 
-// Provider is one machine's view of the volumes in a folder.
-type Provider struct {
+// provider is one machine's view of the volumes in a folder.
+type provider struct {
 	root string
 	self holder
 
@@ -47,8 +48,10 @@ type Provider struct {
 	held map[string]*lock
 }
 
+var _ volumes.Releaser = (*provider)(nil)
+
 // New checks the options. It reads and writes nothing.
-func New(o Options) (*Provider, error) {
+func New(o Options) (volumes.Provider, error) {
 	if o.Root == "" {
 		return nil, errors.New("the local volume provider needs a folder: set --volume-root")
 	}
@@ -62,7 +65,7 @@ func New(o Options) (*Provider, error) {
 	if o.Machine == "" {
 		o.Machine = o.Address.String()
 	}
-	return &Provider{root: root, self: holder{Machine: o.Machine, Address: o.Address}, held: map[string]*lock{}}, nil
+	return &provider{root: root, self: holder{Machine: o.Machine, Address: o.Address}, held: map[string]*lock{}}, nil
 }
 
 // Create makes a volume, whose name is also its member's. An existing one keeps
@@ -78,11 +81,11 @@ func Create(root, name string, tags []string) error {
 }
 
 // Self identifies this machine.
-func (p *Provider) Self(context.Context) (volumes.Machine, error) {
+func (p *provider) Self(context.Context) (volumes.Machine, error) {
 	return volumes.Machine{ID: p.self.Machine, Name: p.self.Machine}, nil
 }
 
-func (p *Provider) names() ([]string, error) {
+func (p *provider) names() ([]string, error) {
 	entries, err := os.ReadDir(p.root)
 	if err != nil {
 		return nil, fmt.Errorf("reading --volume-root: %w", err)
@@ -97,7 +100,7 @@ func (p *Provider) names() ([]string, error) {
 }
 
 // List returns the volumes that carry every tag.
-func (p *Provider) List(_ context.Context, tags []string) ([]volumes.Volume, error) {
+func (p *provider) List(_ context.Context, tags []string) ([]volumes.Volume, error) {
 	names, errs := p.names()
 	var all []volumes.Volume
 	for _, name := range names {
@@ -106,14 +109,14 @@ func (p *Provider) List(_ context.Context, tags []string) ([]volumes.Volume, err
 		case errors.Is(err, fs.ErrNotExist): // Some other folder.
 		case err != nil:
 			errs = errors.Join(errs, err)
-		case !slices.ContainsFunc(tags, func(tag string) bool { return !slices.Contains(v.Tags, tag) }):
+		case match.Tags(v.Tags, tags):
 			all = append(all, v)
 		}
 	}
 	return all, errs
 }
 
-func (p *Provider) read(name string) (volumes.Volume, error) {
+func (p *provider) read(name string) (volumes.Volume, error) {
 	dir := filepath.Join(p.root, name)
 	d, err := fsutil.ReadJSON[description](filepath.Join(dir, tagsFile))
 	if err != nil {
@@ -128,7 +131,7 @@ func (p *Provider) read(name string) (volumes.Volume, error) {
 }
 
 // Get reads one volume. It is deleted only if the root is there without it.
-func (p *Provider) Get(_ context.Context, member model.Name) (volumes.Volume, error) {
+func (p *provider) Get(_ context.Context, member model.Name) (volumes.Volume, error) {
 	if err := member.Validate(); err != nil {
 		return volumes.Volume{}, err
 	}
@@ -142,7 +145,7 @@ func (p *Provider) Get(_ context.Context, member model.Name) (volumes.Volume, er
 }
 
 // Attach locks the volume, until Release or the end of the process.
-func (p *Provider) Attach(ctx context.Context, v volumes.Volume) error {
+func (p *provider) Attach(ctx context.Context, v volumes.Volume) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	dir := filepath.Join(p.root, v.ID)
@@ -161,8 +164,8 @@ func (p *Provider) Attach(ctx context.Context, v volumes.Volume) error {
 	return nil
 }
 
-// Release frees the volume if this Provider holds it.
-func (p *Provider) Release(v volumes.Volume) {
+// Release frees the volume if this provider holds it.
+func (p *provider) Release(v volumes.Volume) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if l := p.held[v.ID]; l != nil {
@@ -172,7 +175,7 @@ func (p *Provider) Release(v volumes.Volume) {
 }
 
 // Device is the folder of a volume that this machine holds.
-func (p *Provider) Device(v volumes.Volume) (volumes.Device, error) {
+func (p *provider) Device(v volumes.Volume) (volumes.Device, error) {
 	dir := filepath.Join(p.root, v.ID)
 	h, err := readHolder(dir)
 	if err != nil {
@@ -185,7 +188,7 @@ func (p *Provider) Device(v volumes.Volume) (volumes.Device, error) {
 }
 
 // Address knows this machine, and those that hold a volume.
-func (p *Provider) Address(_ context.Context, m volumes.Machine) (netip.Addr, error) {
+func (p *provider) Address(_ context.Context, m volumes.Machine) (netip.Addr, error) {
 	if m.ID == p.self.Machine {
 		return p.self.Address, nil
 	}

@@ -19,10 +19,10 @@ import (
 type folder struct {
 	t        *testing.T
 	root     string
-	machines map[string]*local.Provider
+	machines map[string]volumes.Provider
 }
 
-func newFolder(t *testing.T) *folder { return &folder{t, t.TempDir(), map[string]*local.Provider{}} }
+func newFolder(t *testing.T) *folder { return &folder{t, t.TempDir(), map[string]volumes.Provider{}} }
 
 func (f *folder) must(err error) {
 	f.t.Helper()
@@ -47,7 +47,7 @@ func (f *folder) DeleteMachine(m volumes.Machine) {
 	all, err := f.machines[m.ID].List(f.t.Context(), nil)
 	f.must(err)
 	for _, v := range all {
-		f.machines[m.ID].Release(v)
+		f.machines[m.ID].(volumes.Releaser).Release(v)
 	}
 }
 

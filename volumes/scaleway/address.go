@@ -14,6 +14,7 @@ import (
 	"github.com/scaleway/scaleway-sdk-go/scw"
 
 	"etcd-manager/volumes"
+	"etcd-manager/volumes/internal/match"
 )
 
 // addressLife can be long: an address changes only if the server's NIC is
@@ -26,7 +27,7 @@ type cachedAddress struct {
 }
 
 // Address is the server's private address, or its public one if so configured.
-func (p *Provider) Address(ctx context.Context, m volumes.Machine) (netip.Addr, error) {
+func (p *provider) Address(ctx context.Context, m volumes.Machine) (netip.Addr, error) {
 	p.mu.Lock()
 	cached := p.addresses[m.ID]
 	p.mu.Unlock()
@@ -43,7 +44,7 @@ func (p *Provider) Address(ctx context.Context, m volumes.Machine) (netip.Addr, 
 	return address, nil
 }
 
-func (p *Provider) lookUp(ctx context.Context, m volumes.Machine) (netip.Addr, error) {
+func (p *provider) lookUp(ctx context.Context, m volumes.Machine) (netip.Addr, error) {
 	self, err := p.identify(ctx)
 	if err != nil {
 		return netip.Addr{}, err
@@ -64,7 +65,7 @@ func (p *Provider) lookUp(ctx context.Context, m volumes.Machine) (netip.Addr, e
 	return p.privateAddress(ctx, self, reply.Server)
 }
 
-func (p *Provider) publicAddress(server *instance.Server) (netip.Addr, error) {
+func (p *provider) publicAddress(server *instance.Server) (netip.Addr, error) {
 	var ips []net.IP
 	for _, ip := range server.PublicIPs {
 		if ip != nil {
@@ -74,10 +75,10 @@ func (p *Provider) publicAddress(server *instance.Server) (netip.Addr, error) {
 	if address := p.pick(ips); address.IsValid() {
 		return address, nil
 	}
-	return netip.Addr{}, fmt.Errorf("%w: server %s has no public IP%s; attach one, or drop --use-public-ip", volumes.ErrNoAddress, server.ID, p.within())
+	return netip.Addr{}, fmt.Errorf("%w: server %s has no public IP%s; attach one, or drop --use-public-ip", volumes.ErrNoAddress, server.ID, match.Within(p.opts.NetworkCIDR))
 }
 
-func (p *Provider) privateAddress(ctx context.Context, self *identity, server *instance.Server) (netip.Addr, error) {
+func (p *provider) privateAddress(ctx context.Context, self *identity, server *instance.Server) (netip.Addr, error) {
 	own := server.ID == self.machine.ID
 	nics := p.orderNICs(server, own)
 	if len(nics) == 0 {
@@ -103,12 +104,12 @@ func (p *Provider) privateAddress(ctx context.Context, self *identity, server *i
 			break // Which network is used must not depend on which address came first.
 		}
 	}
-	return netip.Addr{}, fmt.Errorf("%w: IPAM has no private IP%s for server %s yet; check its Private Network, --private-network and --network-cidr", volumes.ErrNoAddress, p.within(), server.ID)
+	return netip.Addr{}, fmt.Errorf("%w: IPAM has no private IP%s for server %s yet; check its Private Network, --private-network and --network-cidr", volumes.ErrNoAddress, match.Within(p.opts.NetworkCIDR), server.ID)
 }
 
 // orderNICs puts networks that this server is on first, and then goes by ID. The
 // API's own order changes from call to call.
-func (p *Provider) orderNICs(server *instance.Server, own bool) []*instance.PrivateNIC {
+func (p *provider) orderNICs(server *instance.Server, own bool) []*instance.PrivateNIC {
 	nics := slices.DeleteFunc(server.PrivateNics, func(nic *instance.PrivateNIC) bool {
 		return nic == nil || p.opts.PrivateNetwork != "" && nic.PrivateNetworkID != p.opts.PrivateNetwork
 	})
@@ -133,7 +134,7 @@ func (p *Provider) orderNICs(server *instance.Server, own bool) []*instance.Priv
 }
 
 // nicIPs asks by NIC: the server itself owns only public addresses.
-func (p *Provider) nicIPs(ctx context.Context, self *identity, nic string) ([]net.IP, error) {
+func (p *provider) nicIPs(ctx context.Context, self *identity, nic string) ([]net.IP, error) {
 	listed, err := allPages(func(number int32) ([]*ipam.IP, uint64, error) {
 		reply, err := call(ctx, p, "list_ips", func(ctx context.Context) (*ipam.ListIPsResponse, error) {
 			reply, err := p.ipam.ListIPs(&ipam.ListIPsRequest{
@@ -160,21 +161,13 @@ func (p *Provider) nicIPs(ctx context.Context, self *identity, nic string) ([]ne
 }
 
 // pick takes the lowest address within --network-cidr, IPv4 before IPv6.
-func (p *Provider) pick(ips []net.IP) (best netip.Addr) {
+func (p *provider) pick(ips []net.IP) (best netip.Addr) {
 	for _, ip := range ips {
-		address, ok := netip.AddrFromSlice(ip)
+		address, _ := netip.AddrFromSlice(ip)
 		address = address.Unmap()
-		allowed := len(p.opts.NetworkCIDR) == 0 || slices.ContainsFunc(p.opts.NetworkCIDR, func(n netip.Prefix) bool { return n.Contains(address) })
-		if ok && allowed && (!best.IsValid() || address.Less(best)) {
+		if match.Address(address, p.opts.NetworkCIDR) && (!best.IsValid() || address.Less(best)) {
 			best = address
 		}
 	}
 	return best
-}
-
-func (p *Provider) within() string {
-	if len(p.opts.NetworkCIDR) == 0 {
-		return ""
-	}
-	return fmt.Sprintf(" within %v", p.opts.NetworkCIDR)
 }

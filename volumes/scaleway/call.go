@@ -25,7 +25,7 @@ const (
 
 // call makes one request, and repeats it after a passing failure. The SDK itself
 // never retries.
-func call[T any](ctx context.Context, p *Provider, operation string, request func(context.Context) (T, error)) (T, error) {
+func call[T any](ctx context.Context, p *provider, operation string, request func(context.Context) (T, error)) (T, error) {
 	ctx, cancel := context.WithTimeout(ctx, callLimit)
 	defer cancel()
 	pace := wait.Backoff{Min: 200 * time.Millisecond, Max: 2 * time.Second}
@@ -86,7 +86,7 @@ type apiError struct {
 func (e *apiError) Error() string { return e.text }
 func (e *apiError) Unwrap() error { return e.cause }
 
-func (p *Provider) explain(operation string, err error) error {
+func (p *provider) explain(operation string, err error) error {
 	said := strings.NewReplacer(p.secret, "[secret]", "scaleway-sdk-go: ", "").Replace(err.Error())
 	text := fmt.Sprintf("Scaleway %s: %.400s", operation, strings.Join(strings.Fields(said), " "))
 	switch {

@@ -26,7 +26,7 @@ import (
 	"etcd-manager/volumes"
 )
 
-// Options configure a Provider. Its keys come from the environment.
+// Options configure the provider. Its keys come from the environment.
 type Options struct {
 	// MetadataURL replaces the metadata service's base URL.
 	MetadataURL string
@@ -43,8 +43,8 @@ type Options struct {
 	Transport http.RoundTripper
 }
 
-// Provider is Scaleway as one Instance sees it.
-type Provider struct {
+// provider is Scaleway as one Instance sees it.
+type provider struct {
 	opts           Options
 	secret         string
 	block          *block.API
@@ -60,6 +60,8 @@ type Provider struct {
 	addresses map[string]cachedAddress // By server ID.
 }
 
+var _ volumes.ZoneLister = (*provider)(nil)
+
 // identity is what never changes about this server.
 type identity struct {
 	machine volumes.Machine
@@ -68,7 +70,7 @@ type identity struct {
 }
 
 // New checks the options and the environment. It does no network I/O.
-func New(o Options) (*Provider, error) {
+func New(o Options) (volumes.Provider, error) {
 	o.DeviceDir = cmp.Or(o.DeviceDir, "/dev/disk")
 	o.MetadataURL = strings.TrimRight(o.MetadataURL, "/")
 	o.PrivateNetwork = strings.ToLower(o.PrivateNetwork)
@@ -99,7 +101,7 @@ func New(o Options) (*Provider, error) {
 	if err != nil {
 		return nil, errors.New("setting up the Scaleway client: " + strings.ReplaceAll(err.Error(), secret, "[secret]"))
 	}
-	return &Provider{
+	return &provider{
 		opts: o, secret: secret, block: block.NewAPI(client), instance: instance.NewAPI(client), ipam: ipam.NewAPI(client),
 		metadataClient: &http.Client{Transport: metadata, Timeout: metadataTimeout},
 		zones:          map[string]scw.Zone{}, filters: map[string]string{}, addresses: map[string]cachedAddress{},
@@ -140,7 +142,7 @@ func transports(given http.RoundTripper) (api, metadata http.RoundTripper) {
 
 // Self identifies this server. A claim starts here, so the next lookup of its
 // address is a fresh one.
-func (p *Provider) Self(ctx context.Context) (volumes.Machine, error) {
+func (p *provider) Self(ctx context.Context) (volumes.Machine, error) {
 	self, err := p.identify(ctx)
 	if err != nil {
 		return volumes.Machine{}, err
@@ -151,7 +153,7 @@ func (p *Provider) Self(ctx context.Context) (volumes.Machine, error) {
 	return self.machine, nil
 }
 
-func (p *Provider) identify(ctx context.Context) (*identity, error) {
+func (p *provider) identify(ctx context.Context) (*identity, error) {
 	p.mu.Lock()
 	self := p.self
 	p.mu.Unlock()

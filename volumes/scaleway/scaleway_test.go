@@ -32,7 +32,7 @@ func setEnv(t *testing.T, url string) {
 	}
 }
 
-func newProvider(t *testing.T, url, server string, o Options) *Provider {
+func newProvider(t *testing.T, url, server string, o Options) volumes.Provider {
 	t.Helper()
 	o.MetadataURL = scalewaysim.MetadataURL(url, server)
 	p, err := New(o)

@@ -17,6 +17,7 @@ import (
 
 	"etcd-manager/internal/model"
 	"etcd-manager/volumes"
+	"etcd-manager/volumes/internal/match"
 )
 
 // These names are those of kOps' etcd-manager, so that its volumes carry on.
@@ -28,14 +29,14 @@ const (
 var errEmptyReply = errors.New("the API gave an empty reply")
 
 // regionZones lists the zones of this server's region, its own first.
-func (self *identity) regionZones() []scw.Zone {
-	own := scw.Zone(self.machine.Zone)
-	return append([]scw.Zone{own}, slices.DeleteFunc(slices.Clone(self.region.GetZones()), func(z scw.Zone) bool { return z == own })...)
+func (id *identity) regionZones() []scw.Zone {
+	own := scw.Zone(id.machine.Zone)
+	return append([]scw.Zone{own}, slices.DeleteFunc(slices.Clone(id.region.GetZones()), func(z scw.Zone) bool { return z == own })...)
 }
 
 // List returns the project's volumes, in every zone of the region, that carry
 // every tag. One zone's failure does not hide the others.
-func (p *Provider) List(ctx context.Context, tags []string) ([]volumes.Volume, error) {
+func (p *provider) List(ctx context.Context, tags []string) ([]volumes.Volume, error) {
 	self, err := p.identify(ctx)
 	if err != nil {
 		return nil, err
@@ -51,7 +52,7 @@ func (p *Provider) List(ctx context.Context, tags []string) ([]volumes.Volume, e
 }
 
 // ListZone is List for one zone.
-func (p *Provider) ListZone(ctx context.Context, zone string, tags []string) ([]volumes.Volume, error) {
+func (p *provider) ListZone(ctx context.Context, zone string, tags []string) ([]volumes.Volume, error) {
 	self, err := p.identify(ctx)
 	if err != nil {
 		return nil, err
@@ -85,7 +86,7 @@ func (p *Provider) ListZone(ctx context.Context, zone string, tags []string) ([]
 	}
 	var all []volumes.Volume
 	for _, v := range listed {
-		if v != nil && v.Status != block.VolumeStatusDeleted && !slices.ContainsFunc(tags, func(t string) bool { return !slices.Contains(v.Tags, t) }) {
+		if v != nil && v.Status != block.VolumeStatusDeleted && match.Tags(v.Tags, tags) {
 			all = append(all, p.convert(v, scw.Zone(zone)))
 		}
 	}
@@ -94,7 +95,7 @@ func (p *Provider) ListZone(ctx context.Context, zone string, tags []string) ([]
 
 // filterTag is the one tag to send. The API's filter is an OR, so each further
 // tag would only lengthen the listing.
-func (p *Provider) filterTag(tags []string) (tag string, tuned bool) {
+func (p *provider) filterTag(tags []string) (tag string, tuned bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if tag, ok := p.filters[strings.Join(tags, "\x00")]; ok {
@@ -104,7 +105,7 @@ func (p *Provider) filterTag(tags []string) (tag string, tuned bool) {
 }
 
 // tuneFilter finds the rarest tag, after a listing that took several pages.
-func (p *Provider) tuneFilter(tags []string, count func(tag string) (uint64, error)) {
+func (p *provider) tuneFilter(tags []string, count func(tag string) (uint64, error)) {
 	best, fewest := "", uint64(0)
 	for _, tag := range tags {
 		n, err := count(tag)
@@ -120,7 +121,7 @@ func (p *Provider) tuneFilter(tags []string, count func(tag string) (uint64, err
 	p.filters[strings.Join(tags, "\x00")] = best
 }
 
-func (p *Provider) convert(v *block.Volume, zone scw.Zone) volumes.Volume {
+func (p *provider) convert(v *block.Volume, zone scw.Zone) volumes.Volume {
 	p.mu.Lock()
 	p.zones[v.ID] = zone
 	p.mu.Unlock()
@@ -158,7 +159,7 @@ func stateOf(v *block.Volume) (state volumes.State, holder string) {
 
 // Get reads a member's volume. It is deleted only if every zone that could have
 // it says so.
-func (p *Provider) Get(ctx context.Context, member model.Name) (volumes.Volume, error) {
+func (p *provider) Get(ctx context.Context, member model.Name) (volumes.Volume, error) {
 	id, ok := strings.CutPrefix(string(member), memberPrefix)
 	if !ok || !validation.IsUUID(id) {
 		return volumes.Volume{}, fmt.Errorf("member %.140q is not named after a Scaleway volume", member)
@@ -197,7 +198,7 @@ func (p *Provider) Get(ctx context.Context, member model.Name) (volumes.Volume, 
 
 // Attach asks for the volume to be attached to this server. It never sends the
 // server's whole volume map, which could unplug another cluster's disk.
-func (p *Provider) Attach(ctx context.Context, v volumes.Volume) error {
+func (p *provider) Attach(ctx context.Context, v volumes.Volume) error {
 	self, err := p.identify(ctx)
 	if err != nil {
 		return err
@@ -213,7 +214,7 @@ func (p *Provider) Attach(ctx context.Context, v volumes.Volume) error {
 
 // Device finds the volume's link. One that was migrated from the Instance API
 // may have either name.
-func (p *Provider) Device(v volumes.Volume) (volumes.Device, error) {
+func (p *provider) Device(v volumes.Volume) (volumes.Device, error) {
 	link := func(kind string) string {
 		return filepath.Join(p.opts.DeviceDir, "by-id", "scsi-0SCW_"+kind+"_volume-"+v.ID)
 	}

@@ -6,8 +6,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"github.com/spf13/pflag"
 )
 
 // given is a setting as somebody wrote it.
@@ -18,61 +16,6 @@ type given struct {
 
 // layer is one source of settings, by name.
 type layer map[string]given
-
-// Flags are the daemon's flags. They are only checked by Load, so that a flag
-// and a key of the file fail with the same words.
-type Flags struct {
-	file string
-	line layer
-}
-
-// flagValue records one flag's arguments.
-type flagValue struct {
-	setting
-	line layer
-}
-
-func (v flagValue) Type() string { return string(v.kind) }
-
-func (v flagValue) String() string {
-	if g, ok := v.line[v.name]; ok {
-		return g.values[len(g.values)-1]
-	}
-	return v.fallback
-}
-
-func (v flagValue) Set(s string) error {
-	values := []string{s}
-	if v.kind.many() {
-		values = append(v.line[v.name].values, s)
-	}
-	v.line[v.name] = given{values, "--" + v.name}
-	return nil
-}
-
-// Bind adds the daemon's flags, and --config, to a set.
-func Bind(set *pflag.FlagSet) *Flags {
-	f := &Flags{line: layer{}}
-	set.SortFlags = false
-	set.StringVar(&f.file, "config", "", "YAML `file` with these flags' names as keys, and a list of clusters; flags win over it")
-	for _, s := range flatten(allGroups()...) {
-		if flag := set.VarPF(flagValue{s, f.line}, s.name, "", s.usage); s.kind == kindBool {
-			flag.NoOptDefVal = "true"
-		}
-	}
-	return f
-}
-
-// Fallback makes Load read file if it exists, and neither --config nor
-// --cluster-name was given.
-func (f *Flags) Fallback(file string) {
-	if _, named := f.line["cluster-name"]; named || f.file != "" {
-		return
-	}
-	if _, err := os.Stat(file); !os.IsNotExist(err) {
-		f.file = file
-	}
-}
 
 // Load checks everything, and then adds --env-file to the process's
 // environment, where the clouds' libraries look for their keys.

@@ -57,12 +57,6 @@ func (e *exam) checkProvider(ctx context.Context) {
 	e.lookUpAddresses(ctx, p, self)
 }
 
-func within[T any](ctx context.Context, ask func(context.Context) (T, error)) (T, error) {
-	ctx, cancel := context.WithTimeout(ctx, remoteLimit)
-	defer cancel()
-	return ask(ctx)
-}
-
 func (e *exam) checkVolumes(self volumes.Machine, m volumes.Matches) {
 	const check = "volumes"
 	var here, free []volumes.Volume

@@ -130,3 +130,10 @@ func Render(findings []Finding) string {
 	_ = w.Flush() // A Builder cannot fail.
 	return out.String()
 }
+
+// within asks a cloud or a store, and gives up after remoteLimit.
+func within[T any](ctx context.Context, ask func(context.Context) (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, remoteLimit)
+	defer cancel()
+	return ask(ctx)
+}

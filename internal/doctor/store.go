@@ -45,9 +45,13 @@ func (e *exam) checkStore(ctx context.Context) {
 func (e *exam) checkWriting(s store.Store) {
 	const check = "store"
 	dir, isDir := strings.CutPrefix(s.String(), "file://")
+	var unusable error
+	if isDir {
+		unusable = usableDir(dir)
+	}
 	switch {
-	case isDir && usableDir(dir) != nil:
-		e.add(Fail, check, usableDir(dir).Error(), "let the daemon's user write there, or change --backup-store")
+	case unusable != nil:
+		e.add(Fail, check, unusable.Error(), "let the daemon's user write there, or change --backup-store")
 	case e.status.Backup.Error != "":
 		e.add(Fail, check, "the daemon's backups fail: "+e.status.Backup.Error, storeFix)
 	case isDir:

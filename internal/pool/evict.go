@@ -3,6 +3,8 @@ package pool
 import (
 	"fmt"
 	"slices"
+
+	"etcd-manager/internal/text"
 )
 
 func (plan *Plan) evict(s state) error {
@@ -35,10 +37,8 @@ func (plan *Plan) prepareHandOver(s state, id string) error {
 	for _, m := range filter(s.membersOn(id), member.votes) {
 		plan.journal.Volumes = append(plan.journal.Volumes, m.volume.ID)
 	}
-	for _, err := range []error{s.checkNoRemoval(), s.checkStrangers([]string{id}), s.checkLoss([]string{id})} {
-		if err != nil {
-			return err
-		}
+	if err := s.checkEviction([]string{id}); err != nil {
+		return err
 	}
 	for _, c := range s.clusters {
 		if waiting := s.homeless(c, plan.Pool); len(waiting) > 0 && len(plan.journal.Volumes) > 0 {
@@ -83,7 +83,7 @@ func (plan *Plan) finishEviction(s state) {
 	if plan.request.Replace && plan.Pool.Size == size-1 {
 		plan.regrow()
 	} else if plan.request.Replace && plan.Pool.Size != size {
-		plan.Notes = append(plan.Notes, fmt.Sprintf("the pool had %d instances when this began, and something else has changed it to %d", size, plan.Pool.Size))
+		plan.Notes = append(plan.Notes, fmt.Sprintf("the pool had %s when this began, and something else has changed it to %d", text.Count(size, "instance"), plan.Pool.Size))
 	}
 	plan.awaitTakeOver()
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"etcd-manager/internal/model"
+	"etcd-manager/internal/text"
 )
 
 // grow makes the volumes first, so that each new instance finds a whole slot.
@@ -32,7 +33,7 @@ func (plan *Plan) grow(s state) error {
 		if count(s.members(c), member.serves) < want {
 			waits = append(waits, Step{
 				kind: awaitVoters, cluster: c.Name, count: want,
-				Action: fmt.Sprintf("wait for %d healthy voters in cluster %s", want, c.Name), Reason: "only a voter adds to what the cluster survives",
+				Action: fmt.Sprintf("wait for %s in cluster %s", text.Count(want, "healthy voter"), c.Name), Reason: "only a voter adds to what the cluster survives",
 			})
 		}
 	}
@@ -58,13 +59,13 @@ func (plan *Plan) addVolumes(s state) error {
 		})
 	}
 	if !plan.request.CreateVolumes {
-		return fmt.Errorf("%d instances need %d more volumes (%s): add --create-volumes, or create them yourself", plan.request.Size, len(missing), strings.Join(names, ", "))
+		return fmt.Errorf("%d instances need %s (%s): add --create-volumes, or create them yourself", plan.request.Size, text.Count(len(missing), "more volume"), strings.Join(names, ", "))
 	}
 	return nil
 }
 
 func growStep(p Pool, size int, why string) Step {
-	return Step{kind: growPool, count: size, Action: fmt.Sprintf("grow %s %s to %d instances", p.Kind, p.Name, size), Reason: why}
+	return Step{kind: growPool, count: size, Action: fmt.Sprintf("grow %s %s to %s", p.Kind, p.Name, text.Count(size, "instance")), Reason: why}
 }
 
 func specStep(c clusterState, members int, why string) Step {

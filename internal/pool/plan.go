@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"etcd-manager/internal/model"
+	"etcd-manager/internal/text"
 )
 
 // Request is a scale to Size or, if Instance is set, an eviction.
@@ -150,12 +151,15 @@ func (plan *Plan) needs() (instances, volumes, gib int) {
 }
 
 func (plan *Plan) checkQuota(q Quota) error {
-	check := func(what string, need int, left *int) error {
+	check := func(need int, left *int, what string) error {
 		if left != nil && need > max(*left, 0) {
-			return fmt.Errorf("this needs %d more %s, and the quota has room for %d: have it raised, or free some", need, what, max(*left, 0))
+			return fmt.Errorf("this needs %s, and the quota has room for %d: have it raised, or free some", what, max(*left, 0))
 		}
 		return nil
 	}
 	instances, volumes, gib := plan.needs()
-	return errors.Join(check("instances", instances, q.Instances), check("volumes", volumes, q.Volumes), check("GiB of volumes", gib, q.GiB))
+	return errors.Join(
+		check(instances, q.Instances, text.Count(instances, "more instance")),
+		check(volumes, q.Volumes, text.Count(volumes, "more volume")),
+		check(gib, q.GiB, fmt.Sprintf("%d more GiB of volumes", gib)))
 }

@@ -95,7 +95,7 @@ func TestBadInputChangesNothing(t *testing.T) {
 		"PoolPanicsTheSDK":    {three(), fault("get-instance-pool", exoscalesim.Fault{Body: "{}"}), grow, "the SDK could not read it"},
 		"SKSPanicsTheSDK":     {nodepool, fault("list-sks-clusters", exoscalesim.Fault{Body: `{"sks-clusters":[{"nodepools":[{}]}]}`}), shrink, "the SDK could not read it"},
 		"InstanceQuota":       {three(), quota(exoscalesim.QuotaInstances, 4), grow, "needs 2 more instances, and the quota has room for 1"},
-		"InstanceQuotaToRoll": {three(), quota(exoscalesim.QuotaInstances, 3), roll, "needs 1 more instances"},
+		"InstanceQuotaToRoll": {three(), quota(exoscalesim.QuotaInstances, 3), roll, "needs 1 more instance, and"},
 		"VolumeQuota":         {three(), quota(exoscalesim.QuotaVolumes, 9), grow, "needs 4 more volumes"},
 		"StorageQuota":        {three(), quota(exoscalesim.QuotaGiB, 99), grow, "needs 40 more GiB"},
 		"MissingVolumes":      {three(), nil, pool.Request{Size: 4}, "(etcd-4-events, etcd-4-main): add --create-volumes"},

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"etcd-manager/internal/model"
+	"etcd-manager/internal/text"
 	"etcd-manager/internal/wait"
 )
 
@@ -101,7 +102,7 @@ func (m *Manager) begin(ctx context.Context, plan Plan) error {
 		return err
 	}
 	if p.Size != plan.Pool.Size {
-		return fmt.Errorf("the pool has %d instances, and had %d when the plan was made", p.Size, plan.Pool.Size)
+		return fmt.Errorf("the pool has %s, and had %d when the plan was made", text.Count(p.Size, "instance"), plan.Pool.Size)
 	}
 	has := func(kind stepKind) bool {
 		return slices.ContainsFunc(plan.Steps, func(t Step) bool { return t.kind == kind })

@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"etcd-manager/internal/model"
+	"etcd-manager/internal/text"
 )
 
 // maxStatusAge is three times the interval at which a coordinator rewrites it.
@@ -110,6 +112,11 @@ func (s state) checkRemoval(c clusterState, names []model.Name) error {
 	return nil
 }
 
+// checkEviction gives the first reason why the instances cannot go now.
+func (s state) checkEviction(instances []string) error {
+	return cmp.Or(s.checkNoRemoval(), s.checkStrangers(instances), s.checkLoss(instances))
+}
+
 // checkLoss requires every cluster to keep its quorum while the instances are
 // gone and their members still count.
 func (s state) checkLoss(instances []string) error {
@@ -117,8 +124,8 @@ func (s state) checkLoss(instances []string) error {
 		members := s.members(c)
 		others := filter(members, func(m member) bool { return !m.on(instances) })
 		if healthy, need := count(others, member.serves), model.Quorum(count(members, member.votes)); healthy < need {
-			return fmt.Errorf("losing %s would cost cluster %s its quorum: it needs %d healthy voters and would have %d%s; mend or grow it first",
-				s.label(instances...), c.Name, need, healthy, ailing(others))
+			return fmt.Errorf("losing %s would cost cluster %s its quorum: it needs %s and would have %d%s; mend or grow it first",
+				s.label(instances...), c.Name, text.Count(need, "healthy voter"), healthy, ailing(others))
 		}
 	}
 	return nil

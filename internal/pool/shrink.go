@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"etcd-manager/internal/model"
+	"etcd-manager/internal/text"
 )
 
 // candidate ranks an instance for eviction. Those that an interrupted run began
@@ -92,13 +93,13 @@ func (plan *Plan) takeOut(s state, c clusterState, victims []string) error {
 	}
 	plan.noteCount(c, want)
 	if idle := s.outside(c, plan.Pool) + plan.Pool.Size - len(victims) - want; idle > 0 {
-		plan.Notes = append(plan.Notes, fmt.Sprintf("cluster %s will have %d members, and %d instances to spare: configure-cluster changes that", c.Name, want, idle))
+		plan.Notes = append(plan.Notes, fmt.Sprintf("cluster %s will have %s, and %s to spare: configure-cluster changes that", c.Name, text.Count(want, "member"), text.Count(idle, "instance")))
 	}
 	switch {
 	case queued.ID != "" || slices.ContainsFunc(leaving, member.inCluster):
 		plan.add(Step{
 			kind: removeMembers, cluster: c.Name, members: names, count: want, command: queued, generation: c.status.Generation,
-			Action: fmt.Sprintf("remove %s from cluster %s, leaving %d members", model.JoinNames(names), c.Name, want),
+			Action: fmt.Sprintf("remove %s from cluster %s, leaving %s", model.JoinNames(names), c.Name, text.Count(want, "member")),
 			Reason: "a member that went without being removed would count against quorum",
 		})
 	case want < c.view.Spec.MemberCount:

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"etcd-manager/internal/model"
+	"etcd-manager/internal/text"
 	"etcd-manager/volumes"
 )
 
@@ -77,10 +78,8 @@ func (t Step) gateEviction(s state, p Pool) error {
 			return fmt.Errorf("instance %s has left the pool", s.label(id))
 		}
 	}
-	for _, err := range []error{s.checkNoRemoval(), s.checkStrangers(t.instances), s.checkLoss(t.instances)} {
-		if err != nil {
-			return err
-		}
+	if err := s.checkEviction(t.instances); err != nil {
+		return err
 	}
 	if t.needs == standbyReady && !s.hasStandby(p) {
 		return lagError{errors.New("no running instance stands by to take the slot: see `etcd-manager pool list`")}
@@ -105,7 +104,7 @@ func (t Step) pending(s state, p Pool) error {
 		}
 	case evictInstances:
 		if s.checkIdle(p) != nil || slices.ContainsFunc(t.instances, func(id string) bool { return slices.Contains(p.Instances, id) }) {
-			return fmt.Errorf("the pool is %s, and has %d instances", p.State, len(p.Instances))
+			return fmt.Errorf("the pool is %s, and has %s", p.State, text.Count(len(p.Instances), "instance"))
 		}
 	case awaitVoters:
 		c := s.cluster(t.cluster)

@@ -107,7 +107,7 @@ func (k *Keeper) keepFlushing(ctx context.Context, token model.Token, log *recor
 		if log.following() {
 			k.setFailure(ctx, opWatch, nil)
 		}
-		for retry.Reset(); k.attempt(ctx, OpLog, func() error { return k.flush(ctx, token, log) }) != nil; {
+		for retry.Reset(); k.attempt(ctx, opLog, func() error { return k.flush(ctx, token, log) }) != nil; {
 			if wait.For(ctx, retry.Next()) != nil {
 				return
 			}
@@ -133,7 +133,7 @@ func (k *Keeper) flush(ctx context.Context, token model.Token, log *recorder) er
 				k.to = b.LastTime.UTC()
 			}
 		})
-		k.succeeded(ctx, OpLog)
+		k.succeeded(ctx, opLog)
 	}
 	return nil
 }

@@ -33,7 +33,7 @@ type Operation string
 // The jobs of a Keeper.
 const (
 	opSnapshot Operation = "snapshot"
-	OpLog      Operation = "log"
+	opLog      Operation = "log"
 	opPrune    Operation = "prune"
 	opVerify   Operation = "verify"
 )
@@ -251,7 +251,7 @@ func (k *Keeper) Status() model.BackupStatus {
 		s.LogPendingSince = k.log.pendingSince()
 	}
 	var failures []string
-	for _, op := range []Operation{opSnapshot, opWatch, OpLog, opPrune, opVerify} {
+	for _, op := range []Operation{opSnapshot, opWatch, opLog, opPrune, opVerify} {
 		if message := k.failures[op]; message != "" {
 			failures = append(failures, fmt.Sprintf("%s: %s", op, message))
 		}

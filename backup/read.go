@@ -40,7 +40,7 @@ func (b *storeBody) Read(p []byte) (int, error) {
 	if _, ended := b.watch.Write(nil); ended != nil {
 		err = ended
 	}
-	if err != nil && err != io.EOF {
+	if err != nil && err != io.EOF { //nolint:errorlint // A wrapped EOF is a connection that was cut, not the end.
 		b.err = err
 	}
 	return n, err

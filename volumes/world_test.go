@@ -30,7 +30,7 @@ func TestMain(m *testing.M) {
 			panic(err)
 		}
 	}
-	os.Exit(m.Run())
+	os.Exit(runTests(m.Run))
 }
 
 // world is a simulated Scaleway whose volumes are folders, reached through the

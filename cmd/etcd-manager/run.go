@@ -37,7 +37,7 @@ attached. Durations are written like 30s, 15m, 7d or 2y.`,
 			return err
 		}
 		for _, c := range cfg.Clusters {
-			if err := checkParts(c, cfg); err != nil {
+			if err := checkParts(c); err != nil {
 				return usageError(fmt.Errorf("cluster %s: %w", c.Name, err))
 			}
 		}
@@ -52,7 +52,7 @@ attached. Durations are written like 30s, 15m, 7d or 2y.`,
 
 // checkParts tries the settings that only their own package can judge, so that
 // a mistake in one cluster is found before another attaches anything.
-func checkParts(c config.Cluster, d config.Daemon) error {
+func checkParts(c config.Cluster) error {
 	s, err := store.Open(c.BackupStore)
 	if err != nil {
 		return err
@@ -60,7 +60,7 @@ func checkParts(c config.Cluster, d config.Daemon) error {
 	if _, err := backup.Open(s, c.BackupRecipients, c.BackupIdentityFile); err != nil {
 		return err
 	}
-	if _, err := provider.New(c, d, nil); err != nil {
+	if _, err := provider.New(c, nil); err != nil {
 		return err
 	}
 	_, err = pki.Load(pki.Options{Dir: c.PKIDir, Managers: !c.Insecure, Etcd: !c.EtcdInsecure})

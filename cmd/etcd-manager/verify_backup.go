@@ -49,7 +49,7 @@ it, and else the built-in one. TMPDIR needs room for the database twice.`,
 					backup.Verified
 				}{resolved.Point.Backup, v})
 			}
-			keys := fmt.Sprint(v.Keys, " keys")
+			keys := text.Count(int(v.Keys), "key")
 			if v.Keys < 0 {
 				keys = "keys that etcd's authentication hides"
 			}

@@ -60,7 +60,7 @@ func newNode(cfg config.Cluster, daemon config.Daemon, registry *metrics.Registr
 		Dir: cfg.PKIDir, Managers: !cfg.Insecure, Etcd: !cfg.EtcdInsecure, Duration: cfg.CertDuration, MinTimeLeft: cfg.CertMinTimeLeft,
 	})
 	if err == nil && cfg.Provider != "" {
-		n.provider, err = provider.New(cfg, daemon, n.metrics.CloudCall)
+		n.provider, err = provider.New(cfg, n.metrics.CloudCall)
 	}
 	return n, err
 }

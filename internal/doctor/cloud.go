@@ -34,7 +34,7 @@ func (e *exam) checkProvider(ctx context.Context) {
 		e.address = c.OwnAddress()
 		return
 	}
-	p, err := provider.New(c, e.daemon, nil)
+	p, err := provider.New(c, nil)
 	if err != nil {
 		e.add(Fail, check, err.Error(), credentialsFix(c.Provider))
 		return

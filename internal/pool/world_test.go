@@ -204,7 +204,8 @@ func (w *world) coordinate(ctx context.Context, e *etcd) error {
 	if err != nil {
 		return err
 	}
-	for _, c := range view.Commands {
+	if len(view.Commands) > 0 {
+		c := view.Commands[0]
 		for _, name := range c.Members {
 			if n := slices.Index(e.voters, name); n >= 0 {
 				e.voters, w.removed = slices.Delete(e.voters, n, n+1), w.removed+1

@@ -15,7 +15,7 @@ import (
 
 // New makes a cluster's provider, or returns nil if it has none. It checks the
 // credentials' form, and does no network I/O. Observe may be nil.
-func New(c config.Cluster, _ config.Daemon, observe model.CallObserver) (volumes.Provider, error) {
+func New(c config.Cluster, observe model.CallObserver) (volumes.Provider, error) {
 	switch c.Provider {
 	case "":
 		return nil, nil

@@ -24,7 +24,7 @@ func TestTwoClustersClaimOneSlot(t *testing.T) {
 	}}
 	var got []string
 	for _, c := range d.Clusters {
-		p, err := New(c, d, nil)
+		p, err := New(c, nil)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -45,7 +45,7 @@ func TestTwoClustersClaimOneSlot(t *testing.T) {
 func TestMissingKeysAreNamed(t *testing.T) {
 	for kind, variable := range map[config.Provider]string{config.Scaleway: "SCW_SECRET_KEY", config.Exoscale: "EXOSCALE_API_SECRET"} {
 		t.Setenv(variable, "")
-		p, err := New(config.Cluster{Provider: kind, MetadataURL: "http://127.0.0.1:1"}, config.Daemon{}, nil)
+		p, err := New(config.Cluster{Provider: kind, MetadataURL: "http://127.0.0.1:1"}, nil)
 		if p != nil || err == nil || !strings.Contains(err.Error(), variable) {
 			t.Errorf("%s: got %v, %v", kind, p, err)
 		}

@@ -89,7 +89,7 @@ func compile(ctx context.Context, path, version string) error {
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(work)
+	defer func() { _ = os.RemoveAll(work) }()
 	module := "go.etcd.io/etcd/" + filepath.Base(path) + "/v3"
 	if filepath.Base(path) == "etcd" {
 		module = "go.etcd.io/etcd/server/v3"

@@ -51,7 +51,7 @@ func TestF16NoEmptyClusterWhereThereWasData(t *testing.T) {
 			}
 			c.Run("reset", "--yes", "--wait")
 			holds(t, c.Client(), nil)
-			if title == "a backup" && !strings.Contains(c.Run("verify-backup", name), "1 keys") {
+			if title == "a backup" && !strings.Contains(c.Run("verify-backup", name), " 1 key,") {
 				t.Error("the old backup did not outlast the reset")
 			}
 		})

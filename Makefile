@@ -42,6 +42,8 @@ e2e:
 bench: etcd-releases
 	mkdir -p bin && rm -f bin/bench.jsonl
 	BENCH_OUT=$(CURDIR)/bin/bench.jsonl go test ./test/bench -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 2h
+	go test ./backup -run '^$$' -bench ManyBackups -benchtime 5x
+	go run ./test/bench/chart < bin/bench.jsonl > bin/benchmarks.svg
 
 soak: etcd-releases
 	SOAK_DURATION=$(SOAK_DURATION) SOAK_MEMBERS=$(SOAK_MEMBERS) go test ./test/faults -run '^TestSoak$$' -count 1 -v -timeout 0

@@ -3,7 +3,7 @@ export VERSION
 export CGO_ENABLED = 0
 export AWS_EC2_METADATA_DISABLED = true
 
-# Packages under test/ run the real binary, and get the machine to themselves.
+# Packages under test/ run the real binary, which Go's test cache does not see.
 UNIT = $(shell go list ./... | grep -v '^etcd-manager/test/')
 SYSTEM = $(shell go list ./test/...)
 # RACE=1 runs the unit tests under the race detector, which needs a C compiler.
@@ -26,7 +26,7 @@ test-unit: etcd-releases
 	$(if $(RACE),CGO_ENABLED=1 go test -race,go test) -timeout 20m $(UNIT)
 
 test-system: etcd-releases
-	go test -p 2 -parallel 3 -timeout 30m $(SYSTEM)
+	go test -count 1 -p 2 -parallel 3 -timeout 30m $(SYSTEM)
 
 .PHONY: etcd-releases
 etcd-releases:

@@ -88,11 +88,11 @@ func ruleOf(k model.CommandKind) model.Rule {
 
 func (p *planner) foundFor(c *model.Command, superseded bool) *model.Step {
 	r, begun := ruleOf(c.Kind), len(p.holding()) > 0
-	if p.cluster != nil && !begun {
-		if strangers := p.Strangers(p.cluster); len(strangers) > 0 {
-			return waitStep(r, "%s waits, since kOps' etcd-manager may still be in charge of %s", c.Kind, model.JoinNames(strangers))
+	if !begun {
+		if s := p.awaitStrangers(c, superseded); s != nil {
+			return s
 		}
-		if c.Kind == model.CommandRecover {
+		if p.cluster != nil && c.Kind == model.CommandRecover {
 			return finish(c, model.CommandFailed, "the cluster has a quorum, so there is nothing to recover")
 		}
 	}
@@ -132,6 +132,27 @@ func (p *planner) foundFor(c *model.Command, superseded bool) *model.Step {
 		return p.proposal(c, model.Generation{Origin: model.FromNothing}, promised)
 	}
 	return p.agree(m)
+}
+
+// awaitStrangers holds a command back while kOps' etcd-manager may be in charge.
+// That no quorum is in sight proves nothing: this member may have just started.
+func (p *planner) awaitStrangers(c *model.Command, superseded bool) *model.Step {
+	strangers := p.Strangers(p.cluster)
+	if p.cluster == nil {
+		strangers = slices.DeleteFunc(strangers, func(n model.Name) bool { return slices.Contains(c.Lost, n) || slices.Contains(p.Census.Deleted, n) })
+	}
+	if len(strangers) == 0 {
+		return nil
+	}
+	s := waitStep(ruleOf(c.Kind), "%s waits, since kOps' etcd-manager may still be in charge of %s", c.Kind, model.JoinNames(strangers))
+	switch {
+	case p.cluster != nil:
+	case superseded:
+		return finish(c, model.CommandFailed, "a later command took its place, since %s", s.Reason)
+	case p.Leaderless >= searchPatience:
+		s.Reason += ": if that is gone for good, repeat the command with `" + lostFlags(strangers) + "`"
+	}
+	return s
 }
 
 // prepare does all that a restore or reset can do before anything is stopped.

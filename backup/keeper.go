@@ -47,6 +47,8 @@ type KeeperOptions struct {
 	Env     []string
 	// OnResult, if set, hears of each attempt, from any goroutine.
 	OnResult func(op Operation, err error)
+	// KeepAll, if set, is asked before each pruning, and true puts that off.
+	KeepAll func(context.Context) bool
 }
 
 // Duty is the cluster that a Keeper backs up.

@@ -18,6 +18,10 @@ import (
 func (k *Keeper) keepPruning(ctx context.Context, token model.Token) {
 	retry := wait.Backoff{Min: min(k.opts.Interval, maxRetryPause), Max: time.Hour}
 	for ctx.Err() == nil {
+		if k.opts.KeepAll != nil && k.opts.KeepAll(ctx) {
+			_ = k.wakePrune.For(ctx, k.opts.Interval)
+			continue
+		}
 		if k.attempt(ctx, opPrune, func() error { return k.prune(ctx, token) }) != nil {
 			_ = wait.For(ctx, retry.Next())
 			continue

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net/netip"
 	"os"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -144,6 +145,12 @@ func (n *node) findPlace(ctx context.Context) (p place, err error) {
 	return place{name: c.Volume.Member, dir: c.Dir, claim: c, location: model.Location{
 		Machine: cmp.Or(c.Machine.Name, host), MachineID: c.Machine.ID, Zone: cmp.Or(c.Volume.Zone, c.Machine.Zone), Address: c.Address, Volume: c.Volume.ID,
 	}}, nil
+}
+
+// restoreQueued reports whether a restore may still need a backup that has expired.
+func (n *node) restoreQueued(ctx context.Context) bool {
+	view, err := n.files.Read(ctx)
+	return err != nil || slices.ContainsFunc(view.Commands, func(c model.Command) bool { return c.Kind == model.CommandRestore })
 }
 
 // voters reads the member list that the coordinator keeps in the store.

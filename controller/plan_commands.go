@@ -4,9 +4,14 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"etcd-manager/internal/model"
+	"etcd-manager/internal/text"
 )
+
+// commandPatience is how long a command waits for a voter that it needs.
+const commandPatience = 30 * time.Second
 
 // commands returns the queued commands that match, if the store is ours to obey.
 func (p *planner) commands(match func(model.Command) bool) []model.Command {
@@ -123,20 +128,38 @@ func (p *planner) removeMembers(c *model.Command) *model.Step {
 		}))
 	}
 	if p.spec != spec && !p.Policy.Static {
-		s := step(model.StepWriteSpec, model.RuleCommand, "setting the spec to %d members", spec.MemberCount)
+		s := step(model.StepWriteSpec, model.RuleCommand, "setting the spec to %s", text.Count(spec.MemberCount, "member"))
 		s.Spec = spec
 		return s
 	}
 	return finish(c, model.CommandSucceeded, "removed %s", model.JoinNames(c.Members))
 }
 
-// removeOnRequest takes out a member that a command names, unless the voters that
-// it does not name are too few of them healthy.
+// removeOnRequest takes out a member that a command names, unless too few of the
+// voters that stay are healthy. One that looks ill may only be restarting, so the
+// command fails only once that has lasted.
 func (p *planner) removeOnRequest(c *model.Command, m model.Member) *model.Step {
-	staying := slices.DeleteFunc(slices.Clone(p.cluster.Voters), func(v model.Member) bool { return slices.Contains(c.Members, v.Called()) })
-	healthy := slices.DeleteFunc(slices.Clone(staying), func(v model.Member) bool { return !v.Healthy })
-	if len(healthy) < model.Quorum(len(staying)) {
-		return finish(c, model.CommandFailed, "removing %s would cost quorum: %d healthy voters would remain, of %d", model.JoinNames(c.Members), len(healthy), len(staying))
+	var healthy []model.Member
+	var ailing []model.Name
+	passing := 0
+	for _, v := range p.cluster.Voters {
+		switch {
+		case slices.Contains(c.Members, v.Called()):
+		case v.Healthy:
+			healthy = append(healthy, v)
+		default:
+			if ailing = append(ailing, v.Called()); p.Ailing[v.ID] < commandPatience {
+				passing++
+			}
+		}
+	}
+	switch quorum := model.Quorum(len(healthy) + len(ailing)); {
+	case len(healthy)+len(ailing) == 0:
+		return finish(c, model.CommandFailed, "removing %s would cost quorum, since no voter would remain", model.JoinNames(c.Members))
+	case len(healthy)+passing < quorum:
+		return finish(c, model.CommandFailed, "removing %s would cost quorum: mend %s first", model.JoinNames(c.Members), model.JoinNames(ailing))
+	case len(healthy) < quorum:
+		return waitStep(model.RuleCommand, "%s waits up to %s for %s to be healthy", c.Kind, commandPatience, model.JoinNames(ailing))
 	}
 	if p.leads(m) {
 		return about(healthy[0], model.StepMoveLeader, model.RuleCommand, "handing leadership to %s before %s is removed", healthy[0].Called(), m.Called())
@@ -163,7 +186,7 @@ func writeSpec(p *planner) *model.Step {
 	if !p.StoreUsable() || !p.Store.SpecMissing || p.Policy.Static || spec.MemberCount == 0 {
 		return nil
 	}
-	s := step(model.StepWriteSpec, model.RuleStore, "writing the missing spec, of %d members", spec.MemberCount)
+	s := step(model.StepWriteSpec, model.RuleStore, "writing the missing spec, of %s", text.Count(spec.MemberCount, "member"))
 	s.Spec = spec
 	return s
 }

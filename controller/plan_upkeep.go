@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"etcd-manager/internal/model"
+	"etcd-manager/internal/text"
 )
 
 const (
@@ -106,7 +107,7 @@ func (p *planner) defragmentAll(c *model.Command) *model.Step {
 	if problems != "" {
 		return finish(c, model.CommandFailed, "not every member was defragmented%s", problems)
 	}
-	return finish(c, model.CommandSucceeded, "defragmented %d members", len(p.cluster.Voters))
+	return finish(c, model.CommandSucceeded, "defragmented %s", text.Count(len(p.cluster.Voters), "member"))
 }
 
 // mendNoSpace defragments after each compaction, and clears the alarm once every

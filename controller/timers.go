@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -10,9 +11,25 @@ import (
 // timers turns a series of observations into the durations that rules ask about.
 // They start afresh with each daemon, which only ever makes it more patient.
 type timers struct {
-	away, unmanaged, stalled map[model.MemberID]time.Time
-	progress                 map[model.MemberID]learnerProgress
-	leaderless               time.Time
+	away, unmanaged, ailing, stalled stopwatches
+	progress                         map[model.MemberID]learnerProgress
+	leaderless                       time.Time
+}
+
+// stopwatches hold since when a condition has been true of each member.
+type stopwatches map[model.MemberID]time.Time
+
+// time keeps the watches of the members that match running, and drops the others.
+func (w *stopwatches) time(now time.Time, members []model.Member, match func(model.Member) bool) map[model.MemberID]time.Duration {
+	running, elapsed := stopwatches{}, map[model.MemberID]time.Duration{}
+	for _, m := range members {
+		if match(m) {
+			running[m.ID] = cmp.Or((*w)[m.ID], now)
+			elapsed[m.ID] = now.Sub(running[m.ID])
+		}
+	}
+	*w = running
+	return elapsed
 }
 
 // learnerProgress changes as a learner applies entries or receives a snapshot.
@@ -23,45 +40,34 @@ type learnerProgress struct {
 
 // update notes the observation, and fills in its durations.
 func (t *timers) update(o *model.Observation) {
-	old := *t
-	*t = timers{
-		away: map[model.MemberID]time.Time{}, unmanaged: map[model.MemberID]time.Time{},
-		stalled: map[model.MemberID]time.Time{}, progress: map[model.MemberID]learnerProgress{},
-	}
-	o.Away, o.Unmanaged, o.Stalled = map[model.MemberID]time.Duration{}, map[model.MemberID]time.Duration{}, map[model.MemberID]time.Duration{}
 	c := o.Cluster()
 	if c == nil {
-		if t.leaderless = old.leaderless; t.leaderless.IsZero() {
-			t.leaderless = o.Now
-		}
+		*t = timers{leaderless: cmp.Or(t.leaderless, o.Now)}
 		o.Leaderless = o.Now.Sub(t.leaderless)
 		return
 	}
-	run := func(id model.MemberID, was, is map[model.MemberID]time.Time, out map[model.MemberID]time.Duration) {
-		since, running := was[id]
-		if !running {
-			since = o.Now
-		}
-		is[id], out[id] = since, o.Now.Sub(since)
-	}
-	for _, m := range c.Members() {
-		if m.Report == nil && slices.Contains(o.Alive, m.ID) {
-			run(m.ID, old.unmanaged, t.unmanaged, o.Unmanaged)
-		} else if m.Report == nil {
-			run(m.ID, old.away, t.away, o.Away)
-		}
-	}
-	for _, m := range c.Learners {
-		best := old.progress[m.ID]
+	t.leaderless = time.Time{}
+	t.noteProgress(c.Learners)
+	o.Away = t.away.time(o.Now, c.Members(), func(m model.Member) bool { return m.Report == nil && !slices.Contains(o.Alive, m.ID) })
+	o.Unmanaged = t.unmanaged.time(o.Now, c.Members(), func(m model.Member) bool { return m.Report == nil && slices.Contains(o.Alive, m.ID) })
+	o.Ailing = t.ailing.time(o.Now, c.Voters, func(m model.Member) bool { return !m.Healthy })
+	o.Stalled = t.stalled.time(o.Now, c.Members(), func(m model.Member) bool { return m.Learner })
+}
+
+// noteProgress resets the watch of each learner that has come further than ever.
+func (t *timers) noteProgress(learners []model.Member) {
+	progress := map[model.MemberID]learnerProgress{}
+	for _, m := range learners {
+		best := t.progress[m.ID]
 		if r := m.Report; r != nil {
 			best.bytes = max(best.bytes, r.DataBytes)
 			if r.Etcd != nil {
 				best.applied = max(best.applied, r.Etcd.Applied)
 			}
 		}
-		if t.progress[m.ID] = best; best != old.progress[m.ID] {
-			delete(old.stalled, m.ID)
+		if progress[m.ID] = best; best != t.progress[m.ID] {
+			delete(t.stalled, m.ID)
 		}
-		run(m.ID, old.stalled, t.stalled, o.Stalled)
 	}
+	t.progress = progress
 }

@@ -26,6 +26,8 @@ type Observation struct {
 	Away      map[MemberID]time.Duration `json:"away,omitempty"`
 	Unmanaged map[MemberID]time.Duration `json:"unmanaged,omitempty"`
 	Stalled   map[MemberID]time.Duration `json:"stalled,omitempty"`
+	// Ailing is how long each voter has not been healthy, for whatever reason.
+	Ailing map[MemberID]time.Duration `json:"ailing,omitempty"`
 	// Leaderless is how long no quorum has been in sight.
 	Leaderless time.Duration `json:"leaderless,omitempty"`
 	// Resting holds the error of each rule whose last step failed a moment ago.

@@ -11,21 +11,20 @@ import (
 	"filippo.io/age/agessh"
 
 	"etcd-manager/internal/fsutil"
+	"etcd-manager/internal/text"
 )
-
-const byteOrderMark = "\ufeff"
 
 var errNoIdentity = errors.New("it is encrypted: give its key with --backup-identity-file")
 
 // parseRecipients never quotes its input, which may be a private key given by mistake.
-func parseRecipients(texts []string) (all []age.Recipient, err error) {
-	for i, text := range texts {
-		text = strings.TrimSpace(strings.TrimPrefix(text, byteOrderMark))
-		if recipient, err := agessh.ParseRecipient(text); err == nil {
+func parseRecipients(keys []string) (all []age.Recipient, err error) {
+	for i, key := range keys {
+		key = strings.TrimSpace(strings.TrimPrefix(key, text.BOM))
+		if recipient, err := agessh.ParseRecipient(key); err == nil {
 			all = append(all, recipient)
 			continue
 		}
-		recipients, err := age.ParseRecipients(strings.NewReader(text))
+		recipients, err := age.ParseRecipients(strings.NewReader(key))
 		if err != nil {
 			return nil, fmt.Errorf("--backup-recipient number %d is not a public key: give one that starts with age1, as age-keygen -y prints it, or an SSH public key", i+1)
 		}
@@ -47,10 +46,7 @@ func readIdentities(path string) ([]age.Identity, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading --backup-identity-file: %w", err)
 	}
-	var clean []byte
-	for line := range bytes.Lines(bytes.TrimPrefix(data, []byte(byteOrderMark))) {
-		clean = append(append(clean, bytes.TrimSpace(line)...), '\n')
-	}
+	clean := text.TrimLines(data)
 	if identity, err := agessh.ParseIdentity(clean); err == nil {
 		return []age.Identity{identity}, nil
 	}

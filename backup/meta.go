@@ -1,7 +1,6 @@
 package backup
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -9,6 +8,7 @@ import (
 
 	"etcd-manager/backup/internal/catalog"
 	"etcd-manager/internal/model"
+	"etcd-manager/internal/text"
 )
 
 // meta is kOps' metadata file. kOps' etcd-manager fails on any other field.
@@ -39,7 +39,7 @@ func (r *Repository) readMeta(ctx context.Context, s catalog.Snapshot) (model.Ve
 		Camel model.Version `json:"etcdVersion"`
 		Snake model.Version `json:"etcd_version"`
 	}
-	if err := json.Unmarshal(bytes.TrimPrefix(data, []byte(byteOrderMark)), &m); err != nil {
+	if err := json.Unmarshal(text.Decode(data), &m); err != nil {
 		return model.Version{}, refuse("%s is corrupt: %w", s.MetaKey(), err)
 	}
 	return cmp.Or(m.Camel, m.Snake), nil

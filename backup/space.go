@@ -2,8 +2,6 @@ package backup
 
 import (
 	"errors"
-	"os"
-	"path/filepath"
 	"strings"
 	"syscall"
 
@@ -38,7 +36,7 @@ func (k *Keeper) room() func() error {
 	if !local || k.opts.WorkDir == "" || !sameDisk(root, k.opts.WorkDir) {
 		return nil
 	}
-	root = existing(root)
+	root = fsutil.Nearest(root)
 	return func() error {
 		reserve, err := reserveAt(root)
 		if err != nil {
@@ -52,16 +50,5 @@ func (k *Keeper) room() func() error {
 // one filesystem.
 func sameDisk(a, b string) bool {
 	var first, second syscall.Stat_t
-	return syscall.Stat(existing(a), &first) == nil && syscall.Stat(existing(b), &second) == nil && first.Dev == second.Dev
-}
-
-// existing is path, or its closest parent that exists.
-func existing(path string) string {
-	for path != filepath.Dir(path) {
-		if _, err := os.Stat(path); err == nil {
-			break
-		}
-		path = filepath.Dir(path)
-	}
-	return path
+	return syscall.Stat(fsutil.Nearest(a), &first) == nil && syscall.Stat(fsutil.Nearest(b), &second) == nil && first.Dev == second.Dev
 }

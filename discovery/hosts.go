@@ -13,6 +13,7 @@ import (
 
 	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
+	"etcd-manager/internal/text"
 	"etcd-manager/internal/wait"
 )
 
@@ -64,6 +65,9 @@ func readHosts(path string) ([]byte, error) {
 	data, err := fsutil.ReadFile(path, maxHostsFile)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("reading the hosts file: %w", err)
+	}
+	if text.IsUTF16(data) { // Edits are made in place, so it cannot be decoded.
+		return nil, fmt.Errorf("the hosts file %s is in UTF-16, which no resolver reads: save it as UTF-8", path)
 	}
 	return data, nil
 }

@@ -12,6 +12,7 @@ import (
 
 	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
+	"etcd-manager/internal/text"
 )
 
 type addresses = map[model.Name]netip.Addr
@@ -40,7 +41,7 @@ var (
 		"twice":            wanted + localhost + wanted + database + events,
 		"foreign inside":   begin + localhost + "10.0.0.9\ta.x\n" + database + end + events,
 		"around another":   localhost + begin + events + database + end,
-		"from Windows":     bom + strings.ReplaceAll(begin+"10.0.0.9\ta.x \n"+end+localhost+database+events, "\n", "\r\n"),
+		"from Windows":     text.BOM + strings.ReplaceAll(begin+"10.0.0.9\ta.x \n"+end+localhost+database+events, "\n", "\r\n"),
 	}
 )
 
@@ -99,8 +100,16 @@ func TestHostsMatchUpstreamInPlace(t *testing.T) {
 	}
 }
 
+func TestHostsInUTF16AreRefused(t *testing.T) {
+	const saved = "\xff\xfe#\x00\n\x00"
+	path := hostsFile(t, saved)
+	if _, err := twoMembers.write(path); err == nil || !strings.Contains(err.Error(), "save it as UTF-8") || get(t, path) != saved {
+		t.Errorf("got %v, and the file holds %q", err, get(t, path))
+	}
+}
+
 func TestHostsUnchangedAreNotWritten(t *testing.T) {
-	path := hostsFile(t, bom+strings.ReplaceAll(wanted+localhost, "\n", " \r\n"))
+	path := hostsFile(t, text.BOM+strings.ReplaceAll(wanted+localhost, "\n", " \r\n"))
 	old := time.Unix(1e9, 0)
 	if err := os.Chtimes(path, old, old); err != nil {
 		t.Fatal(err)

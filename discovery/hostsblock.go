@@ -8,13 +8,13 @@ import (
 	"strings"
 
 	"etcd-manager/internal/model"
+	"etcd-manager/internal/text"
 )
 
 // The markers are kOps' etcd-manager's, so either tool takes over the other's block.
 const (
 	beginPrefix = "# Begin host entries managed by etcd-manager["
 	endPrefix   = "# End host entries managed by etcd-manager["
-	bom         = "\ufeff"
 )
 
 // block is what one cluster wants in the hosts file.
@@ -62,7 +62,7 @@ type line struct {
 }
 
 func parseHosts(data string) (lines []line) {
-	offset := len(data) - len(strings.TrimPrefix(data, bom))
+	offset := len(data) - len(strings.TrimPrefix(data, text.BOM))
 	for raw := range strings.Lines(data[offset:]) {
 		l := line{start: offset, end: offset + len(raw), text: strings.TrimSpace(raw)}
 		entry, _, _ := strings.Cut(l.text, "#")

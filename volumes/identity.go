@@ -1,7 +1,6 @@
 package volumes
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -35,7 +34,7 @@ func readIdentity(dir, cluster string) (identity, error) {
 	var id identity
 	data, err := fsutil.ReadFile(filepath.Join(dir, identityFile), maxIdentitySize)
 	if err == nil {
-		id, err = fsutil.DecodeJSON[identity](identityFile, bytes.TrimPrefix(data, []byte("\ufeff")))
+		id, err = fsutil.DecodeJSON[identity](identityFile, data)
 	}
 	_, newer := errors.AsType[*model.NewerFormatError](err)
 	switch {

@@ -5,6 +5,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"etcd-manager/internal/fsutil"
 )
 
 var (
@@ -15,7 +17,7 @@ var (
 )
 
 func readEnvFile(path string) ([]string, error) {
-	data, err := readText(path)
+	data, err := fsutil.ReadText(path, maxFileSize)
 	if err != nil {
 		return nil, err
 	}

@@ -10,8 +10,6 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/text"
@@ -35,18 +33,8 @@ type entry struct {
 	keys   layer
 }
 
-// readText reads a small file, honouring a byte order mark.
-func readText(path string) ([]byte, error) {
-	data, err := fsutil.ReadFile(path, maxFileSize)
-	if err != nil {
-		return nil, err
-	}
-	data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	return data, err
-}
-
 func readDocument(path string) (document, error) {
-	data, err := readText(path)
+	data, err := fsutil.ReadText(path, maxFileSize)
 	if err != nil {
 		return document{}, fmt.Errorf("--config: %w", err)
 	}

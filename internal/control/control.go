@@ -121,7 +121,7 @@ func load[T any](ctx context.Context, f *Files, key string) (value T, err error)
 }
 
 func decode[T any](name string, data []byte) (T, error) {
-	value, err := fsutil.DecodeJSON[T](name, plainText(data))
+	value, err := fsutil.DecodeJSON[T](name, data)
 	if err != nil {
 		return value, invalidError{err}
 	}

@@ -10,18 +10,8 @@ import (
 	"strconv"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"etcd-manager/internal/text"
 )
-
-// plainText undoes a byte order mark, and the UTF-16 that it may announce.
-func plainText(data []byte) []byte {
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	if err != nil {
-		return data
-	}
-	return text
-}
 
 // message is an object in protobuf's JSON, in which kOps' files are written: a
 // key is in camel or snake case, null means absent, and numbers may be quoted.
@@ -29,6 +19,7 @@ type message map[string]json.RawMessage
 
 // parseMessage refuses a key that repeats, or is not among the known ones.
 func parseMessage(data []byte, known ...string) (message, error) {
+	data = text.Decode(data)
 	if err := checkSyntax(data); err != nil {
 		return nil, err
 	}

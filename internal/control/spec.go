@@ -59,7 +59,7 @@ func (f *Files) decodeSpec(data []byte) (model.Spec, error) {
 }
 
 func parseSpec(data []byte) (spec model.Spec, err error) {
-	m, err := parseMessage(plainText(data), "memberCount", "etcdVersion")
+	m, err := parseMessage(data, "memberCount", "etcdVersion")
 	if err != nil {
 		return spec, err
 	}

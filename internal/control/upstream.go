@@ -21,7 +21,7 @@ func isUpstreamCommand(key string) bool { return path.Base(key) == upstreamComma
 // parseUpstreamCommand derives the ID from the file's place and meaning, so
 // that every manager finds the same one.
 func parseUpstreamCommand(key string, data []byte) (c model.Command, err error) {
-	m, err := parseMessage(plainText(data), "timestamp", "restoreBackup")
+	m, err := parseMessage(data, "timestamp", "restoreBackup")
 	if err != nil {
 		return c, err
 	}

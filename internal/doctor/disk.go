@@ -26,7 +26,7 @@ func (e *exam) checkDisk() {
 		e.add(Skipped, "disk", "no volume is mounted here yet", "")
 		return
 	}
-	dir := nearest(e.dataDir)
+	dir := fsutil.Nearest(e.dataDir)
 	if free, total, err := fsutil.Space(dir); err != nil {
 		e.add(Fail, "disk space", err.Error(), "check that the disk is mounted, and read `dmesg`")
 	} else {

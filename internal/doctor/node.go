@@ -15,6 +15,7 @@ import (
 
 	"etcd-manager/internal/config"
 	"etcd-manager/internal/etcd"
+	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/pki"
 	"etcd-manager/internal/text"
@@ -22,20 +23,9 @@ import (
 
 const caWarning = 90 * 24 * time.Hour
 
-// nearest is path, or its closest parent that exists.
-func nearest(path string) string {
-	for path != filepath.Dir(path) {
-		if _, err := os.Lstat(path); err == nil {
-			break
-		}
-		path = filepath.Dir(path)
-	}
-	return path
-}
-
 // usableDir says whether this user could make and fill the directory.
 func usableDir(dir string) error {
-	dir = nearest(dir)
+	dir = fsutil.Nearest(dir)
 	if info, err := os.Stat(dir); err != nil {
 		return err
 	} else if !info.IsDir() {
@@ -64,7 +54,7 @@ func (e *exam) checkPermissions() {
 		must("--data-dir", usableDir(c.DataDir))
 	}
 	if c.HostsFile != "" {
-		must("--hosts-file", writable(nearest(c.HostsFile)))
+		must("--hosts-file", writable(fsutil.Nearest(c.HostsFile)))
 	}
 	if c.Provider.IsCloud() && os.Geteuid() != 0 {
 		e.add(Fail, check, "only root can format and mount volumes", "run the daemon, and doctor, as root")

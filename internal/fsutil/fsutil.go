@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"etcd-manager/internal/model"
+	"etcd-manager/internal/text"
 )
 
 // WriteFile replaces path with data, making its directory if need be.
@@ -87,6 +88,12 @@ func ReadFile(path string, limit int64) ([]byte, error) {
 	return data, err
 }
 
+// ReadText is ReadFile for a file that an editor may have saved.
+func ReadText(path string, limit int64) ([]byte, error) {
+	data, err := ReadFile(path, limit)
+	return text.Decode(data), err
+}
+
 // EncodeJSON encodes a struct as one of our files: an object whose first field
 // is the format version.
 func EncodeJSON[T any](value T) ([]byte, error) {
@@ -100,9 +107,10 @@ func EncodeJSON[T any](value T) ([]byte, error) {
 	return fmt.Appendf(nil, "{\n  \"format\": %d,%s\n", model.Format, body[1:]), nil
 }
 
-// DecodeJSON reads what EncodeJSON wrote. File names it in errors; a later
-// format fails with *model.NewerFormatError.
+// DecodeJSON reads what EncodeJSON wrote, also after an editor saved it. File
+// names it in errors; a later format fails with *model.NewerFormatError.
 func DecodeJSON[T any](file string, data []byte) (value T, err error) {
+	data = text.Decode(data)
 	var header struct {
 		Format int `json:"format"`
 	}
@@ -168,6 +176,17 @@ func Space(path string) (free, total int64, err error) {
 		return 0, 0, fmt.Errorf("measuring free space at %s: %w", path, err)
 	}
 	return int64(st.Bavail * uint64(st.Bsize)), int64(st.Blocks * uint64(st.Bsize)), nil
+}
+
+// Nearest is path, or its closest parent that exists. A dangling link exists.
+func Nearest(path string) string {
+	for path != filepath.Dir(path) {
+		if _, err := os.Lstat(path); err == nil {
+			break
+		}
+		path = filepath.Dir(path)
+	}
+	return path
 }
 
 // Size adds up the files below dir, passing over any that vanish meanwhile.

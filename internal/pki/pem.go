@@ -10,6 +10,8 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+
+	"etcd-manager/internal/text"
 )
 
 const maxFile = 1 << 20
@@ -17,12 +19,8 @@ const maxFile = 1 << 20
 // decodePEM reads every block of a file as an editor may have saved it. A
 // damaged block is an error: passing over it would silently drop a CA.
 func decodePEM(data []byte) (blocks []*pem.Block, err error) {
-	var clean []byte
-	for line := range bytes.Lines(bytes.ReplaceAll(data, []byte("\uFEFF"), nil)) {
-		clean = append(append(clean, bytes.TrimSpace(line)...), '\n')
-	}
 	// Joining files that lack a last newline puts two markers on one line.
-	clean = bytes.ReplaceAll(clean, []byte("----------BEGIN"), []byte("-----\n-----BEGIN"))
+	clean := bytes.ReplaceAll(text.TrimLines(data), []byte("----------BEGIN"), []byte("-----\n-----BEGIN"))
 	for block, rest := pem.Decode(clean); block != nil; block, rest = pem.Decode(rest) {
 		blocks = append(blocks, block)
 	}

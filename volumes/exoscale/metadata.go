@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"etcd-manager/internal/text"
 	"etcd-manager/internal/wait"
 	"etcd-manager/volumes"
 )
@@ -123,9 +124,9 @@ func (m *metadata) get(ctx context.Context, key string) (string, error) {
 
 // parseMetaData reads "key: value" lines, quoted or not. Indented lines belong
 // to another key.
-func parseMetaData(text string) map[string]string {
+func parseMetaData(content string) map[string]string {
 	values := map[string]string{}
-	for line := range strings.Lines(strings.TrimPrefix(text, "\ufeff")) {
+	for line := range strings.Lines(string(text.Decode([]byte(content)))) {
 		if key, v, ok := strings.Cut(line, ":"); ok && strings.TrimLeft(key, " \t") == key {
 			values[strings.Trim(key, ` "'`)] = strings.Trim(strings.TrimSpace(v), `"'`)
 		}

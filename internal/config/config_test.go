@@ -170,6 +170,24 @@ func TestEnvironment(t *testing.T) {
 	}
 }
 
+func TestEncryptionAndRecoveryByVariable(t *testing.T) {
+	const recipient = "ETCD_MANAGER_BACKUP_RECIPIENT"
+	c := mustLoad(t, minimal, "ETCD_MANAGER_BACKUP_IDENTITY_FILE=/rootfs/key", "ETCD_MANAGER_AUTO_RECOVER=true").Clusters[0]
+	equal(t, "identity file", c.BackupIdentityFile, "/rootfs/key")
+	equal(t, "auto-recover", c.AutoRecover, true)
+	for _, value := range []string{"age1a,ssh-ed25519 b c", " age1a , ssh-ed25519 b c", "age1a\r\n\nssh-ed25519 b c\n", "age1a,\nssh-ed25519 b c"} {
+		equal(t, value, mustLoad(t, minimal, recipient+"="+value).Clusters[0].BackupRecipients, []string{"age1a", "ssh-ed25519 b c"})
+	}
+	c = mustLoad(t, minimal+"--backup-recipient=age1b --auto-recover=false", recipient+"=age1a", "ETCD_MANAGER_AUTO_RECOVER=true").Clusters[0]
+	equal(t, "flag over variable", c.BackupRecipients, []string{"age1b"})
+	equal(t, "flag over variable", c.AutoRecover, false)
+	// A template that filled in nothing must not turn encryption off, or drop a key.
+	for _, value := range []string{"", " \n", "age1a,", "age1a,,age1b"} {
+		_, err := tryLoad([]string{recipient + "=" + value}, strings.Fields(minimal)...)
+		wantError(t, value, err, recipient+"|empty")
+	}
+}
+
 func TestLoadExportsTheEnvFile(t *testing.T) {
 	t.Setenv("CONFIG_TEST_KEY", "old")
 	set := pflag.NewFlagSet("test", pflag.ContinueOnError)

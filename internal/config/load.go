@@ -4,9 +4,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 )
+
+var separator = regexp.MustCompile(`\s*[,\n]\s*`)
 
 // given is a setting as somebody wrote it.
 type given struct {
@@ -145,11 +148,20 @@ func variables(env []string) layer {
 		name := variableOf(s.name)
 		for _, entry := range env {
 			if value, ok := strings.CutPrefix(entry, name+"="); ok && name != "" {
-				found[s.name] = given{[]string{value}, name}
+				found[s.name] = given{s.inVariable(value), name}
 			}
 		}
 	}
 	return found
+}
+
+// inVariable lists a variable's values. It cannot repeat as a flag can, so commas
+// or line breaks separate them.
+func (s setting) inVariable(value string) []string {
+	if s.kind != kindRepeated {
+		return []string{value}
+	}
+	return separator.Split(strings.TrimSpace(value), -1)
 }
 
 // OnHost is where this process sees one of the host's paths.

@@ -41,7 +41,8 @@ type group struct {
 // A kOps cluster's spec can add variables to the pod, and no flags.
 func variableOf(flag string) string {
 	switch flag {
-	case "hourly-backups-retention", "daily-backups-retention", "cert-duration", "cert-min-time-left", "use-public-ip", "private-network":
+	case "hourly-backups-retention", "daily-backups-retention", "cert-duration", "cert-min-time-left", "use-public-ip", "private-network",
+		"backup-recipient", "backup-identity-file", "auto-recover":
 		return "ETCD_MANAGER_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 	}
 	return ""

@@ -23,9 +23,10 @@ func (c *Controller) carryOut(ctx context.Context, o *model.Observation, step mo
 	if err := c.stillWanted(ctx, step); err != nil {
 		return err
 	}
-	switch step.Kind {
-	case model.StepStage, model.StepPromise, model.StepAccept, model.StepRestart, model.StepDefrag:
+	if delegated(step.Kind) {
 		return c.delegate(ctx, o.Self.Name, step)
+	}
+	switch step.Kind {
 	case model.StepLearn, model.StepInstall, model.StepJoin, model.StepCondemn, model.StepRetire:
 		return c.opts.Member.Apply(ctx, step)
 	case model.StepRevive:
@@ -60,6 +61,11 @@ func (c *Controller) stillWanted(ctx context.Context, step model.Step) error {
 		c.store.reread(ctx)
 	}
 	return err
+}
+
+// delegated reports whether one manager may ask another for a step of the kind.
+func delegated(kind model.StepKind) bool {
+	return slices.Contains([]model.StepKind{model.StepStage, model.StepPromise, model.StepAccept, model.StepRestart, model.StepDefrag}, kind)
 }
 
 // delegate has each manager that a step names carry it out, all at once.

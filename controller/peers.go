@@ -72,18 +72,12 @@ func (p *peers) gather(ctx context.Context, self model.Report) []model.Report {
 }
 
 func (p *peers) callAll(ctx context.Context, gossiping []model.Peer) (_ <-chan answer, trusted, all int) {
-	endpoints := p.opts.Discovery.Endpoints()
-	for _, peer := range gossiping {
-		endpoints = append(endpoints, peer.Endpoint)
-	}
+	endpoints := p.endpoints(gossiping)
 	answers := make(chan answer, len(endpoints))
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	current := links{}
 	for _, to := range endpoints {
-		if current[to] != nil {
-			continue
-		}
 		l := cmp.Or(p.links[to], &link{})
 		if current[to] = l; l.inFlight {
 			continue
@@ -105,7 +99,7 @@ func (p *peers) callAll(ctx context.Context, gossiping []model.Peer) (_ <-chan a
 func (p *peers) call(ctx context.Context, to netip.AddrPort, l *link) *model.Report {
 	limited, cancel := context.WithTimeout(ctx, reportLimit)
 	defer cancel()
-	r, err := peerapi.Call[struct{}, model.Report](limited, p.opts.Transport, to, routeReport, struct{}{})
+	r, err := peerapi.Call[reportRequest, model.Report](limited, p.opts.Transport, to, routeReport, reportRequest{})
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	l.inFlight = false
@@ -120,6 +114,34 @@ func (p *peers) call(ctx context.Context, to netip.AddrPort, l *link) *model.Rep
 	}
 	l.name = r.Name
 	return &r
+}
+
+// glance returns the brief reports that come within the limit.
+func (p *peers) glance(ctx context.Context, self model.Name, limit time.Duration) []model.Report {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	endpoints := p.endpoints(p.opts.Gossiping())
+	reports := make([]model.Report, len(endpoints))
+	var calls sync.WaitGroup
+	for i, to := range endpoints {
+		calls.Go(func() {
+			if r, err := peerapi.Call[reportRequest, model.Report](ctx, p.opts.Transport, to, routeReport, reportRequest{Brief: true}); err == nil {
+				reports[i] = r
+			}
+		})
+	}
+	calls.Wait()
+	return slices.DeleteFunc(reports, func(r model.Report) bool { return r.Name == "" || r.Name == self })
+}
+
+// endpoints lists, once each, where discovery or gossip expects a peer.
+func (p *peers) endpoints(gossiping []model.Peer) []netip.AddrPort {
+	all := slices.Clone(p.opts.Discovery.Endpoints())
+	for _, peer := range gossiping {
+		all = append(all, peer.Endpoint)
+	}
+	slices.SortFunc(all, netip.AddrPort.Compare)
+	return slices.Compact(all)
 }
 
 // sift orders the answers, and drops those of two managers that claim one name.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"slices"
 
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/peerapi"
@@ -18,19 +17,26 @@ const (
 	routeWake     = "wake"
 )
 
+type reportRequest struct {
+	// Brief leaves out etcd's own answer, which is slow while there is no quorum.
+	Brief bool `json:"brief,omitempty"`
+}
+
 type snapshotRequest struct {
 	SHA256 string `json:"sha256"`
 }
 
 func (c *Controller) serveRoutes() {
 	t := c.opts.Transport
-	peerapi.Handle(t, routeReport, func(ctx context.Context, _ struct{}) (model.Report, error) {
+	peerapi.Handle(t, routeReport, func(ctx context.Context, r reportRequest) (model.Report, error) {
+		if r.Brief {
+			return c.opts.Member.Describe(ctx), nil
+		}
 		return c.report(ctx), nil
 	})
 	peerapi.Handle(t, routeStep, func(ctx context.Context, step model.Step) (struct{}, error) {
 		defer c.opts.Wake.Send()
-		remote := []model.StepKind{model.StepStage, model.StepPromise, model.StepAccept, model.StepRestart, model.StepDefrag}
-		if !slices.Contains(remote, step.Kind) {
+		if !delegated(step.Kind) {
 			return struct{}{}, fmt.Errorf("a peer may not ask for the step %.40q", step.Kind)
 		}
 		return struct{}{}, c.obey(ctx, step)

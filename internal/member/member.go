@@ -53,8 +53,8 @@ type Member struct {
 	finder   *etcd.Finder
 	certs    *pki.Member // Nil without TLS.
 	client   *etcd.Client
-	// reconcile wakes the supervisor.
-	reconcile wait.Signal
+	// released ends the wait before etcd's first start, and reconcile wakes the supervisor.
+	released, reconcile wait.Signal
 	// life ends with Run, and jobs are the goroutines that Run waits for.
 	life context.Context
 	end  context.CancelFunc
@@ -79,6 +79,10 @@ type Member struct {
 	warnings   map[topic]string
 }
 
+// ReleaseLimit is how long etcd waits for Release. It starts then all the same,
+// since no fault of a manager may keep the cluster down.
+const ReleaseLimit = 10 * time.Second
+
 // topic keys a warning, so that its next occurrence or its end replaces it.
 type topic string
 
@@ -88,7 +92,7 @@ func Open(ctx context.Context, opts Options) (_ *Member, err error) {
 	m := &Member{
 		opts: opts, dir: layout(opts.Dir), urls: opts.Config.URLs(opts.Name, opts.Location.Address),
 		boot: model.BootID(randomID()), finder: etcd.NewFinder(opts.Config.EtcdDir),
-		reconcile: wait.NewSignal(), warnings: map[topic]string{},
+		released: wait.NewSignal(), reconcile: wait.NewSignal(), warnings: map[topic]string{},
 	}
 	m.life, m.end = context.WithCancel(context.WithoutCancel(ctx))
 	defer func() {
@@ -119,7 +123,9 @@ func Open(ctx context.Context, opts Options) (_ *Member, err error) {
 // leadership and stops etcd.
 func (m *Member) Run(ctx context.Context) {
 	m.jobs.Go(func() { m.keepHouse(ctx) })
-	m.supervise(ctx)
+	if m.released.For(ctx, ReleaseLimit) == nil {
+		m.supervise(ctx)
+	}
 	m.mu.Lock()
 	m.end()
 	m.mu.Unlock()
@@ -128,6 +134,9 @@ func (m *Member) Run(ctx context.Context) {
 	m.change.Unlock()
 	m.jobs.Wait()
 }
+
+// Release lets etcd start, now that the peers have nothing against this disk.
+func (m *Member) Release() { m.released.Send() }
 
 // Close frees the directory. Run must have returned.
 func (m *Member) Close() {

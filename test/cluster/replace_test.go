@@ -1,6 +1,10 @@
 package cluster
 
 import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -42,6 +46,51 @@ func check(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
+	}
+}
+
+func storedState(t testing.TB, n *rig.Node) (s model.State) {
+	data, err := os.ReadFile(filepath.Join(n.DataDir, "etcd-manager", "member.json"))
+	check(t, errors.Join(err, json.Unmarshal(data, &s)))
+	return s
+}
+
+// The rolled-back member and a lagging one are a majority, and both lack the write.
+func TestARolledBackDiskDoesNotVote(t *testing.T) {
+	t.Parallel()
+	c := rig.StartCluster(t, 3)
+	back, lagging, keeper := c.Nodes[0], c.Nodes[1], c.Nodes[2]
+	back.Kill()
+	check(t, exec.Command("cp", "-a", back.DataDir, back.DataDir+".snapshot").Run())
+	back.Start()
+	c.Await(rig.Voters(3))
+	rig.Try(t, "the new boot to be noted", func(context.Context) error {
+		if seen, own := storedState(t, lagging).Seen[back.Name].Beat, storedState(t, back).Beat; seen != own {
+			return fmt.Errorf("the beat is %d, and was seen at %d", own, seen)
+		}
+		return nil
+	})
+	lagging.Kill()
+	rig.Put(t, c.Client(back, keeper), "/acknowledged", "by two")
+	keeper.Kill()
+	back.Kill()
+	check(t, os.RemoveAll(back.DataDir))
+	check(t, os.Rename(back.DataDir+".snapshot", back.DataDir))
+
+	lagging.Start()
+	lagging.Await(rig.Says("no quorum"))
+	starts := strings.Count(back.Log(), "Started etcd")
+	back.Start()
+	back.Await(rig.That("its data is given up", func(s model.Status) bool {
+		return strings.Contains(rig.Member(s, back.Name).Problem, "rolled back")
+	}))
+	if strings.Count(back.Log(), "Started etcd") != starts {
+		t.Error("etcd ran on the disk that was rolled back")
+	}
+	keeper.Start()
+	c.Await(rig.Voters(3), rig.Healthy())
+	if got := rig.Read(t, c.Client(back), "/acknowledged"); len(got) != 1 {
+		t.Errorf("the write is lost: %v", got)
 	}
 }
 

@@ -1,0 +1,45 @@
+package controller
+
+import (
+	"testing"
+
+	"etcd-manager/internal/model"
+)
+
+func TestEtcdStartsOnlyOnceAMajorityHasNothingAgainstIt(t *testing.T) {
+	g := &model.Generation{Token: "old"}
+	member := func(name model.Name) model.Report {
+		return model.Report{Name: name, Boot: "now", BootBeat: 5, HasData: true, State: model.State{
+			Disk: model.DiskID(name), Known: model.Outcome{Generation: g}, Seat: &model.Seat{Token: g.Token, ID: 1},
+			Roster: model.Roster{Token: g.Token, Voters: []model.Name{"a", "b", "c"}},
+		}}
+	}
+	saw := func(name model.Name, beat uint64) map[model.Name]model.Sighting {
+		return map[model.Name]model.Sighting{name: {Disk: model.DiskID(name), Boot: "before", Beat: beat}}
+	}
+	for name, c := range map[string]struct {
+		change func(o *model.Observation)
+		// Whether it may start at once, and once its patience is over.
+		now, later bool
+	}{
+		"one of two peers answers": {func(o *model.Observation) { o.Peers[0].State.Seen = saw("a", 5) }, true, true},
+		"no peer answers":          {func(o *model.Observation) { o.Peers = nil }, false, true},
+		"only a spare answers":     {func(o *model.Observation) { o.Peers[0].Name = "d" }, false, true},
+		"it is the only voter":     {func(o *model.Observation) { o.Peers, o.Self.State.Roster.Voters = nil, []model.Name{"a"} }, true, true},
+		"it is blank":              {func(o *model.Observation) { o.Peers, o.Self = nil, model.Report{Name: "a"} }, true, true},
+		"its disk went back":       {func(o *model.Observation) { o.Peers[0].State.Seen = saw("a", 6) }, false, false},
+		"a peer's disk went back":  {func(o *model.Observation) { o.Self.State.Seen = saw("b", 6) }, false, false},
+		"that peer has given it up": {func(o *model.Observation) {
+			o.Self.State.Seen, o.Peers[0].State.Disk = saw("b", 6), "fresh"
+		}, true, true},
+		"a peer knows a later generation": {func(o *model.Observation) {
+			o.Peers[0].State.Known.Generation = &model.Generation{Token: "new", Ancestors: g.Lineage()}
+		}, false, false},
+	} {
+		o := model.Observation{Self: member("a"), Peers: []model.Report{member("b")}}
+		c.change(&o)
+		if now, later := mayStart(&o, 0), mayStart(&o, vetPatience); now != c.now || later != c.later {
+			t.Errorf("%s: got %t at once, and %t later", name, now, later)
+		}
+	}
+}

@@ -59,7 +59,6 @@ func (c crowded) Delete(context.Context, string) error { c.deletes.Add(1); retur
 // routine is what a daemon and an operator do with a store every day.
 func routine(t testing.TB, r *Repository) (backups int) {
 	k := NewKeeper(r, options(t))
-	must(k.resume(t.Context(), "first"))
 	check(k.prune(t.Context(), "first"))
 	must(r.Resolve(t.Context(), Request{Name: Latest}))
 	return len(must(r.List(t.Context())))

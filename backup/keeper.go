@@ -4,15 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"strings"
 	"sync"
 	"time"
 
-	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"k8s.io/klog/v2"
 
 	"etcd-manager/backup/internal/catalog"
 	"etcd-manager/internal/model"
@@ -68,6 +65,8 @@ type Keeper struct {
 	wakeSnapshots, wakeLog, wakePrune wait.Signal
 
 	mu sync.Mutex
+	// filedUnder is the token that the generation's backups bear.
+	generation, filedUnder model.Token
 	// newest is the latest snapshot of the generation that it names.
 	newest catalog.Snapshot
 	// writing is when the snapshot under way began.
@@ -101,13 +100,15 @@ func (k *Keeper) Run(ctx context.Context, d Duty) {
 	if k.opts.WorkDir != "" {
 		_ = os.RemoveAll(k.opts.WorkDir) // A killed drill's. The next drill reports what stays.
 	}
+	var token model.Token
 	var position int64
 	retry := k.backoff()
-	for k.attempt(ctx, opSnapshot, func() (err error) { position, err = k.resume(ctx, d.Token); return err }) != nil {
+	for k.attempt(ctx, opSnapshot, func() (err error) { token, position, err = k.resume(ctx, d); return err }) != nil {
 		if wait.For(ctx, retry.Next()) != nil {
 			return
 		}
 	}
+	d.Token = token
 	k.setFailure(ctx, opSnapshot, nil)
 	var jobs sync.WaitGroup
 	jobs.Go(func() { k.keepSnapshots(ctx, d) })
@@ -121,17 +122,20 @@ func (k *Keeper) Run(ctx context.Context, d Duty) {
 	jobs.Wait()
 }
 
-// resume learns where the last Keeper stopped, and returns the revision after
-// which the log goes on: zero if the generation has no snapshot yet.
-func (k *Keeper) resume(ctx context.Context, token model.Token) (position int64, err error) {
+// resume learns where the last Keeper stopped. It returns the history, and the
+// revision after which its log goes on: zero if it has no snapshot yet.
+func (k *Keeper) resume(ctx context.Context, d Duty) (token model.Token, position int64, err error) {
 	began := time.Now()
 	c, err := k.repo.catalog(ctx)
 	if err != nil {
-		return 0, err
+		return "", 0, err
 	}
 	drill, err := k.repo.readDrill(ctx)
 	if err != nil {
-		return 0, err
+		return "", 0, err
+	}
+	if token, err = k.history(ctx, d, c); err != nil {
+		return "", 0, err
 	}
 	newest, _ := c.NewestOf(token)
 	position, to := c.Reach(newest)
@@ -145,103 +149,7 @@ func (k *Keeper) resume(ctx context.Context, token model.Token) (position int64,
 		k.stored, k.drill = position, drill
 		k.from, k.to = cmp.Or(c.SpanStart(token, max(position, newest.Revision)), k.newest.Time), cmp.Or(to, k.newest.Time)
 	})
-	return position, nil
-}
-
-func (k *Keeper) keepSnapshots(ctx context.Context, d Duty) {
-	retry := k.backoff()
-	for {
-		pause, err := k.snapshotIfDue(ctx, d)
-		if err != nil {
-			err = wait.For(ctx, retry.Next())
-		} else {
-			retry.Reset()
-			err = k.wakeSnapshots.For(ctx, pause)
-		}
-		if err != nil {
-			return
-		}
-	}
-}
-
-// Recheck has a running Keeper look now whether the store still holds its newest
-// snapshot, and take another if not.
-func (k *Keeper) Recheck() { k.wakeSnapshots.Send() }
-
-// snapshotIfDue returns how long it need not be called again.
-func (k *Keeper) snapshotIfDue(ctx context.Context, d Duty) (time.Duration, error) {
-	var newest catalog.Snapshot
-	var wanted bool
-	k.locked(func() { newest, wanted = k.newest, k.wanted })
-	// A snapshot from a clock that ran far ahead must not hold the next one up.
-	if left := k.opts.Interval - time.Since(newest.Time).Abs(); !wanted && newest.Token == d.Token && left > 0 {
-		var c *catalog.Catalog
-		if err := k.attempt(ctx, opSnapshot, func() (err error) { c, err = k.repo.snapshots(ctx, newest.Name+"/"); return err }); err != nil {
-			return 0, err
-		}
-		if len(c.Snapshots) > 0 {
-			k.setFailure(ctx, opSnapshot, nil)
-			return min(left, lookInterval), nil
-		}
-	}
-	_, err := k.Snapshot(ctx, d)
-	return k.opts.Interval, err
-}
-
-// Snapshot takes one now, and returns its name. It needs no quorum, and is safe
-// beside Run.
-func (k *Keeper) Snapshot(ctx context.Context, d Duty) (name string, err error) {
-	select {
-	case k.turn <- struct{}{}:
-		defer func() { <-k.turn }()
-	case <-ctx.Done():
-		return "", ctx.Err()
-	}
-	k.locked(func() { k.writing = time.Now() })
-	defer k.locked(func() { k.writing = time.Time{} })
-	var s catalog.Snapshot
-	err = k.attempt(ctx, opSnapshot, func() (err error) {
-		if err := d.Token.Validate(); err != nil {
-			return err
-		}
-		s, err = k.repo.write(ctx, source{token: d.Token, spec: d.Spec(), open: d.openSnapshot, room: k.room()})
-		return err
-	})
-	if err != nil {
-		// The failure stays in the status until one succeeds, so Run tries again.
-		if ctx.Err() == nil {
-			k.askForSnapshot()
-		}
-		return "", err
-	}
-	k.locked(func() {
-		if k.newest.Token != s.Token || k.log == nil {
-			k.from = s.Time
-		}
-		k.newest, k.wanted, k.writing, k.to = s, false, time.Time{}, s.Time
-	})
-	k.succeeded(ctx, opSnapshot)
-	k.wakeSnapshots.Send()
-	k.wakeLog.Send()
-	k.wakePrune.Send()
-	klog.FromContext(ctx).Info("Took a backup", "name", s.Name, "revision", s.Revision, "bytes", s.Size)
-	return s.Name, nil
-}
-
-func (d Duty) openSnapshot(ctx context.Context, s *catalog.Snapshot) (io.ReadCloser, error) {
-	status, err := etcdserverpb.NewMaintenanceClient(d.Client.ActiveConnection()).Status(ctx, &etcdserverpb.StatusRequest{})
-	if err != nil {
-		return nil, err
-	}
-	// This returns with the first bytes, so the time is not before any change in them.
-	stream, err := d.Client.SnapshotWithVersion(ctx)
-	if err != nil {
-		return nil, err
-	}
-	s.Revision, s.Time = max(status.Header.Revision, 1), time.Now().UTC()
-	release, _, _ := strings.Cut(status.Version, "-")
-	s.Version, _ = model.ParseVersion(release) // A backup that names no version is still a backup.
-	return stream.Snapshot, nil
+	return token, position, nil
 }
 
 // Status answers from memory.

@@ -153,13 +153,34 @@ func TestStoreOutageBoundsTheBufferAndAGapBringsASnapshot(t *testing.T) {
 	wantRefusal(t, err, "gap")
 }
 
-func TestARolledBackEtcdIsReported(t *testing.T) {
+func TestAClusterThatWentBackInTimeStartsANewHistory(t *testing.T) {
 	t.Parallel()
-	live, r := start(t, etcd.BuiltIn()), newStore(t).repo()
-	live.fill("/k/", 5, 1)
-	must(NewKeeper(r, options(t)).Snapshot(t.Context(), live.duty()))
-	k, _ := keep(t, r, options(t), start(t, live.binary).duty())
-	await(t, "the failure", k, func(s model.BackupStatus) bool { return strings.Contains(s.Error, "behind the backups at 6") })
+	r := newStore(t).repo()
+	type history struct {
+		live     *server
+		backup   string
+		revision int64
+	}
+	var histories []history
+	// Each etcd starts behind the one before, under the same token, and then passes it.
+	for i, want := range []model.Token{"first", "first.1", "first.2"} {
+		live := start(t, etcd.BuiltIn())
+		asked := must(NewKeeper(r, options(t)).Snapshot(t.Context(), live.duty()))
+		_, stop := keep(t, r, options(t), live.duty())
+		revision := live.fill(fmt.Sprintf("/life-%d/", i), 5*(i+1), 1)
+		need.Eventually(t, patience, "the change log", func(ctx context.Context) error {
+			_, err := r.Resolve(ctx, Request{Name: asked, ToRevision: revision})
+			return err
+		})
+		stop()
+		if infos := must(r.List(t.Context())); len(infos) != i+1 || infos[i].Generation != want {
+			t.Fatalf("the backups are %+v, and the last should be of %s", infos, want)
+		}
+		sameKeys(t, restore(t, r, Request{Name: Latest}, live.binary).dump(), live.dump())
+		histories = append(histories, history{live, asked, revision})
+	}
+	first := histories[0]
+	sameKeys(t, restore(t, r, Request{Name: first.backup, ToRevision: first.revision}, first.live.binary).dump(), first.live.dump())
 }
 
 func TestEncryption(t *testing.T) {

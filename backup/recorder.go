@@ -86,7 +86,7 @@ func (r *recorder) follow(ctx context.Context) error {
 		case response.Canceled:
 			return fmt.Errorf("etcd ended the watch: %s", response.CancelReason)
 		case response.Created && response.Header.GetRevision() < position:
-			return fmt.Errorf("etcd is at revision %d, behind the backups at %d: if its disk was rolled back, run restore-backup or recover", response.Header.GetRevision(), position)
+			return fmt.Errorf("etcd is at revision %d, behind the backups at %d", response.Header.GetRevision(), position)
 		case response.Created:
 			backlog = response.Header.GetRevision()
 		}

@@ -4,6 +4,7 @@
 package catalog
 
 import (
+	"fmt"
 	"slices"
 	"sort"
 	"strings"
@@ -153,6 +154,19 @@ func (c *Catalog) NewestOf(token model.Token) (best Snapshot, found bool) {
 		}
 	}
 	return best, found
+}
+
+// History returns the token of a generation's latest history, and of the one that
+// would follow it: TOKEN, TOKEN.1, TOKEN.2 and so on.
+func (c *Catalog) History(generation model.Token) (current, next model.Token) {
+	current = generation
+	var last int64
+	for _, s := range c.Snapshots {
+		if suffix, ok := strings.CutPrefix(string(s.Token), string(generation)+"."); ok && number(suffix) > last {
+			current, last = s.Token, number(suffix)
+		}
+	}
+	return current, model.Token(fmt.Sprintf("%s.%d", generation, last+1))
 }
 
 // Latest is the snapshot that "latest" stands for.

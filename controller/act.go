@@ -178,8 +178,8 @@ func (c *Controller) record(ctx context.Context, o model.Outcome) error {
 
 // queue asks for a recovery as an operator would, pinned to an exact state.
 func (c *Controller) queue(ctx context.Context, command model.Command) error {
-	if command.Restore.Backup == latestBackup {
-		resolved, err := c.opts.Repository.Resolve(ctx, backup.Request{Name: latestBackup})
+	if command.Restore.Backup == backup.Latest {
+		resolved, err := c.opts.Repository.Resolve(ctx, backup.Request{Name: backup.Latest})
 		if err != nil {
 			return err
 		}

@@ -123,3 +123,21 @@ func (b *backups) report() (model.Job, *model.BackupStatus) {
 	status := b.opts.Keeper.Status()
 	return job, &status
 }
+
+// orphanedAfter is how long the leader may be without a manager before another
+// one takes the backups.
+const orphanedAfter = 15 * time.Second
+
+// backsUp reports whether backups are this manager's duty.
+func backsUp(o *model.Observation) bool {
+	p := newPlanner(o)
+	if !o.Self.Serves(o.Token()) || o.ForeignStore() {
+		return false
+	}
+	if o.Self.Etcd.IsLeader() {
+		return true
+	}
+	leader := o.Self.Etcd.Leader
+	voters := p.leaderLast()
+	return max(o.Unmanaged[leader], o.Away[leader]) >= orphanedAfter && len(voters) > 0 && voters[0].Report == &o.Self
+}

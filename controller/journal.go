@@ -15,12 +15,7 @@ import (
 	"etcd-manager/internal/wait"
 )
 
-const (
-	recentActivities = 20
-	// The stored status is rewritten when it changes, within these bounds.
-	publishAtMost  = 200 * time.Millisecond
-	publishAtLeast = 25 * time.Second
-)
+const recentActivities = 20
 
 // journal tells what the manager is doing and why: to the log, to metrics, to
 // status, and through the store to whoever waits for a command.
@@ -146,47 +141,4 @@ func (j *journal) looked() time.Time {
 		return time.Now()
 	}
 	return j.latest.Time
-}
-
-// publish keeps the stored status, and the progress of the running command, current.
-func (j *journal) publish(ctx context.Context) {
-	var written time.Time
-	var progress model.CommandResult
-	for j.changed.For(ctx, publishAtLeast) == nil {
-		j.mu.Lock()
-		status, step, publishing, answering := j.latest, j.step, j.publishing, j.answering
-		j.mu.Unlock()
-		if !publishing {
-			continue
-		}
-		limited, cancel := context.WithTimeout(ctx, storeLimit)
-		if c := step.Command; c != nil && c.Result != nil && !c.Result.Done() && step.Kind != model.StepReport &&
-			(progress.Message != step.Reason || progress.Percent != step.Percent) {
-			progress = model.CommandResult{State: model.CommandRunning, Message: step.Reason, Percent: step.Percent, Target: c.Result.Target, Updated: status.Time}
-			_ = j.opts.Files.SetResult(limited, *c, progress)
-		}
-		if status.Verdict != model.Down || !j.servedElsewhere(limited, &status, written, answering) {
-			if err := j.opts.Files.SetStatus(limited, status); err != nil {
-				klog.FromContext(ctx).V(2).Info("Cannot store the status", "err", err)
-			}
-			written = status.Time
-		}
-		cancel()
-		_ = wait.For(ctx, publishAtMost)
-	}
-}
-
-// servedElsewhere reports whether a manager that this one cannot reach has stored
-// a status with quorum since this one last wrote. This one is then only cut off.
-// It also carries over what the stored status knows of backups.
-func (j *journal) servedElsewhere(ctx context.Context, own *model.Status, written time.Time, answering []model.Name) bool {
-	stored, err := j.opts.Files.Status(ctx)
-	if err != nil {
-		return false
-	}
-	if own.Backup.Newest == "" {
-		own.Backup = stored.Backup
-	}
-	return !written.IsZero() && stored.Verdict != model.Down && !slices.Contains(answering, stored.ReportedBy) &&
-		stored.Time.After(written) && own.Time.Sub(stored.Time) < 2*publishAtLeast
 }

@@ -4,7 +4,6 @@ package controller
 
 import (
 	"cmp"
-	"fmt"
 
 	"etcd-manager/internal/model"
 )
@@ -42,7 +41,7 @@ func Plan(o model.Observation) model.Step {
 	if s := p.coordinate(); s != nil {
 		return *s
 	}
-	return p.otherwise(cmp.Or(own, p.steady()))
+	return p.otherwise(cmp.Or(own, waitStep(model.RuleSteady, "the cluster matches its spec")))
 }
 
 // coordinate lists the coordinator's rules, most urgent first.
@@ -138,39 +137,4 @@ func (p *planner) follow(coordinator model.Name) *model.Step {
 		return waitStep(model.RuleFollow, "etcd is changing its leader")
 	}
 	return waitStep(model.RuleHealth, "etcd has a quorum, but the manager beside its leader %s does not answer: run `etcd-manager doctor` to check the managers' port", leader.Called())
-}
-
-func (p *planner) steady() *model.Step {
-	return waitStep(model.RuleSteady, "the cluster matches its spec")
-}
-
-func step(kind model.StepKind, r model.Rule, format string, args ...any) *model.Step {
-	return &model.Step{Kind: kind, Rule: r, Reason: fmt.Sprintf(format, args...)}
-}
-
-func waitStep(r model.Rule, format string, args ...any) *model.Step {
-	return step(model.StepWait, r, format, args...)
-}
-
-func waitBecause(r model.Rule, format string, args ...any) rule {
-	return func(*planner) *model.Step { return waitStep(r, format, args...) }
-}
-
-// about makes a step that the coordinator takes concerning one member.
-func about(m model.Member, kind model.StepKind, r model.Rule, format string, args ...any) *model.Step {
-	s := step(kind, r, format, args...)
-	s.Member = m.ID
-	return s
-}
-
-// order makes a step that the member's own manager carries out.
-func order(m model.Member, kind model.StepKind, r model.Rule, format string, args ...any) *model.Step {
-	s := about(m, kind, r, format, args...)
-	s.On = []model.Name{m.Called()}
-	return s
-}
-
-func repair(s *model.Step) *model.Step {
-	s.Repair = true
-	return s
 }

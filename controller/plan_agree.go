@@ -103,13 +103,6 @@ func (p *planner) lacksMajority(r model.Rule, e model.Electorate) *model.Step {
 	return waitStep(r, "%v: start %s, or if gone for good, %s", err, model.JoinNames(absent), advice)
 }
 
-func lostFlags(names []model.Name) (flags string) {
-	for _, n := range names {
-		flags += " --lost " + string(n)
-	}
-	return flags[min(1, len(flags)):]
-}
-
 func (p *planner) askForPromises(r model.Rule, ballot model.Ballot, terms model.Terms) *model.Step {
 	s := step(model.StepPromise, r, "asking the members to agree on the next generation")
 	s.On, s.Ballot, s.Terms, s.Percent = model.Names(p.participants()), ballot, terms, percentAgreeing
@@ -166,38 +159,4 @@ func (p *planner) carryOn() *model.Step {
 		o.Round++
 		return o, nil
 	}})
-}
-
-// spread has the members fetch a snapshot from one that holds it. It returns nil
-// once each has it or has refused it, or if nobody has it to give.
-func (p *planner) spread(r model.Rule, snapshot *model.Snapshot, to []*model.Report) *model.Step {
-	if snapshot == nil {
-		return nil
-	}
-	all := p.Reports()
-	holder := slices.IndexFunc(all, func(r *model.Report) bool { return r.Holds(snapshot) })
-	if holder < 0 {
-		return nil
-	}
-	s := step(model.StepStage, r, "copying the snapshot from %s", all[holder].Name)
-	s.Job, s.Source, s.Percent = model.JobID(snapshot.SHA256), model.Source{Peer: all[holder].Name, Snapshot: snapshot}, percentCopying
-	var copying []model.Name
-	for _, member := range to {
-		switch job := member.Stage; {
-		case member.Holds(snapshot), job.ID == s.Job && job.Refused:
-		case job.ID == s.Job && !p.mayRetry(member, job):
-			copying = append(copying, member.Name)
-		default:
-			s.On = append(s.On, member.Name)
-		}
-	}
-	if len(s.On) > 0 {
-		return s
-	}
-	if len(copying) > 0 {
-		s = waitStep(r, "copying the snapshot to %s", model.JoinNames(copying))
-		s.Percent = percentCopying
-		return s
-	}
-	return nil
 }

@@ -2,7 +2,6 @@ package controller
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"time"
 
@@ -19,21 +18,6 @@ func (p *planner) commands(match func(model.Command) bool) []model.Command {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(p.Store.Commands), func(c model.Command) bool { return !match(c) })
-}
-
-// serving marks a step as taken for a command.
-func serving(c *model.Command, s *model.Step) *model.Step {
-	if s != nil {
-		s.Command = c
-	}
-	return s
-}
-
-func finish(c *model.Command, state model.CommandState, format string, args ...any) *model.Step {
-	message := fmt.Sprintf(format, args...)
-	s := step(model.StepReport, ruleOf(c.Kind), "%s %s: %s", c.Kind, state, message)
-	s.Result = &model.CommandResult{State: state, Message: message, Percent: 100}
-	return serving(c, s)
 }
 
 // admit ends a command that must not run, and else marks it as begun. It returns
@@ -123,9 +107,7 @@ func (p *planner) removeMembers(c *model.Command) *model.Step {
 	}
 	victims := slices.DeleteFunc(p.cluster.Members(), func(m model.Member) bool { return !slices.Contains(c.Members, m.Called()) })
 	if len(victims) > 0 {
-		return p.removeOnRequest(c, slices.MinFunc(victims, func(a, b model.Member) int {
-			return cmp.Or(compareBool(a.Healthy, b.Healthy), compareBool(p.leads(a), p.leads(b)))
-		}))
+		return p.removeOnRequest(c, slices.MinFunc(victims, p.ailingFirstLeaderLast))
 	}
 	if p.spec != spec && !p.Policy.Static {
 		s := step(model.StepWriteSpec, model.RuleCommand, "setting the spec to %s", text.Count(spec.MemberCount, "member"))
@@ -167,26 +149,14 @@ func (p *planner) removeOnRequest(c *model.Command, m model.Member) *model.Step 
 	return repair(about(m, model.StepRemove, model.RuleCommand, "removing %s, as %s asks", m.Called(), c.Kind))
 }
 
-func (p *planner) leads(m model.Member) bool { return m.ID == p.cluster.Witness.Etcd.Leader }
-
-// recordGeneration fills in a store that lacks the running generation or the marker.
-func recordGeneration(p *planner) *model.Step {
-	latest := p.Store.Latest
-	if !p.StoreUsable() || latest != nil && latest.Token == p.Token() && p.Store.Created && !p.Store.MarkerEmpty {
-		return nil
+func ruleOf(k model.CommandKind) model.Rule {
+	switch k {
+	case model.CommandRestore:
+		return model.RuleRestore
+	case model.CommandRecover:
+		return model.RuleRecover
+	case model.CommandReset:
+		return model.RuleReset
 	}
-	s := step(model.StepRecord, model.RuleStore, "recording generation %s in the store", p.Token())
-	s.Outcome = p.Self.State.Known
-	return s
-}
-
-// writeSpec gives a store without a spec the last one known, or else the flags'.
-func writeSpec(p *planner) *model.Step {
-	spec := cmp.Or(p.Self.State.Spec, p.Policy.InitialSpec)
-	if !p.StoreUsable() || !p.Store.SpecMissing || p.Policy.Static || spec.MemberCount == 0 {
-		return nil
-	}
-	s := step(model.StepWriteSpec, model.RuleStore, "writing the missing spec, of %s", text.Count(spec.MemberCount, "member"))
-	s.Spec = spec
-	return s
+	return model.RuleCommand
 }

@@ -1,16 +1,14 @@
 package controller
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
-	"time"
 
 	"etcd-manager/internal/model"
 )
 
 // Creation, restore, recovery and reset are one procedure: prepare, agree,
-// record, start. The rules here prepare, and say what to propose.
+// record, start. The rules here lead a command through it.
 
 // How far a founding command has come at each stage.
 const (
@@ -18,14 +16,6 @@ const (
 	percentCopying  = 70
 	percentAgreeing = 80
 	percentStarting = 90
-)
-
-const (
-	jobRetryAfter = 2 * time.Second
-	// revisionMargin is what etcd advises for Kubernetes: more than a week of
-	// writes at 1,500 a second. Each further week of unknown history adds one.
-	revisionMargin = 1_000_000_000
-	marginPeriod   = 7 * 24 * time.Hour
 )
 
 // found runs the oldest founding command, or closes an agreement left open.
@@ -72,18 +62,6 @@ func (p *planner) awaitStart(c *model.Command) *model.Step {
 	}
 	s.Percent = percentStarting
 	return s
-}
-
-func ruleOf(k model.CommandKind) model.Rule {
-	switch k {
-	case model.CommandRestore:
-		return model.RuleRestore
-	case model.CommandRecover:
-		return model.RuleRecover
-	case model.CommandReset:
-		return model.RuleReset
-	}
-	return model.RuleCommand
 }
 
 func (p *planner) foundFor(c *model.Command, superseded bool) *model.Step {
@@ -153,193 +131,4 @@ func (p *planner) awaitStrangers(c *model.Command, superseded bool) *model.Step 
 		s.Reason += ": if that is gone for good, repeat the command with `" + lostFlags(strangers) + "`"
 	}
 	return s
-}
-
-// prepare does all that a restore or reset can do before anything is stopped.
-func (p *planner) prepare(c *model.Command) *model.Step {
-	r, job := ruleOf(c.Kind), model.JobID(c.ID)
-	if !p.Self.CanRun(p.spec.EtcdVersion) {
-		return finish(c, model.CommandFailed, "%s has no etcd %s, which the spec asks for", p.Self.Name, p.spec.EtcdVersion)
-	}
-	if c.Kind == model.CommandRestore {
-		if s := p.stage(c, &p.Self, model.Source{Restore: c.Restore}, "preparing backup "+c.Restore.Backup); s != nil {
-			return s
-		}
-	}
-	// A corrupt cluster may never yield a snapshot. Its data is set aside all the same.
-	if p.Self.Serves(p.Token()) && len(p.holding()) == 0 && !slices.Contains(p.Self.Etcd.Alarms, model.AlarmCorrupt) {
-		if s := p.backUp(r, job, "backing up the data that is about to be replaced"); s != nil {
-			s.Percent = percentPrepared
-			return s
-		}
-	}
-	if c.Kind == model.CommandRestore {
-		return p.spreadFor(c, p.Self.Stage.Snapshot, p.participants())
-	}
-	return nil
-}
-
-// stage has one member make the command's snapshot. It returns nil once it has.
-func (p *planner) stage(c *model.Command, on *model.Report, from model.Source, doing string) *model.Step {
-	id := model.JobID(c.ID)
-	switch job := on.Stage; {
-	case job.Succeeded(id) && on.Holds(job.Snapshot):
-		return nil
-	case job.ID == id && job.Refused:
-		return finish(c, model.CommandFailed, "%s: %s", doing, job.Error)
-	case job.ID == id && !p.mayRetry(on, job):
-		s := waitStep(ruleOf(c.Kind), "%s%s", doing, after(": ", job.Error))
-		s.Percent = job.Percent * percentPrepared / 100
-		return s
-	}
-	s := step(model.StepStage, ruleOf(c.Kind), "%s", doing)
-	s.On, s.Job, s.Source, s.Version = []model.Name{on.Name}, id, from, p.spec.EtcdVersion
-	return s
-}
-
-// spreadFor is spread, but a member's refusal ends the command.
-func (p *planner) spreadFor(c *model.Command, snapshot *model.Snapshot, to []*model.Report) *model.Step {
-	for _, r := range to {
-		if r.Stage.ID == model.JobID(snapshot.SHA256) && r.Stage.Refused {
-			return finish(c, model.CommandFailed, "%s cannot take the snapshot: %s", r.Name, r.Stage.Error)
-		}
-	}
-	return p.spread(ruleOf(c.Kind), snapshot, to)
-}
-
-// mayRetry reports whether a job has ended, and long enough ago if it failed.
-func (*planner) mayRetry(on *model.Report, job model.Job) bool {
-	return !job.Running() && (job.Error == "" || on.Time.Sub(job.Ended) >= jobRetryAfter)
-}
-
-// backUp takes one snapshot for a purpose. It returns nil once that is stored.
-func (p *planner) backUp(r model.Rule, id model.JobID, doing string) *model.Step {
-	switch job := p.Self.Backup; {
-	case job.Succeeded(id):
-		return nil
-	case job.Running(), job.ID == id && !p.mayRetry(&p.Self, job):
-		return waitStep(r, "%s%s", doing, after(": ", job.Error))
-	}
-	s := step(model.StepBackup, r, "%s", doing)
-	s.Job = id
-	return s
-}
-
-// proposeSurvivor ranks the survivors, now that their logs can no longer change.
-func (p *planner) proposeSurvivor(c *model.Command, promised []*model.Report) (model.Outcome, *model.Step) {
-	for _, r := range promised {
-		if r.Process.Running {
-			return model.Outcome{}, waitStep(model.RuleRecover, "waiting for the etcd of %s to stop, since it may have the longest log", r.Name)
-		}
-	}
-	survivors := slices.DeleteFunc(slices.Clone(promised), func(r *model.Report) bool { return r.Position == nil || r.State.Seat == nil })
-	if len(survivors) == 0 {
-		return model.Outcome{}, finish(c, model.CommandFailed, "no member that answers has readable data: run `etcd-manager restore-backup latest`")
-	}
-	lineage := p.Self.State.Known.Generation.Lineage()
-	best := slices.MaxFunc(survivors, func(a, b *model.Report) int {
-		return cmp.Or(
-			cmp.Compare(slices.Index(lineage, a.State.Seat.Token), slices.Index(lineage, b.State.Seat.Token)),
-			compareBool(a.State.Fault != model.FaultCorrupt, b.State.Fault != model.FaultCorrupt),
-			a.Position.Compare(*b.Position),
-		)
-	})
-	if !best.State.Seated() {
-		return model.Outcome{}, finish(c, model.CommandFailed, "no member that answers has data of generation %s: run `etcd-manager restore-backup latest`", p.Token())
-	}
-	s := p.stage(c, best, model.Source{}, fmt.Sprintf("replaying a copy of %s, the best survivor", best.Name))
-	if s == nil {
-		s = p.spreadFor(c, best.Stage.Snapshot, promised)
-	}
-	if s != nil {
-		return model.Outcome{}, s
-	}
-	return p.proposal(c, model.Generation{Origin: model.FromSurvivor, Source: string(best.Name), Snapshot: best.Stage.Snapshot}, promised)
-}
-
-// proposal completes a generation of which only the source is filled in.
-func (p *planner) proposal(c *model.Command, g model.Generation, promised []*model.Report) (model.Outcome, *model.Step) {
-	g.Token, g.Ancestors, g.Created = p.Nonce, p.Self.State.Known.Generation.Lineage(), p.Now
-	if binary, ok := model.Resolve(p.Self.Binaries, p.spec.EtcdVersion); ok {
-		g.EtcdVersion = cmp.Or(p.spec.EtcdVersion, binary.Actual)
-	}
-	if g.Snapshot != nil {
-		g.EtcdVersion, g.StartAbove = g.Snapshot.EtcdVersion, p.startAbove(g.Snapshot)
-	} else {
-		g.PriorRevision = p.highestRevision()
-	}
-	voters := p.Roster().Voters
-	able := slices.DeleteFunc(slices.Clone(promised), func(r *model.Report) bool { return !r.CanRun(g.EtcdVersion) })
-	var chosen []*model.Report
-	for len(chosen) < p.spec.MemberCount && len(able) > 0 {
-		next := slices.MinFunc(able, func(a, b *model.Report) int {
-			return cmp.Or(compareBool(slices.Contains(voters, b.Name), slices.Contains(voters, a.Name)), compareCrowding(chosen, a, b))
-		})
-		chosen, able = append(chosen, next), slices.DeleteFunc(able, func(r *model.Report) bool { return r == next })
-		g.Founders = append(g.Founders, model.Founder{Name: next.Name, Disk: next.State.Disk, Address: next.Location.Address, PeerURLs: next.PeerURLs})
-	}
-	switch {
-	case c != nil && len(chosen) == 0:
-		return model.Outcome{}, finish(c, model.CommandFailed, "no member has etcd %s", g.EtcdVersion)
-	case c != nil:
-		g.Command = c.ID
-	case len(chosen) < p.spec.MemberCount:
-		own := p.Self.State.Vote
-		return model.Outcome{}, p.askForPromises(model.RuleCreate, own.Promised, own.Terms)
-	}
-	return model.Outcome{Generation: &g}, nil
-}
-
-// highestRevision is the highest that any member or record knows of.
-func (p *planner) highestRevision() (highest int64) {
-	for _, g := range []*model.Generation{p.Self.State.Known.Generation, p.Store.Latest} {
-		if g != nil {
-			highest = max(highest, g.StartAbove, g.PriorRevision)
-		}
-	}
-	for _, r := range p.Reports() {
-		highest = max(highest, r.State.Revision)
-	}
-	return highest
-}
-
-// startAbove is a revision that no client of any earlier generation has seen.
-func (p *planner) startAbove(s *model.Snapshot) int64 {
-	highest, gap := max(s.Revision, s.HighestRevision, p.highestRevision()), time.Duration(0)
-	if !s.Time.IsZero() {
-		gap = max(p.Now.Sub(s.Time), 0)
-	}
-	return highest + revisionMargin*int64(1+gap/marginPeriod)
-}
-
-// compareCrowding puts first the member whose zone has the fewest of others.
-func compareCrowding(others []*model.Report, a, b *model.Report) int {
-	crowd := func(r *model.Report) (n int) {
-		for _, o := range others {
-			if r != nil && o != nil && o.Location.Zone == r.Location.Zone {
-				n++
-			}
-		}
-		return n
-	}
-	return cmp.Compare(crowd(a), crowd(b))
-}
-
-// compareBool puts false before true.
-func compareBool(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case b:
-		return -1
-	}
-	return 1
-}
-
-// after returns text behind a separator, or nothing if there is no text.
-func after(separator, text string) string {
-	if text == "" {
-		return ""
-	}
-	return separator + text
 }

@@ -178,7 +178,7 @@ func reportHealth(p *planner) *model.Step {
 	for _, m := range p.cluster.Voters {
 		switch {
 		case m.Healthy && m.Report.Busy != "":
-			return waitStep(r, "%s is busy with a %s", m.Called(), m.Report.Busy)
+			return waitStep(r, "%s", model.BusyWith(m.Called(), m.Report.Busy))
 		case m.Healthy:
 		case m.Report != nil:
 			return waitStep(r, "%s is not healthy: %s", m.Called(), problemOf(m.Report))

@@ -5,14 +5,11 @@ import (
 	"slices"
 	"time"
 
+	"etcd-manager/backup"
 	"etcd-manager/internal/model"
 )
 
-// The rules here apply while there is no quorum: before the first generation,
-// and after one was lost.
-
-// latestBackup stands for the newest snapshot and its log until it is resolved.
-const latestBackup = "latest"
+// The rules here apply once a quorum was lost.
 
 const (
 	// searchPatience is how long a manager that sees no quorum may merely be one
@@ -21,55 +18,6 @@ const (
 	// electionPatience is how long an election may take before it is called stuck.
 	electionPatience = time.Minute
 )
-
-// create founds the first generation, if nothing says that there has been one.
-func create(p *planner) *model.Step {
-	if p.Token() != "" {
-		return nil
-	}
-	if s := p.cannotCreate(); s != nil {
-		return s
-	}
-	return p.agree(motion{rule: model.RuleCreate, hold: true, propose: func(promised []*model.Report) (model.Outcome, *model.Step) {
-		return p.proposal(nil, model.Generation{Origin: model.FromNothing}, promised)
-	}})
-}
-
-func (p *planner) cannotCreate() *model.Step {
-	const r = model.RuleCreate
-	if !p.Store.Known || !p.Store.Surveyed {
-		return waitStep(r, "no cluster is created until the store has been read%s", after(": ", p.Store.Error))
-	}
-	if evidence := p.Evidence(); evidence != "" {
-		return waitStep(r, "no empty cluster is created, since %s: %s", evidence, p.restoreAdvice(nil))
-	}
-	if !p.SpecFresh() {
-		return p.lacksSpec(r)
-	}
-	all := p.participants()
-	if p.Policy.Static && !slices.ContainsFunc(all, func(r *model.Report) bool { return r.MayCreate }) {
-		return waitStep(r, "with --static-config, a cluster is created only while the file please-create-new-cluster is in the data directory")
-	}
-	if len(all) < p.spec.MemberCount {
-		advice := ""
-		if len(all) >= model.Quorum(p.spec.MemberCount) {
-			advice = ", or run `etcd-manager reset` to go ahead without them"
-		}
-		return waitStep(r, "%d of %d members are here (%s): start the others%s", len(all), p.spec.MemberCount, model.JoinNames(model.Names(all)), advice)
-	}
-	lacking := slices.DeleteFunc(slices.Clone(all), func(r *model.Report) bool { return r.CanRun(p.spec.EtcdVersion) })
-	if len(all)-len(lacking) < p.spec.MemberCount || slices.Contains(lacking, &p.Self) {
-		return waitStep(r, "%s", lacksBinary(model.Names(lacking), p.spec.EtcdVersion))
-	}
-	return nil
-}
-
-func (p *planner) lacksSpec(r model.Rule) *model.Step {
-	if p.Store.SpecError != "" {
-		return waitStep(r, "the spec cannot be read: %s", p.Store.SpecError)
-	}
-	return waitStep(r, "the store has no spec: run `etcd-manager configure-cluster --member-count 3`, or start the daemon with --member-count")
-}
 
 func (p *planner) restoreAdvice(lost []model.Name) string {
 	flags := after(" ", lostFlags(lost))
@@ -142,7 +90,7 @@ func autoRecover(p *planner) *model.Step {
 		if p.Store.NewestBackup == "" {
 			return nil
 		}
-		c.Kind, c.Restore = model.CommandRestore, model.RestorePoint{Backup: latestBackup}
+		c.Kind, c.Restore = model.CommandRestore, model.RestorePoint{Backup: backup.Latest}
 	}
 	c.ID = model.CommandID(fmt.Sprintf("auto-%s-%s", c.Kind, p.Token()))
 	s := step(model.StepQueue, model.RuleQuorum, "every missing voter is lost, so --auto-recover asks once for %s; should that fail, %s", c.Kind, p.mend(l))

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"time"
 
 	"etcd-manager/internal/model"
 )
@@ -176,7 +175,7 @@ func problemOf(r *model.Report) string {
 	case !state.Seated():
 		return "its data is not of the current generation"
 	case r.Busy != "":
-		return "busy with a " + string(r.Busy)
+		return model.BusyWith("it", r.Busy)
 	case r.Etcd != nil:
 		return "its etcd is not part of a quorum"
 	case r.Process.Error != "":
@@ -185,22 +184,4 @@ func problemOf(r *model.Report) string {
 		return "its etcd does not answer"
 	}
 	return "its etcd is starting, or waits for a quorum"
-}
-
-// orphanedAfter is how long the leader may be without a manager before another
-// one takes the backups.
-const orphanedAfter = 15 * time.Second
-
-// backsUp reports whether backups are this manager's duty.
-func backsUp(o *model.Observation) bool {
-	p := newPlanner(o)
-	if !o.Self.Serves(o.Token()) || o.ForeignStore() {
-		return false
-	}
-	if o.Self.Etcd.IsLeader() {
-		return true
-	}
-	leader := o.Self.Etcd.Leader
-	voters := p.leaderLast()
-	return max(o.Unmanaged[leader], o.Away[leader]) >= orphanedAfter && len(voters) > 0 && voters[0].Report == &o.Self
 }

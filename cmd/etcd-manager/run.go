@@ -1,18 +1,12 @@
 package main
 
 import (
-	"fmt"
-
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
-	"etcd-manager/backup"
 	"etcd-manager/internal/config"
 	"etcd-manager/internal/daemon"
 	"etcd-manager/internal/logging"
-	"etcd-manager/internal/pki"
-	"etcd-manager/internal/provider"
-	"etcd-manager/internal/store"
 )
 
 func newRunCommand() *cobra.Command {
@@ -36,33 +30,15 @@ attached. Durations are written like 30s, 15m, 7d or 2y.`,
 		if err := logging.Setup(cmd.ErrOrStderr(), cfg.JSONLogs, cfg.Verbosity); err != nil {
 			return err
 		}
-		for _, c := range cfg.Clusters {
-			if err := checkParts(c); err != nil {
-				return usageError(fmt.Errorf("cluster %s: %w", c.Name, err))
-			}
+		d, err := daemon.New(cfg, buildVersion())
+		if err != nil {
+			return usageError(err)
 		}
-		if err = daemon.Run(cmd.Context(), cfg, buildVersion()); err != nil && cfg.JSONLogs {
+		if err = d.Run(cmd.Context()); err != nil && cfg.JSONLogs {
 			klog.FromContext(cmd.Context()).Error(err, "Exiting")
 			return &codedError{code: exitError}
 		}
 		return err
 	}
 	return cmd
-}
-
-// checkParts tries the settings that only their own package can judge, so that
-// a mistake in one cluster is found before another attaches anything.
-func checkParts(c config.Cluster) error {
-	s, err := store.Open(c.BackupStore)
-	if err != nil {
-		return err
-	}
-	if _, err := backup.Open(s, c.BackupRecipients, c.BackupIdentityFile); err != nil {
-		return err
-	}
-	if _, err := provider.New(c, nil); err != nil {
-		return err
-	}
-	_, err = pki.Load(pki.Options{Dir: c.PKIDir, Managers: !c.Insecure, Etcd: !c.EtcdInsecure})
-	return err
 }

@@ -14,38 +14,50 @@ import (
 	"etcd-manager/internal/metrics"
 )
 
-// Run manages the clusters until the context ends, and then stops their etcd
-// processes. It checks all that it can before it attaches or writes anything.
-func Run(ctx context.Context, cfg config.Daemon, version string) error {
-	log := klog.FromContext(ctx)
-	registry := metrics.New(version)
-	var nodes []*node
+// Daemon is this machine's part in each of the configured clusters.
+type Daemon struct {
+	cfg      config.Daemon
+	version  string
+	registry *metrics.Registry
+	nodes    []*node
+}
+
+// New tries the settings that only their own package can judge. It attaches and
+// writes nothing, so a mistake in one cluster is found before another has begun.
+func New(cfg config.Daemon, version string) (*Daemon, error) {
+	d := &Daemon{cfg: cfg, version: version, registry: metrics.New(version)}
 	for _, cluster := range cfg.Clusters {
-		n, err := newNode(cluster, cfg, registry)
+		n, err := newNode(cluster, cfg, d.registry)
 		if err != nil {
-			return fmt.Errorf("cluster %s: %w", cluster.Name, err)
+			return nil, fmt.Errorf("cluster %s: %w", cluster.Name, err)
 		}
-		nodes = append(nodes, n)
+		d.nodes = append(d.nodes, n)
 	}
-	listener, err := listenHTTP(ctx, cfg.MetricsPort)
+	return d, nil
+}
+
+// Run manages the clusters until the context ends, and then stops their etcd processes.
+func (d *Daemon) Run(ctx context.Context) error {
+	log := klog.FromContext(ctx)
+	listener, err := listenHTTP(ctx, d.cfg.MetricsPort)
 	if err != nil {
 		return err
 	}
-	log.Info("Starting etcd-manager", "version", version, "builtInEtcd", etcd.BuiltIn().Actual)
-	if ignored := etcd.CheckEnv(cfg.Env); len(ignored) > 0 {
+	log.Info("Starting etcd-manager", "version", d.version, "builtInEtcd", etcd.BuiltIn().Actual)
+	if ignored := etcd.CheckEnv(d.cfg.Env); len(ignored) > 0 {
 		log.Info("These variables are not passed to etcd, since the manager decides its identity and membership", "variables", ignored)
 	}
 
 	group, ctx := errgroup.WithContext(ctx)
 	if listener != nil {
-		group.Go(func() error { return serveHTTP(ctx, listener, registry, nodes) })
+		group.Go(func() error { return serveHTTP(ctx, listener, d.registry, d.nodes) })
 	}
-	group.Go(func() error { notifySystemd(ctx, nodes); return nil })
-	for _, n := range nodes {
+	group.Go(func() error { notifySystemd(ctx, d.nodes); return nil })
+	for _, n := range d.nodes {
 		log := log.WithValues("cluster", n.cfg.Name)
 		ctx := klog.NewContext(ctx, log)
 		group.Go(func() error {
-			if err := local.Serve(ctx, cfg.StateDir, n.cfg.Name, n.freshStatus); err != nil {
+			if err := local.Serve(ctx, d.cfg.StateDir, n.cfg.Name, n.freshStatus); err != nil {
 				log.Info("`etcd-manager status` will need --backup-store on this node: give the daemon a --state-dir of its own", "err", err)
 			}
 			return nil

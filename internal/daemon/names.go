@@ -40,7 +40,7 @@ type names struct {
 }
 
 func (n *node) newNames(ctx context.Context, p place, wake wait.Signal) *names {
-	s := &names{cfg: n.cfg, self: model.Peer{Name: p.name, Endpoint: n.endpoint(p)}, log: klog.FromContext(ctx)}
+	s := &names{cfg: n.cfg, self: model.Peer{Name: p.name, Endpoint: netip.AddrPortFrom(p.location.Address, n.cfg.Port)}, log: klog.FromContext(ctx)}
 	opts := discovery.Options{
 		Self: s.self, Join: n.cfg.Join, SeedsDir: n.cfg.SeedsDir, CacheFile: member.PeerCache(p.dir), PollInterval: n.cfg.PollInterval,
 		OnChange: func() {

@@ -4,8 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
-	"sync"
+	"slices"
 	"syscall"
 	"time"
 
@@ -19,10 +18,6 @@ import (
 	"etcd-manager/internal/peerapi"
 	"etcd-manager/internal/wait"
 )
-
-const mountCheckInterval = time.Second
-
-var errVolumeLost = errors.New("the volume was lost, so etcd is stopped")
 
 // serve runs the member that lives in a place, until the context ends or the
 // place is lost.
@@ -134,36 +129,9 @@ func (n *node) controllerOptions(p place, m *member.Member, names *names, t *pee
 	return opts
 }
 
-// watchMount returns when the volume is lost, or nil when the context ends.
-func watchMount(ctx context.Context, p place) error {
-	for wait.For(ctx, mountCheckInterval) == nil {
-		if err := p.mounted(); err != nil {
-			return fmt.Errorf("%w: %w", errVolumeLost, err)
-		}
-	}
-	return nil
-}
-
-// stage is a group of goroutines that stops when told, and not before.
-type stage struct {
-	ctx     context.Context
-	cancel  context.CancelFunc
-	running sync.WaitGroup
-}
-
-func newStage(ctx context.Context) *stage {
-	s := &stage{}
-	s.ctx, s.cancel = context.WithCancel(context.WithoutCancel(ctx))
-	return s
-}
-
-func (s *stage) run(part func(context.Context)) { s.running.Go(func() { part(s.ctx) }) }
-
-func (s *stage) stop() {
-	s.cancel()
-	s.running.Wait()
-}
-
-func (n *node) endpoint(p place) netip.AddrPort {
-	return netip.AddrPortFrom(p.location.Address, n.cfg.Port)
+// restoreQueued reports whether a restore may still need a backup that has expired.
+// It asks the store, since the controller's view may be seconds old.
+func (n *node) restoreQueued(ctx context.Context) bool {
+	view, err := n.files.Read(ctx)
+	return err != nil || slices.ContainsFunc(view.Commands, func(c model.Command) bool { return c.Kind == model.CommandRestore })
 }

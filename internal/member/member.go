@@ -6,7 +6,6 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"io"
 	"sync"
@@ -16,7 +15,6 @@ import (
 
 	"etcd-manager/internal/config"
 	"etcd-manager/internal/etcd"
-	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/pki"
 	"etcd-manager/internal/wait"
@@ -157,139 +155,6 @@ func (m *Member) Client() *etcd.Client { return m.client }
 
 // DrillDir is where restore drills may work.
 func (m *Member) DrillDir() string { return m.dir.own("drill") }
-
-// State returns the current state.
-func (m *Member) State() model.State {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.state
-}
-
-// Apply carries out a step that changes the member's own state.
-func (m *Member) Apply(ctx context.Context, step model.Step) error {
-	m.change.Lock()
-	defer m.change.Unlock()
-	return m.apply(ctx, step)
-}
-
-func (m *Member) apply(ctx context.Context, step model.Step) error {
-	if err := errors.Join(m.life.Err(), m.opts.Mounted()); err != nil {
-		return err
-	}
-	defer m.reconcile.Send()
-	before := m.State()
-	next, err := before.Apply(step, model.DiskID(randomID()))
-	if err != nil {
-		return err
-	}
-	if err := validTokens(next); err != nil {
-		return err
-	}
-	// A promise is seen only once it is kept.
-	if !next.Runs() {
-		m.stopEtcd(false)
-	}
-	switch step.Kind {
-	case model.StepInstall:
-		err = m.install(ctx, *next.Known.Generation)
-	case model.StepRetire:
-		err = m.setAside()
-	}
-	if err != nil {
-		return err
-	}
-	if err := m.save(next); err != nil {
-		return err
-	}
-	if !next.Known.Same(before.Known) {
-		m.forgetStaging()
-	}
-	m.opts.OnChange()
-	return nil
-}
-
-// validTokens keeps a token from a peer or the store from naming another path.
-func validTokens(s model.State) error {
-	if s.Known.Generation == nil {
-		return nil
-	}
-	return s.Known.Token().Validate()
-}
-
-// save makes a state durable, and then current. The caller holds m.change.
-func (m *Member) save(next model.State) error {
-	if err := m.opts.Mounted(); err != nil {
-		return err
-	}
-	if err := fsutil.WriteJSON(m.dir.state(), record{Cluster: m.opts.Config.Name, State: next}); err != nil {
-		return fmt.Errorf("saving the member's state: %w", err)
-	}
-	m.adopt(next)
-	m.warn("upstream", m.writeUpstream())
-	return nil
-}
-
-// adopt makes a state current, with what follows from it.
-func (m *Member) adopt(next model.State) {
-	position := m.logPosition(next)
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if next.Seat == nil || m.state.Seat == nil || next.Seat.Token != m.state.Seat.Token {
-		m.members = nil
-	}
-	m.state, m.position = next, position
-}
-
-// logPosition reads the log once for each hold, during which it cannot change.
-func (m *Member) logPosition(s model.State) *model.LogPosition {
-	if !s.Held() || s.Seat == nil {
-		return nil
-	}
-	if m.State().Held() {
-		return m.position
-	}
-	position, err := etcd.LogPosition(m.dir.data(s.Seat.Token))
-	if err != nil {
-		m.log().Error(err, "Cannot read the write-ahead log, so this member is no survivor")
-		return nil
-	}
-	return &position
-}
-
-// Notice keeps what an observation teaches. It never waits for a change under way.
-func (m *Member) Notice(o model.Observation) {
-	if !m.change.TryLock() {
-		return
-	}
-	defer m.change.Unlock()
-	next, urgent := m.State().Notice(o)
-	current := next.Seated() && o.Self.State.Disk == next.Disk && o.Self.State.Known.Token() == next.Known.Token()
-
-	m.mu.Lock()
-	m.successors = successors(o)
-	ran, answered := m.run.binary, m.run.answered
-	listed := current && o.Self.Etcd != nil && o.Self.Etcd.Quorum && !sameMembers(m.members, o.Self.Etcd.Members)
-	if listed {
-		m.members = o.Self.Etcd.Members
-	}
-	m.mu.Unlock()
-
-	if current && answered {
-		seat := *next.Seat
-		wanted, _ := model.Resolve(o.Self.Binaries, seat.Version)
-		if seat.Ran != ran || !seat.Started || wanted != ran && seat.Version != ran.Actual {
-			if seat.Ran, seat.Started = ran, true; wanted != ran {
-				seat.Version = ran.Actual
-			}
-			next.Seat, urgent = &seat, true
-		}
-	}
-	if urgent || listed {
-		m.warn("state", m.save(next))
-		return
-	}
-	m.adopt(next)
-}
 
 // warn shows a standing problem in reports, and logs it when it changes.
 func (m *Member) warn(t topic, err error) {

@@ -2,7 +2,7 @@ package member
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"time"
 
 	"etcd-manager/internal/model"
@@ -21,7 +21,7 @@ func (m *Member) Interrupt(step model.Step, permit func() error) error {
 	}
 	m.mu.Unlock()
 	if busy != "" {
-		return fmt.Errorf("%s is busy with a %s", m.opts.Name, busy)
+		return errors.New(model.BusyWith(m.opts.Name, busy))
 	}
 	err := permit()
 

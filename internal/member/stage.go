@@ -213,22 +213,3 @@ func (m *Member) dropStaged() {
 	}
 	m.stage.held = m.dir.staged()
 }
-
-// install puts a founder's first data in place. The old data is set aside only
-// once the new is complete, and the state names the new only once it is there.
-func (m *Member) install(ctx context.Context, g model.Generation) error {
-	if g.Snapshot == nil {
-		return m.setAside()
-	}
-	fresh := m.dir.own("install")
-	if err := os.RemoveAll(fresh); err != nil {
-		return err
-	}
-	if err := backup.Install(ctx, m.dir.snapshot(g.Snapshot.SHA256), fresh, m.opts.Name, g); err != nil {
-		return fmt.Errorf("installing the snapshot: %w", err)
-	}
-	if err := errors.Join(m.setAside(), fsutil.MkdirAll(m.dir.path("data"))); err != nil {
-		return err
-	}
-	return fsutil.Rename(fresh, m.dir.data(g.Token))
-}

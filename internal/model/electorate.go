@@ -75,36 +75,3 @@ func (o *Observation) Voting(match func(*Vote) bool) []*Report {
 		return !r.State.Known.Same(o.Self.State.Known) || !match(r.State.Vote)
 	})
 }
-
-// Names lists the reports' names.
-func Names(reports []*Report) []Name {
-	names := make([]Name, len(reports))
-	for i, r := range reports {
-		names[i] = r.Name
-	}
-	return names
-}
-
-// Evidence says why the cluster has existed before, or may have. Any one sign
-// forbids creating an empty one. It is empty only if all were ruled out.
-func (o *Observation) Evidence() string {
-	for _, r := range o.Reports() {
-		if r.HasData || r.SetAside || r.State.Seat != nil {
-			return fmt.Sprintf("%s holds etcd data", r.Name)
-		}
-		if token := r.State.Known.Token(); token != "" {
-			return fmt.Sprintf("generation %s is on record", token)
-		}
-	}
-	switch s := o.Store; {
-	case !s.Known || !s.Surveyed:
-		return "the store has not been read"
-	case s.NewestBackup != "":
-		return "the store holds backups"
-	case s.Latest != nil:
-		return fmt.Sprintf("generation %s is on record", s.Latest.Token)
-	case s.Created:
-		return "the store has the marker control/etcd-cluster-created"
-	}
-	return ""
-}

@@ -1,7 +1,5 @@
 package model
 
-import "time"
-
 // EtcdMember is one entry of etcd's member list.
 type EtcdMember struct {
 	ID         MemberID `json:"id"`
@@ -67,23 +65,6 @@ const (
 	FaultCloned     Fault = "cloned"   // The volume is a copy of another member's.
 	FaultReplaced   Fault = "replaced" // An operator asked for it.
 )
-
-// BackupStatus is what the manager that takes backups knows of them.
-type BackupStatus struct {
-	// Newest is the latest snapshot; Taken and Size describe it.
-	Newest string    `json:"newest,omitempty"`
-	Taken  time.Time `json:"taken,omitzero"`
-	Size   int64     `json:"size,omitempty"`
-	// From and To bound the unbroken span that can be restored.
-	From time.Time `json:"from,omitzero"`
-	To   time.Time `json:"to,omitzero"`
-	// LogPendingSince is the time of the oldest change that the store lacks.
-	LogPendingSince time.Time `json:"logPendingSince,omitzero"`
-	// Verified is when a restore drill last passed.
-	Verified time.Time `json:"verified,omitzero"`
-	// Error is the current failure of snapshots, log, retention or drill.
-	Error string `json:"error,omitempty"`
-}
 
 // VoterNames lists the voters of the member list, sorted.
 func (s *EtcdStatus) VoterNames() []Name {

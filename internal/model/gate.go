@@ -81,7 +81,7 @@ func gateMembership(o *Observation, s Step) error {
 // gateVoters checks a change that leaves so many voters, so many of them ready.
 func gateVoters(c *Cluster, s Step, voters, ready int) error {
 	if ready < Quorum(voters) {
-		return fmt.Errorf("that would cost quorum, since %s cannot be counted on", JoinNames(c.Unready(s.Member)))
+		return costsQuorum(c.Unready(s.Member))
 	}
 	// Founding fences off the last known voters. That is sound if any majority
 	// knows them to within one change, so each change waits until one does.
@@ -109,7 +109,7 @@ func gateOutage(o *Observation, s Step) error {
 	}
 	for _, other := range c.Members() {
 		if other.ID != m.ID && other.Report != nil && other.Report.Busy != "" {
-			return fmt.Errorf("%s is busy with a %s", other.Called(), other.Report.Busy)
+			return errors.New(BusyWith(other.Called(), other.Report.Busy))
 		}
 	}
 	unready := c.Unready(m.ID)
@@ -121,9 +121,13 @@ func gateOutage(o *Observation, s Step) error {
 	case !s.Repair:
 		return notHealthy(unready)
 	case len(c.Voters)-1-len(unready) < Quorum(len(c.Voters)):
-		return fmt.Errorf("that would cost quorum, since %s cannot be counted on", JoinNames(unready))
+		return costsQuorum(unready)
 	}
 	return nil
+}
+
+func costsQuorum(unready []Name) error {
+	return fmt.Errorf("that would cost quorum, since %s cannot be counted on", JoinNames(unready))
 }
 
 func notHealthy(names []Name) error {

@@ -114,19 +114,6 @@ func (o Outcome) After(p Outcome) bool {
 	return p.Generation == nil || slices.Contains(o.Generation.Ancestors, p.Token())
 }
 
-// Ballot orders the attempts at one agreement. It carries the proposer's boot
-// ID, so that not even a wiped proposer can use a ballot twice.
-type Ballot struct {
-	Number   int    `json:"number"`
-	Proposer Name   `json:"proposer"`
-	Boot     BootID `json:"boot"`
-}
-
-// Compare orders ballots.
-func (b Ballot) Compare(o Ballot) int {
-	return cmp.Or(cmp.Compare(b.Number, o.Number), cmp.Compare(b.Proposer, o.Proposer), cmp.Compare(b.Boot, o.Boot))
-}
-
 // LogPosition is the last entry of a member's write-ahead log.
 type LogPosition struct {
 	Term  uint64 `json:"term"`

@@ -5,22 +5,9 @@ package model
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 )
-
-// Format is the version of every JSON file that we store. A reader refuses a
-// higher one and ignores fields that it does not know.
-const Format = 1
-
-// NewerFormatError reports a file that a later release wrote.
-type NewerFormatError struct {
-	File   string
-	Format int
-}
-
-func (e *NewerFormatError) Error() string {
-	return fmt.Sprintf("%s has format version %d, and this release reads up to %d: run a newer etcd-manager", e.File, e.Format, Format)
-}
 
 // Name is a member's name. It follows the volume, never the machine.
 type Name string
@@ -84,16 +71,9 @@ type Peer struct {
 	Endpoint netip.AddrPort `json:"endpoint"`
 }
 
-// CallResult classifies one request to a cloud API.
-type CallResult string
-
-// The results of a cloud call.
-const (
-	CallOK        CallResult = "ok"
-	CallError     CallResult = "error"
-	CallThrottled CallResult = "throttled"
-)
-
-// CallObserver hears of each request to a cloud API. Operation comes from a
-// small fixed set, so that it can label a metric.
-type CallObserver func(operation string, result CallResult)
+// Union returns the names in any of the lists, sorted and once each.
+func Union(lists ...[]Name) []Name {
+	all := slices.Concat(lists...)
+	slices.Sort(all)
+	return slices.Compact(all)
+}

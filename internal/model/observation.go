@@ -2,6 +2,7 @@ package model
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"time"
 )
@@ -141,11 +142,26 @@ func (o *Observation) Witness() (best *Report) {
 	return best
 }
 
-// Roster is the newest list of this generation's voters that anyone knows.
-func (o *Observation) Roster() Roster {
-	roster := Roster{}.newest(o.Store.Roster, o.Token())
+// Evidence says why the cluster has existed before, or may have. Any one sign
+// forbids creating an empty one. It is empty only if all were ruled out.
+func (o *Observation) Evidence() string {
 	for _, r := range o.Reports() {
-		roster = roster.newest(r.State.Roster, o.Token())
+		if r.HasData || r.SetAside || r.State.Seat != nil {
+			return fmt.Sprintf("%s holds etcd data", r.Name)
+		}
+		if token := r.State.Known.Token(); token != "" {
+			return fmt.Sprintf("generation %s is on record", token)
+		}
 	}
-	return roster
+	switch s := o.Store; {
+	case !s.Known || !s.Surveyed:
+		return "the store has not been read"
+	case s.NewestBackup != "":
+		return "the store holds backups"
+	case s.Latest != nil:
+		return fmt.Sprintf("generation %s is on record", s.Latest.Token)
+	case s.Created:
+		return "the store has the marker control/etcd-cluster-created"
+	}
+	return ""
 }

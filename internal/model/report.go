@@ -105,3 +105,12 @@ func (r *Report) CanRun(v Version) bool {
 func SharesURL(a, b []string) bool {
 	return slices.ContainsFunc(a, func(u string) bool { return slices.Contains(b, u) })
 }
+
+// Names lists the reports' names.
+func Names(reports []*Report) []Name {
+	names := make([]Name, len(reports))
+	for i, r := range reports {
+		names[i] = r.Name
+	}
+	return names
+}

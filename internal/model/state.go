@@ -3,8 +3,6 @@ package model
 import (
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 )
 
 // BootID names one run of a daemon.
@@ -27,31 +25,6 @@ type Seat struct {
 	// Started is set once data exists. From then on, missing data is a loss, and
 	// etcd must not start afresh as a voter that forgot what it acknowledged.
 	Started bool `json:"started,omitempty"`
-}
-
-// Terms are the conditions of an agreement. They only ever grow, so that a later
-// proposer's majority overlaps an earlier one's.
-type Terms struct {
-	Members []Name `json:"members,omitempty"`
-	Lost    []Name `json:"lost,omitempty"`
-	// Hold stops the member's etcd until the outcome is known.
-	Hold bool `json:"hold,omitempty"`
-}
-
-// Vote is a member's open promise in the agreement that follows its known outcome.
-type Vote struct {
-	Promised Ballot `json:"promised"`
-	Terms    Terms  `json:"terms"`
-	// Proposal is what it last accepted, in the ballot Accepted.
-	Accepted Ballot   `json:"accepted,omitzero"`
-	Proposal *Outcome `json:"proposal,omitempty"`
-}
-
-// Sighting is what a member remembers of a peer's disk.
-type Sighting struct {
-	Disk DiskID `json:"disk"`
-	Boot BootID `json:"boot"`
-	Beat uint64 `json:"beat"`
 }
 
 // State is what a member keeps on its disk. Its methods return a changed copy and
@@ -140,64 +113,6 @@ func (s State) learn(o Outcome) (State, error) {
 	return s, nil
 }
 
-func foundersRoster(g *Generation) Roster {
-	r := Roster{Token: g.Token}
-	for _, f := range g.Founders {
-		r.Voters = append(r.Voters, f.Name)
-	}
-	slices.Sort(r.Voters)
-	return r
-}
-
-// ballot returns the vote with its promise raised to the step's ballot.
-func (s State) ballot(step Step) (Vote, error) {
-	var v Vote
-	if s.Vote != nil {
-		v = *s.Vote
-	}
-	switch {
-	case !step.Base.Same(s.Known):
-		return v, errors.New("the proposer and this member know different outcomes")
-	case step.Ballot.Compare(v.Promised) < 0:
-		return v, fmt.Errorf("already promised to %s", v.Promised.Proposer)
-	}
-	v.Promised = step.Ballot
-	v.Terms = Terms{
-		Members: Union(v.Terms.Members, step.Terms.Members),
-		Lost:    Union(v.Terms.Lost, step.Terms.Lost),
-		Hold:    v.Terms.Hold || step.Terms.Hold,
-	}
-	return v, nil
-}
-
-func (s State) promise(step Step) (State, error) {
-	if step.Base.After(s.Known) {
-		s, _ = s.learn(step.Base) // A proposer starts only from what was decided.
-	}
-	v, err := s.ballot(step)
-	if err != nil {
-		return s, err
-	}
-	s.Vote = &v
-	return s, nil
-}
-
-func (s State) accept(step Step) (State, error) {
-	v, err := s.ballot(step)
-	switch {
-	case err != nil:
-		return s, err
-	case !step.Outcome.After(s.Known):
-		return s, errors.New("the proposal does not follow the known outcome")
-	case v.Proposal != nil && v.Accepted == step.Ballot && !v.Proposal.Same(step.Outcome):
-		return s, errors.New("another proposal was accepted in this ballot")
-	}
-	v.Accepted, v.Proposal = step.Ballot, &step.Outcome
-	v.Terms.Hold = v.Terms.Hold || step.Outcome.Token() != s.Known.Token()
-	s.Vote = &v
-	return s, nil
-}
-
 func (s State) install() (State, error) {
 	if !s.Founding() {
 		return s, errors.New("this member is not a founder that has yet to start")
@@ -209,65 +124,4 @@ func (s State) install() (State, error) {
 	}
 	s.Seat, s.Fault = &seat, ""
 	return s, nil
-}
-
-// maxSightings bounds State.Seen. Past it, members that left are forgotten.
-const maxSightings = 64
-
-// Notice returns the state with what an observation teaches. Urgent means that
-// it must be durable before anyone is told; else it may wait for the next beat.
-func (s State) Notice(o Observation) (next State, urgent bool) {
-	before := s
-	if o.SpecFresh() {
-		s.Spec = o.Store.Spec
-	}
-	for _, p := range o.Peers {
-		s.Roster = s.Roster.newest(p.State.Roster, s.Known.Token())
-	}
-	if e := o.Self.Etcd; e != nil && s.Seated() && o.Self.State.Disk == s.Disk && o.Self.State.Known.Token() == s.Known.Token() {
-		s.Revision = max(s.Revision, e.Revision)
-		if e.Quorum {
-			s.Roster = s.Roster.newest(Roster{Token: s.Seat.Token, Index: e.Applied, Voters: e.VoterNames()}, s.Known.Token())
-		}
-		if e.Quorum && s.Seat.ID == 0 {
-			seat := *s.Seat
-			seat.ID, seat.Index, seat.Started = e.ID, e.Applied, true
-			s.Seat = &seat
-		}
-	}
-	s.Seen = maps.Clone(s.Seen)
-	if s.Seen == nil {
-		s.Seen = map[Name]Sighting{}
-	}
-	if len(s.Seen) > maxSightings {
-		maps.DeleteFunc(s.Seen, func(n Name, _ Sighting) bool { return !slices.Contains(s.Roster.Voters, n) })
-	}
-	for _, p := range o.Peers {
-		old := s.Seen[p.Name]
-		if !old.Exposes(p) {
-			s.Seen[p.Name] = Sighting{Disk: p.State.Disk, Boot: p.Boot, Beat: p.State.Beat}
-			urgent = urgent || old.Boot != p.Boot || old.Disk != p.State.Disk
-		}
-	}
-	return s, urgent || s.Spec != before.Spec || s.Seat != before.Seat || !slices.Equal(s.Roster.Voters, before.Roster.Voters)
-}
-
-// Exposes reports whether the sighting proves that r's disk went back in time.
-func (s Sighting) Exposes(r Report) bool {
-	return s.Disk == r.State.Disk && s.Boot != r.Boot && s.Beat > r.BootBeat
-}
-
-// newest returns the later of two rosters of the given generation.
-func (r Roster) newest(o Roster, token Token) Roster {
-	if o.Token == token && len(o.Voters) > 0 && (r.Token != token || len(r.Voters) == 0 || o.Index > r.Index) {
-		return o
-	}
-	return r
-}
-
-// Union returns the names in any of the lists, sorted and once each.
-func Union(lists ...[]Name) []Name {
-	all := slices.Concat(lists...)
-	slices.Sort(all)
-	return slices.Compact(all)
 }

@@ -87,9 +87,19 @@ type Status struct {
 	Warnings []string       `json:"warnings,omitempty"`
 }
 
-// Roster is a generation's voters, as of a Raft index.
-type Roster struct {
-	Token  Token  `json:"token"`
-	Index  uint64 `json:"index"`
-	Voters []Name `json:"voters"`
+// BackupStatus is what the manager that takes backups knows of them.
+type BackupStatus struct {
+	// Newest is the latest snapshot; Taken and Size describe it.
+	Newest string    `json:"newest,omitempty"`
+	Taken  time.Time `json:"taken,omitzero"`
+	Size   int64     `json:"size,omitempty"`
+	// From and To bound the unbroken span that can be restored.
+	From time.Time `json:"from,omitzero"`
+	To   time.Time `json:"to,omitzero"`
+	// LogPendingSince is the time of the oldest change that the store lacks.
+	LogPendingSince time.Time `json:"logPendingSince,omitzero"`
+	// Verified is when a restore drill last passed.
+	Verified time.Time `json:"verified,omitzero"`
+	// Error is the current failure of snapshots, log, retention or drill.
+	Error string `json:"error,omitempty"`
 }

@@ -42,6 +42,14 @@ const (
 	StepBackup    StepKind = "backup"     // Take a snapshot, beside the loop.
 )
 
+// BusyWith says that a member is out of service for a restart or a defragmentation.
+func BusyWith(name Name, kind StepKind) string {
+	if kind == StepDefrag {
+		return string(name) + " is being defragmented"
+	}
+	return string(name) + " is restarting"
+}
+
 // Rule names the rule that chose a step. Rules are few, so they can label a metric.
 type Rule string
 

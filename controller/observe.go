@@ -1,0 +1,64 @@
+package controller
+
+import (
+	"context"
+	"crypto/rand"
+	"slices"
+	"sync"
+	"time"
+
+	"etcd-manager/internal/etcd"
+	"etcd-manager/internal/model"
+)
+
+const aliveLimit = 500 * time.Millisecond
+
+// observe gathers what a decision needs. It is safe to call beside the loop.
+func (c *Controller) observe(ctx context.Context) model.Observation {
+	o := model.Observation{Nonce: model.Token(rand.Text()), Policy: c.opts.Policy, Self: c.report(ctx)}
+	o.Peers = c.peers.gather(ctx, o.Self)
+	o.Store, o.Census = c.store.current(), c.census.current()
+	o.Alive = c.alive(ctx, &o)
+	o.Now = time.Now()
+	return o
+}
+
+// report is the member's report, with what the controller knows besides.
+func (c *Controller) report(ctx context.Context) model.Report {
+	r := c.opts.Member.Report(ctx)
+	r.Backup, r.Backups = c.backups.report()
+	r.Current = c.journal.activity()
+	r.Warnings = slices.Concat(r.Warnings, c.opts.Warnings(), c.peers.warnings())
+	return r
+}
+
+// alive finds the members whose manager is silent and whose etcd is not.
+func (c *Controller) alive(ctx context.Context, o *model.Observation) (ids []model.MemberID) {
+	cluster := o.Cluster()
+	if cluster == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, aliveLimit)
+	defer cancel()
+	members := cluster.Members()
+	answers := make([]bool, len(members))
+	var probes sync.WaitGroup
+	for i, m := range members {
+		if m.Report == nil {
+			probes.Go(func() {
+				answers[i] = slices.ContainsFunc(m.PeerURLs, func(url string) bool {
+					// Another member may have taken over its address.
+					taken := slices.ContainsFunc(o.Reports(), func(r *model.Report) bool { return slices.Contains(r.PeerURLs, url) })
+					return !taken && etcd.Alive(ctx, url, c.opts.EtcdPeerTLS)
+				})
+			})
+		}
+	}
+	probes.Wait()
+	for i, m := range members {
+		if answers[i] {
+			ids = append(ids, m.ID)
+		}
+	}
+	return ids
+}

@@ -1,0 +1,117 @@
+package controller
+
+import (
+	"slices"
+	"time"
+
+	"etcd-manager/internal/model"
+)
+
+// What is slow runs as a job beside the loop. The rules here start such jobs, and
+// wait for them.
+
+const jobRetryAfter = 2 * time.Second
+
+// prepare does all that a restore or reset can do before anything is stopped.
+func (p *planner) prepare(c *model.Command) *model.Step {
+	r, job := ruleOf(c.Kind), model.JobID(c.ID)
+	if !p.Self.CanRun(p.spec.EtcdVersion) {
+		return finish(c, model.CommandFailed, "%s has no etcd %s, which the spec asks for", p.Self.Name, p.spec.EtcdVersion)
+	}
+	if c.Kind == model.CommandRestore {
+		if s := p.stage(c, &p.Self, model.Source{Restore: c.Restore}, "preparing backup "+c.Restore.Backup); s != nil {
+			return s
+		}
+	}
+	// A corrupt cluster may never yield a snapshot. Its data is set aside all the same.
+	if p.Self.Serves(p.Token()) && len(p.holding()) == 0 && !slices.Contains(p.Self.Etcd.Alarms, model.AlarmCorrupt) {
+		if s := p.backUp(r, job, "backing up the data that is about to be replaced"); s != nil {
+			s.Percent = percentPrepared
+			return s
+		}
+	}
+	if c.Kind == model.CommandRestore {
+		return p.spreadFor(c, p.Self.Stage.Snapshot, p.participants())
+	}
+	return nil
+}
+
+// stage has one member make the command's snapshot. It returns nil once it has.
+func (p *planner) stage(c *model.Command, on *model.Report, from model.Source, doing string) *model.Step {
+	id := model.JobID(c.ID)
+	switch job := on.Stage; {
+	case job.Succeeded(id) && on.Holds(job.Snapshot):
+		return nil
+	case job.ID == id && job.Refused:
+		return finish(c, model.CommandFailed, "%s: %s", doing, job.Error)
+	case job.ID == id && !mayRetry(on, job):
+		s := waitStep(ruleOf(c.Kind), "%s%s", doing, after(": ", job.Error))
+		s.Percent = job.Percent * percentPrepared / 100
+		return s
+	}
+	s := step(model.StepStage, ruleOf(c.Kind), "%s", doing)
+	s.On, s.Job, s.Source, s.Version = []model.Name{on.Name}, id, from, p.spec.EtcdVersion
+	return s
+}
+
+// spreadFor is spread, but a member's refusal ends the command.
+func (p *planner) spreadFor(c *model.Command, snapshot *model.Snapshot, to []*model.Report) *model.Step {
+	for _, r := range to {
+		if r.Stage.ID == model.JobID(snapshot.SHA256) && r.Stage.Refused {
+			return finish(c, model.CommandFailed, "%s cannot take the snapshot: %s", r.Name, r.Stage.Error)
+		}
+	}
+	return p.spread(ruleOf(c.Kind), snapshot, to)
+}
+
+// spread has the members fetch a snapshot from one that holds it. It returns nil
+// once each has it or has refused it, or if nobody has it to give.
+func (p *planner) spread(r model.Rule, snapshot *model.Snapshot, to []*model.Report) *model.Step {
+	if snapshot == nil {
+		return nil
+	}
+	all := p.Reports()
+	holder := slices.IndexFunc(all, func(r *model.Report) bool { return r.Holds(snapshot) })
+	if holder < 0 {
+		return nil
+	}
+	s := step(model.StepStage, r, "copying the snapshot from %s", all[holder].Name)
+	s.Job, s.Source, s.Percent = model.JobID(snapshot.SHA256), model.Source{Peer: all[holder].Name, Snapshot: snapshot}, percentCopying
+	var copying []model.Name
+	for _, member := range to {
+		switch job := member.Stage; {
+		case member.Holds(snapshot), job.ID == s.Job && job.Refused:
+		case job.ID == s.Job && !mayRetry(member, job):
+			copying = append(copying, member.Name)
+		default:
+			s.On = append(s.On, member.Name)
+		}
+	}
+	if len(s.On) > 0 {
+		return s
+	}
+	if len(copying) > 0 {
+		s = waitStep(r, "copying the snapshot to %s", model.JoinNames(copying))
+		s.Percent = percentCopying
+		return s
+	}
+	return nil
+}
+
+// backUp takes one snapshot for a purpose. It returns nil once that is stored.
+func (p *planner) backUp(r model.Rule, id model.JobID, doing string) *model.Step {
+	switch job := p.Self.Backup; {
+	case job.Succeeded(id):
+		return nil
+	case job.Running(), job.ID == id && !mayRetry(&p.Self, job):
+		return waitStep(r, "%s%s", doing, after(": ", job.Error))
+	}
+	s := step(model.StepBackup, r, "%s", doing)
+	s.Job = id
+	return s
+}
+
+// mayRetry reports whether a job has ended, and long enough ago if it failed.
+func mayRetry(on *model.Report, job model.Job) bool {
+	return !job.Running() && (job.Error == "" || on.Time.Sub(job.Ended) >= jobRetryAfter)
+}

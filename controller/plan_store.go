@@ -1,0 +1,37 @@
+package controller
+
+import (
+	"cmp"
+
+	"etcd-manager/internal/model"
+	"etcd-manager/internal/text"
+)
+
+// recordGeneration fills in a store that lacks the running generation or the marker.
+func recordGeneration(p *planner) *model.Step {
+	latest := p.Store.Latest
+	if !p.StoreUsable() || latest != nil && latest.Token == p.Token() && p.Store.Created && !p.Store.MarkerEmpty {
+		return nil
+	}
+	s := step(model.StepRecord, model.RuleStore, "recording generation %s in the store", p.Token())
+	s.Outcome = p.Self.State.Known
+	return s
+}
+
+// writeSpec gives a store without a spec the last one known, or else the flags'.
+func writeSpec(p *planner) *model.Step {
+	spec := cmp.Or(p.Self.State.Spec, p.Policy.InitialSpec)
+	if !p.StoreUsable() || !p.Store.SpecMissing || p.Policy.Static || spec.MemberCount == 0 {
+		return nil
+	}
+	s := step(model.StepWriteSpec, model.RuleStore, "writing the missing spec, of %s", text.Count(spec.MemberCount, "member"))
+	s.Spec = spec
+	return s
+}
+
+func (p *planner) lacksSpec(r model.Rule) *model.Step {
+	if p.Store.SpecError != "" {
+		return waitStep(r, "the spec cannot be read: %s", p.Store.SpecError)
+	}
+	return waitStep(r, "the store has no spec: run `etcd-manager configure-cluster --member-count 3`, or start the daemon with --member-count")
+}

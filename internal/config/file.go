@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -20,6 +21,8 @@ const (
 	maxClusters = 16
 	clustersKey = "clusters"
 )
+
+var noBreakSpace = regexp.MustCompile(`^[ -]*([\w-]+:)?\x{a0}`)
 
 // document is a config file whose keys, but not yet its values, were checked.
 type document struct {
@@ -45,6 +48,9 @@ func readDocument(path string) (document, error) {
 // such as 3.10 or "no" as it was written.
 func parseDocument(name string, data []byte) (document, error) {
 	doc := document{name: name, shared: layer{}}
+	if err := checkPasted(name, data); err != nil {
+		return doc, err
+	}
 	root, err := onlyDocument(data)
 	if err != nil {
 		return doc, fmt.Errorf("%s: %w", name, err)
@@ -56,6 +62,20 @@ func parseDocument(name string, data []byte) (document, error) {
 		return doc.addKey(doc.shared, key, value)
 	})
 	return doc, err
+}
+
+// checkPasted refuses what comes along with text from a web page. YAML would blame
+// another line, or take a key behind no-break spaces for one at the top.
+func checkPasted(name string, data []byte) error {
+	for i, line := range lineBreak.Split(string(data), -1) {
+		switch {
+		case strings.HasPrefix(line, "```"):
+			return fmt.Errorf("%s:%d: this is a Markdown fence: remove the line", name, i+1)
+		case noBreakSpace.MatchString(line):
+			return fmt.Errorf("%s:%d: the line has a no-break space before or after its key: type plain spaces there", name, i+1)
+		}
+	}
+	return nil
 }
 
 func onlyDocument(data []byte) (root *yaml.Node, err error) {

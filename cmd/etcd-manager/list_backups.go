@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -46,7 +45,7 @@ func printBackups(w io.Writer, backups []backup.Info, now time.Time) error {
 		fmt.Fprintln(w, "The store holds no backup.")
 		return nil
 	}
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	table := text.Table(w)
 	fmt.Fprintln(table, "NAME\tAGE\tSIZE\tETCD\tREVISION\tRESTORES UP TO")
 	for _, b := range backups {
 		size, revision, reach := text.Size(b.Size), "-", "-"

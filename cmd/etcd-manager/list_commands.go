@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -54,7 +53,7 @@ func printCommands(w io.Writer, commands []model.Command, now time.Time) error {
 		fmt.Fprintln(w, "No command is queued, and none has run.")
 		return nil
 	}
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	table := text.Table(w)
 	fmt.Fprintln(table, "ID\tAGE\tREQUEST\tSTATE")
 	for _, c := range commands {
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", c.ID, text.Age(now.Sub(c.Created)), describeRequest(c), text.Clean(commandState(c, now)))

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
@@ -41,7 +40,7 @@ func newPoolListCommand() *cobra.Command {
 }
 
 func printPools(out io.Writer, l pool.Listing) error {
-	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	w := text.Table(out)
 	gap := ""
 	section := func(title string, instances []pool.InstanceEntry) {
 		fmt.Fprintf(w, "%s%s\nINSTANCE\tSTATE\tCLUSTER\tVOLUME\tMEMBER\tROLE\tHEALTH\n", gap, text.Clean(title))

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"text/tabwriter"
 	"time"
 
 	"etcd-manager/internal/config"
@@ -112,7 +111,7 @@ func Count(findings []Finding, result Result) (n int) {
 // Render writes the findings for a person.
 func Render(findings []Finding) string {
 	var out strings.Builder
-	w := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
+	w := text.Table(&out)
 	for i, f := range findings {
 		if i == 0 || f.Cluster != findings[i-1].Cluster {
 			fmt.Fprintf(w, "%sCluster %s\n", strings.Repeat("\n", min(i, 1)), f.Cluster)

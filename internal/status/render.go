@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"etcd-manager/internal/model"
@@ -41,7 +40,7 @@ func section(rows string) string {
 		return ""
 	}
 	var out strings.Builder
-	w := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
+	w := text.Table(&out)
 	fmt.Fprint(w, "\n", rows)
 	_ = w.Flush() // A Builder cannot fail.
 	return out.String()

@@ -4,7 +4,9 @@ package text
 
 import (
 	"fmt"
+	"io"
 	"strings"
+	"text/tabwriter"
 	"time"
 	"unicode"
 )
@@ -65,6 +67,9 @@ func Size(bytes int64) string {
 	}
 	return fmt.Sprintf("%.1f %ciB", value, "KMGTPE"[unit])
 }
+
+// Table lines up the tab-separated cells that are written to it, once flushed.
+func Table(w io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(w, 0, 0, 2, ' ', 0) }
 
 // ShellQuote makes s one word of a POSIX shell's command line.
 func ShellQuote(s string) string {

@@ -26,11 +26,11 @@ func TestContainerized(t *testing.T) {
 			play(t, unix.CLONE_NEWPID, "TEST_ROLE=host", "TEST_DIR="+t.TempDir(), "TEST_DEVICE="+loopdev.New(t, 32*mib).Path, "TEST_PROPAGATION="+propagation)
 		}
 	case "host":
-		must(t, unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""))
-		must(t, unix.Mount("proc", "/proc", "proc", 0, ""))
-		must(t, unix.Mount("tmpfs", "/mnt", "tmpfs", 0, ""))
-		must(t, unix.Mount("", "/mnt", "", unix.MS_SHARED, ""))
-		must(t, os.Mkdir("/mnt/disks", 0o755))
+		need.NoError(t, unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""))
+		need.NoError(t, unix.Mount("proc", "/proc", "proc", 0, ""))
+		need.NoError(t, unix.Mount("tmpfs", "/mnt", "tmpfs", 0, ""))
+		need.NoError(t, unix.Mount("", "/mnt", "", unix.MS_SHARED, ""))
+		need.NoError(t, os.Mkdir("/mnt/disks", 0o755))
 		for range 2 { // The second is a restarted pod.
 			play(t, 0, "TEST_ROLE=container")
 		}
@@ -59,14 +59,14 @@ func play(t *testing.T, namespaces uintptr, env ...string) {
 
 func inContainer(t *testing.T, dir, device string) {
 	propagation := map[string]uintptr{"none": unix.MS_PRIVATE, "slave": unix.MS_SLAVE}[os.Getenv("TEST_PROPAGATION")]
-	must(t, unix.Mount("", "/", "", unix.MS_REC|propagation, ""))
+	need.NoError(t, unix.Mount("", "/", "", unix.MS_REC|propagation, ""))
 	root, deviceDir := filepath.Join(dir, "image"), filepath.Join(dir, "disk")
-	must(t, os.MkdirAll(root, 0o755))
-	must(t, unix.Mount("tmpfs", root, "tmpfs", 0, ""))
-	must(t, os.Mkdir(root+"/rootfs", 0o755))
-	must(t, os.Mkdir(root+"/tmp", 0o755))
-	must(t, unix.PivotRoot(root, root+"/rootfs"))
-	must(t, os.Chdir("/"))
+	need.NoError(t, os.MkdirAll(root, 0o755))
+	need.NoError(t, unix.Mount("tmpfs", root, "tmpfs", 0, ""))
+	need.NoError(t, os.Mkdir(root+"/rootfs", 0o755))
+	need.NoError(t, os.Mkdir(root+"/tmp", 0o755))
+	need.NoError(t, unix.PivotRoot(root, root+"/rootfs"))
+	need.NoError(t, os.Chdir("/"))
 	t.Setenv("TMPDIR", "/tmp")
 	if path, err := exec.LookPath("blkid"); err == nil {
 		t.Fatalf("the image has %s", path)
@@ -74,16 +74,16 @@ func inContainer(t *testing.T, dir, device string) {
 
 	w := newWorld(t, 1)
 	n, volume := w.node("g"), w.volume("a", "main", "g")
-	must(t, os.RemoveAll("/rootfs"+deviceDir))
-	must(t, scalewaysim.Link("/rootfs"+deviceDir, volume, "/rootfs"+device))
+	need.NoError(t, os.RemoveAll("/rootfs"+deviceDir))
+	need.NoError(t, scalewaysim.Link("/rootfs"+deviceDir, volume, "/rootfs"+device))
 	o := n.options("main")
 	o.Containerized = true
 	c := start(t, n.scaleway("/rootfs"+deviceDir), o).within(patience)
 	if want := "/rootfs/mnt/disks/scw-" + volume; c.Dir != want {
 		t.Fatalf("Dir = %s, want %s", c.Dir, want)
 	}
-	must(t, c.Check())
+	need.NoError(t, c.Check())
 	key, _ := os.ReadFile(c.Dir + "/key") // Absent the first time.
-	must(t, os.WriteFile(c.Dir+"/key", append(key, '+'), 0o600))
-	must(t, c.Close())
+	need.NoError(t, os.WriteFile(c.Dir+"/key", append(key, '+'), 0o600))
+	need.NoError(t, c.Close())
 }

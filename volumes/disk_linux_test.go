@@ -49,17 +49,10 @@ func newRig(t *testing.T, size int64) *rig {
 	return r
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func (r *rig) mount() *volumes.Claimed {
 	r.t.Helper()
 	c := start(r.t, r.scaleway(r.deviceDir), r.opts).within(patience)
-	must(r.t, c.Check())
+	need.NoError(r.t, c.Check())
 	return c
 }
 
@@ -81,16 +74,16 @@ func (r *rig) refuses(part string) {
 
 func (r *rig) write(offset int64, data []byte) {
 	f, err := os.OpenFile(r.Path, os.O_WRONLY, 0)
-	must(r.t, err)
+	need.NoError(r.t, err)
 	defer f.Close()
 	_, err = f.WriteAt(data, offset)
-	must(r.t, err)
-	must(r.t, f.Sync())
+	need.NoError(r.t, err)
+	need.NoError(r.t, f.Sync())
 }
 
 func (r *rig) mkfs(file, content string) {
 	dir := r.t.TempDir()
-	must(r.t, os.WriteFile(filepath.Join(dir, file), []byte(content), 0o600))
+	need.NoError(r.t, os.WriteFile(filepath.Join(dir, file), []byte(content), 0o600))
 	loopdev.Run(r.t, "mkfs.ext4", "-q", "-d", dir, r.Path)
 }
 
@@ -103,16 +96,16 @@ func wantFile(t *testing.T, path, content string) {
 
 func TestF3BlankDiskIsFormattedAndNoOtherIsTouched(t *testing.T) {
 	r, other := newRig(t, 32*mib), loopdev.New(t, 16*mib)
-	must(t, scalewaysim.Link(r.deviceDir, scalewaysim.Project, other.Path))
+	need.NoError(t, scalewaysim.Link(r.deviceDir, scalewaysim.Project, other.Path))
 	before := other.Sum(t)
 	c := r.mount()
 	if c.Dir != filepath.Join(r.opts.MountRoot, "scw-"+r.volume) || other.Sum(t) != before {
 		t.Errorf("mounted at %s, or changed the other disk", c.Dir)
 	}
-	must(t, os.WriteFile(filepath.Join(c.Dir, "key"), []byte("value"), 0o600))
-	must(t, c.Close())
+	need.NoError(t, os.WriteFile(filepath.Join(c.Dir, "key"), []byte("value"), 0o600))
+	need.NoError(t, c.Close())
 	wantFile(t, filepath.Join(c.Dir, "key"), "value")
-	must(t, unix.Unmount(r.mount().Dir, 0))
+	need.NoError(t, unix.Unmount(r.mount().Dir, 0))
 	if _, err := os.Stat(filepath.Join(c.Dir, "key")); err == nil {
 		t.Error("a second claim mounted the disk a second time")
 	}
@@ -139,7 +132,7 @@ func TestF4DiskWithContentIsNeverChanged(t *testing.T) {
 		`etcd cluster "other`: func(r *rig) { r.mkfs("volume-identity.json", `{"format":1,"cluster":"other","member":"m"}`) },
 		"format version 99":   func(r *rig) { r.mkfs("volume-identity.json", `{"format":99}`) },
 		"until the cloud confirms": func(r *rig) {
-			must(r.t, unix.Unmount(r.mount().Dir, 0))
+			need.NoError(r.t, unix.Unmount(r.mount().Dir, 0))
 			r.write(0, make([]byte, 32*mib))
 			r.w.SetKnobs(scalewaysim.Knobs{Outage: http.StatusForbidden})
 		},
@@ -175,7 +168,7 @@ func TestUpstreamVolumeIsAdopted(t *testing.T) {
 func (r *rig) cutFormat(then string) {
 	tools, path := r.t.TempDir(), os.Getenv("PATH")
 	script := fmt.Sprintf("#!/bin/sh\n%s \"$@\" && %s && echo power lost\nexit 1\n", need.Program(r.t, "mkfs.ext4"), then)
-	must(r.t, os.WriteFile(filepath.Join(tools, "mkfs.ext4"), []byte(script), 0o700))
+	need.NoError(r.t, os.WriteFile(filepath.Join(tools, "mkfs.ext4"), []byte(script), 0o700))
 	r.t.Setenv("PATH", tools+":"+path)
 	ctx, cancel := context.WithTimeout(r.t.Context(), patience)
 	defer cancel()
@@ -196,7 +189,7 @@ func TestPowerLossDuringFormat(t *testing.T) {
 	t.Run("before the primary superblock", func(t *testing.T) {
 		r := newRig(t, 160*mib) // Large enough for a backup superblock.
 		r.cutFormat("dd if=/dev/zero of=" + r.Path + " bs=4096 count=1 conv=fsync")
-		must(t, unix.Unmount(r.mount().Dir, 0))
+		need.NoError(t, unix.Unmount(r.mount().Dir, 0))
 		// Once in use, the same damage is no longer a reason to format.
 		r.write(0, make([]byte, 4096))
 		r.refuses("damaged ext filesystem")
@@ -205,10 +198,10 @@ func TestPowerLossDuringFormat(t *testing.T) {
 		r := newRig(t, 32*mib)
 		r.cutFormat("true")
 		dir := filepath.Join(r.opts.MountRoot, "by-hand")
-		must(t, os.Mkdir(dir, 0o700))
-		must(t, unix.Mount(r.Path, dir, "ext4", 0, ""))
-		must(t, os.WriteFile(filepath.Join(dir, "state"), []byte("kept"), 0o600))
-		must(t, unix.Unmount(dir, 0))
+		need.NoError(t, os.Mkdir(dir, 0o700))
+		need.NoError(t, unix.Mount(r.Path, dir, "ext4", 0, ""))
+		need.NoError(t, os.WriteFile(filepath.Join(dir, "state"), []byte("kept"), 0o600))
+		need.NoError(t, unix.Unmount(dir, 0))
 		wantFile(t, filepath.Join(r.mount().Dir, "state"), "kept")
 	})
 }
@@ -216,11 +209,11 @@ func TestPowerLossDuringFormat(t *testing.T) {
 func TestF7FilesystemGrows(t *testing.T) {
 	r := newRig(t, 32*mib)
 	dir := r.mount().Dir
-	must(t, os.WriteFile(filepath.Join(dir, "key"), []byte("value"), 0o600))
+	need.NoError(t, os.WriteFile(filepath.Join(dir, "key"), []byte("value"), 0o600))
 	r.Resize(t, 96*mib)
 	r.w.Resize(r.volume, 96*mib)
 	r.mount() // Growing it while mounted may be forbidden, and must not stop the claim.
-	must(t, unix.Unmount(dir, 0))
+	need.NoError(t, unix.Unmount(dir, 0))
 	r.mount()
 	wantFile(t, filepath.Join(dir, "key"), "value")
 	if _, total, err := fsutil.Space(dir); err != nil || total < 80*mib {
@@ -230,19 +223,21 @@ func TestF7FilesystemGrows(t *testing.T) {
 
 func TestCheckNoticesALostDisk(t *testing.T) {
 	for name, lose := range map[string]func(r *rig, dir string){
-		"unmounted": func(r *rig, dir string) { must(r.t, unix.Unmount(dir, 0)) },
-		"read-only": func(r *rig, dir string) { must(r.t, unix.Mount("", dir, "", unix.MS_REMOUNT|unix.MS_RDONLY, "")) },
-		"detached":  func(r *rig, _ string) { r.w.Detach(r.volume) },
+		"unmounted": func(r *rig, dir string) { need.NoError(r.t, unix.Unmount(dir, 0)) },
+		"read-only": func(r *rig, dir string) {
+			need.NoError(r.t, unix.Mount("", dir, "", unix.MS_REMOUNT|unix.MS_RDONLY, ""))
+		},
+		"detached": func(r *rig, _ string) { r.w.Detach(r.volume) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, 32*mib)
 			c := r.mount()
-			must(t, os.WriteFile(filepath.Join(c.Dir, "key"), []byte("value"), 0o600))
+			need.NoError(t, os.WriteFile(filepath.Join(c.Dir, "key"), []byte("value"), 0o600))
 			lose(r, c.Dir)
 			if c.Check() == nil {
 				t.Fatal("Check passes")
 			}
-			must(t, c.Close())
+			need.NoError(t, c.Close())
 			if left, err := os.ReadDir(c.Dir); err != nil || len(left) > 0 {
 				t.Fatalf("after Close the mount point holds %v, %v", left, err)
 			}

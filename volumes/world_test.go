@@ -3,6 +3,7 @@ package volumes_test
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -15,6 +16,8 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"etcd-manager/test/loopdev"
+	"etcd-manager/test/need"
 	"etcd-manager/test/scalewaysim"
 	"etcd-manager/volumes"
 	"etcd-manager/volumes/scaleway"
@@ -30,7 +33,7 @@ func TestMain(m *testing.M) {
 			panic(err)
 		}
 	}
-	os.Exit(runTests(m.Run))
+	os.Exit(loopdev.InOwnMounts(m.Run))
 }
 
 // world is a simulated Scaleway whose volumes are folders, reached through the
@@ -124,10 +127,9 @@ type zonal interface {
 }
 
 func (n node) scaleway(deviceDir string) zonal {
-	p, err := scaleway.New(scaleway.Options{MetadataURL: scalewaysim.MetadataURL(simURL, n.id), DeviceDir: deviceDir, Transport: n.w.Sim})
-	if err != nil {
-		n.w.t.Fatal(err)
-	}
+	p, err := scaleway.New(scaleway.Options{MetadataURL: scalewaysim.MetadataURL(simURL, n.id), DeviceDir: deviceDir})
+	need.NoError(n.w.t, err)
+	p.(interface{ SetTransport(http.RoundTripper) }).SetTransport(n.w.Sim)
 	return p.(zonal)
 }
 

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -15,6 +16,16 @@ import (
 	"etcd-manager/test/golden"
 	"etcd-manager/test/need"
 )
+
+// allSeries lists every series of ours, by name.
+func allSeries() []Series {
+	all := eventSeries()
+	for _, g := range statusGauges() {
+		all = append(all, g.Series)
+	}
+	slices.SortFunc(all, func(a, b Series) int { return strings.Compare(a.Name, b.Name) })
+	return all
+}
 
 func scrape(t *testing.T, r *Registry) string {
 	t.Helper()
@@ -77,7 +88,7 @@ func TestEventsAndStatusBecomeSeries(t *testing.T) {
 			`backup_age_seconds{cluster="main"} 60`, `backup_change_log_lag_seconds{cluster="main"} 3`, `backup_store_up{cluster="main"} 1`,
 			`backup_failures_total{cluster="main",operation="snapshot"} 1`, `backup_operations_total{cluster="main",operation="snapshot"} 2`,
 			`certificate_expiry_timestamp_seconds{cluster="main"} 5000`)
-		for _, s := range All() {
+		for _, s := range allSeries() {
 			if !strings.Contains(page, "# TYPE "+s.Name+" "+s.Type+"\n") {
 				t.Errorf("the reference lists %s, which is not served", s.Name)
 			}
@@ -89,7 +100,7 @@ func TestCountersStartAtZero(t *testing.T) {
 	r := New("1.2.3")
 	r.Cluster("main", func() model.Status { return model.Status{} })
 	page := scrape(t, r)
-	for _, s := range All() {
+	for _, s := range allSeries() {
 		_, rest, _ := strings.Cut(page, "\n"+s.Name+`{cluster="main"`)
 		if line, _, _ := strings.Cut(rest, "\n"); s.Type == counter && !strings.HasSuffix(line, "} 0") {
 			t.Errorf("%s does not start at zero", s.Name)
@@ -126,7 +137,7 @@ func TestMetricReferenceIsCurrent(t *testing.T) {
 		"memory only. Counters start at zero, and no label holds a member's or a volume's name. Each manager reports its own view, so\n" +
 		"aggregate by `cluster`. etcd serves its own series at `--listen-metrics-urls`.\n\n" +
 		"| Name | Type | Labels | Meaning |\n|---|---|---|---|\n")
-	for _, s := range All() {
+	for _, s := range allSeries() {
 		fmt.Fprintf(&b, "| `%s` | %s | %s | %s |\n", s.Name, s.Type, strings.Join(s.Labels, ", "), s.Help)
 	}
 	golden.Check(t, "../../docs/metrics.md", b.String())

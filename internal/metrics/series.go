@@ -1,10 +1,5 @@
 package metrics
 
-import (
-	"slices"
-	"strings"
-)
-
 // Series describes one metric. The reference is generated from these.
 type Series struct {
 	Name   string
@@ -68,14 +63,4 @@ func eventSeries() []Series {
 		{backupFailures, counter, perCluster("operation"), "Backup operations that failed: snapshot, log, prune or verify."},
 		{storeUp, gauge, perCluster(), "1 if the last read of the backup store succeeded."},
 	}
-}
-
-// All lists every series of ours, by name.
-func All() []Series {
-	all := eventSeries()
-	for _, g := range statusGauges() {
-		all = append(all, g.Series)
-	}
-	slices.SortFunc(all, func(a, b Series) int { return strings.Compare(a.Name, b.Name) })
-	return all
 }

@@ -54,9 +54,6 @@ func (s *Sim) Attach(volume, instance string) (ok bool) {
 	return ok
 }
 
-// Detach takes a volume from its holder at once, as an operator might.
-func (s *Sim) Detach(id string) { s.event(func() { s.release(id) }) }
-
 // DeleteVolume detaches and deletes a volume at once.
 func (s *Sim) DeleteVolume(id string) {
 	s.event(func() {

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"etcd-manager/test/exoscalesim"
+	"etcd-manager/test/need"
 	"etcd-manager/volumes"
 )
 
@@ -27,7 +28,7 @@ func TestSettings(t *testing.T) {
 		newZone(t, exoscalesim.Options{})
 		t.Setenv(c.name, c.value)
 		_, err := readSettings()
-		if wantError(t, err, c.name, c.want); strings.Contains(err.Error(), "hunter2") {
+		if need.Error(t, err, c.name, c.want); strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%v shows the password", err)
 		}
 	}
@@ -40,7 +41,7 @@ func TestEndpointSpellings(t *testing.T) {
 	for _, suffix := range []string{"", "/", "/v2", "/v2/", "/v2 \r\n"} {
 		t.Setenv("EXOSCALE_API_ENDPOINT", z.url+suffix)
 		_, err := z.provider(i, Options{}).List(t.Context(), nil) // With no volumes it uses both SDKs.
-		must(t, err)
+		need.NoError(t, err)
 	}
 }
 
@@ -58,11 +59,11 @@ func TestAnEndpointWithAHostNameIsKept(t *testing.T) {
 		return new(net.Dialer).DialContext(ctx, network, strings.TrimPrefix(z.url, "http://"))
 	}}
 	c, err := clientOn(pinned, settings{key: exoscalesim.Key, secret: exoscalesim.Secret}, "ch-gva-2", nil)
-	must(t, err)
+	need.NoError(t, err)
 	_, err = c.getInstance(t.Context(), i.ID)
-	must(t, err)
+	need.NoError(t, err)
 	_, err = c.listVolumes(t.Context())
-	must(t, err)
+	need.NoError(t, err)
 }
 
 func TestARedirectIsNotFollowed(t *testing.T) {
@@ -72,7 +73,7 @@ func TestARedirectIsNotFollowed(t *testing.T) {
 	defer server.Close()
 	t.Setenv("EXOSCALE_API_ENDPOINT", server.URL)
 	_, err := z.provider(i, Options{}).Address(t.Context(), volumes.Machine{ID: i.ID})
-	if wantError(t, err, "HTTP 302"); z.TotalCalls() != 0 {
+	if need.Error(t, err, "HTTP 302"); z.TotalCalls() != 0 {
 		t.Errorf("the redirect's target saw %v", z.Calls())
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"etcd-manager/test/exoscalesim"
+	"etcd-manager/test/need"
 	"etcd-manager/volumes"
 )
 
@@ -37,9 +38,9 @@ func TestTheDriveComesBeforeTheService(t *testing.T) {
 	t.Setenv("EXOSCALE_ZONE", "")
 	i := z.instance()
 	self := func(drive []byte) volumes.Machine {
-		must(t, os.WriteFile(filepath.Join(z.dir, i.ID, "by-label", "cidata"), drive, 0o600))
+		need.NoError(t, os.WriteFile(filepath.Join(z.dir, i.ID, "by-label", "cidata"), drive, 0o600))
 		m, err := z.provider(i, Options{}).Self(t.Context())
-		must(t, err)
+		need.NoError(t, err)
 		return m
 	}
 	for n, image := range images(t) {
@@ -55,9 +56,9 @@ func TestTheDriveComesBeforeTheService(t *testing.T) {
 func TestNoIdentity(t *testing.T) {
 	z := newZone(t, exoscalesim.Options{})
 	_, err := z.provider(exoscalesim.Instance{ID: "gone"}, Options{}).Self(t.Context())
-	wantError(t, err, "no drive", "--metadata-url", "HTTP 404")
+	need.Error(t, err, "no drive", "--metadata-url", "HTTP 404")
 	_, err = machineFrom(map[string]string{"instance-id": z.instance().ID, "availability-zone": "example.org/"})
-	wantError(t, err, "not an Exoscale zone")
+	need.Error(t, err, "not an Exoscale zone")
 }
 
 func FuzzReadMetaDataFile(f *testing.F) {

@@ -15,6 +15,7 @@ import (
 
 	"etcd-manager/internal/model"
 	"etcd-manager/test/exoscalesim"
+	"etcd-manager/test/need"
 	"etcd-manager/test/providertest"
 	"etcd-manager/volumes"
 )
@@ -25,22 +26,6 @@ type zone struct {
 	t                 *testing.T
 	url, dir, network string
 	private           bool
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t *testing.T, err error, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
-			t.Fatalf("got error %v, want one with %q", err, part)
-		}
-	}
 }
 
 func newZone(t *testing.T, o exoscalesim.Options) *zone {
@@ -80,7 +65,7 @@ func (z *zone) instance() exoscalesim.Instance {
 func (z *zone) provider(i exoscalesim.Instance, o Options) *provider {
 	o.MetadataURL, o.DeviceDir = exoscalesim.MetadataURL(z.url, i.ID), filepath.Join(z.dir, i.ID)
 	p, err := newProvider(o)
-	must(z.t, err)
+	need.NoError(z.t, err)
 	return p
 }
 
@@ -127,7 +112,7 @@ func TestNamesAndLabels(t *testing.T) {
 	v := z.Sim.AddVolume("etcd-1-main", map[string]string{"k8s.io/etcd/main": "a/a,b", "empty": ""})
 	z.Sim.AddVolume("other", map[string]string{"k8s.io/etcd/main": "a/a"})
 	got, err := p.List(t.Context(), []string{"k8s.io/etcd/main=a/a,b", "empty"})
-	must(t, err)
+	need.NoError(t, err)
 	want := []volumes.Volume{{
 		ID: v.ID, Name: "etcd-1-main", Zone: "ch-gva-2", Member: model.Name("vol-" + v.ID), MountName: "exo-" + v.ID, State: volumes.Free,
 		Tags: []string{"empty", "empty=", "k8s.io/etcd/main", "k8s.io/etcd/main=a/a,b"},
@@ -180,7 +165,7 @@ func TestEveryRefusalOfAnAttachIsAnError(t *testing.T) {
 	for _, refusal := range []exoscalesim.Refusal{exoscalesim.Refuse400, exoscalesim.Refuse409, exoscalesim.RefuseInOperation, exoscalesim.RefuseAtOnce} {
 		z := newZone(t, exoscalesim.Options{Variants: exoscalesim.Variants{Refusal: refusal}})
 		p := z.provider(z.AddInstance(exoscalesim.InstanceSpec{Tiny: true}), Options{})
-		wantError(t, p.Attach(t.Context(), volumes.Volume{ID: z.Sim.AddVolume("v", nil).ID}), "too small")
+		need.Error(t, p.Attach(t.Context(), volumes.Volume{ID: z.Sim.AddVolume("v", nil).ID}), "too small")
 	}
 }
 
@@ -196,7 +181,7 @@ func TestAttachOutlastsPassingFailures(t *testing.T) {
 	z.Inject("attach-block-storage-volume-to-instance", exoscalesim.Fault{Times: 1, Status: 429})
 	z.Inject("attach-block-storage-volume-to-instance", exoscalesim.Fault{Times: 1, Status: 503})
 	z.Inject("get-operation", exoscalesim.Fault{Times: 2, LoseReply: true})
-	must(t, p.Attach(t.Context(), volumes.Volume{ID: v.ID}))
+	need.NoError(t, p.Attach(t.Context(), volumes.Volume{ID: v.ID}))
 	if diff := cmp.Diff([]model.CallResult{model.CallThrottled, model.CallError, model.CallOK}, results); diff != "" || z.Volumes()[0].Holder != i.ID {
 		t.Errorf("holder %q; %s", z.Volumes()[0].Holder, diff)
 	}
@@ -234,13 +219,13 @@ func TestWrongZone(t *testing.T) {
 	i, v := z.instance(), z.Sim.AddVolume("v", nil)
 
 	t.Setenv("EXOSCALE_ZONE", "de-fra-1")
-	wantError(t, z.provider(i, Options{}).Attach(t.Context(), volumes.Volume{ID: v.ID}), "EXOSCALE_ZONE is de-fra-1", "ch-gva-2")
+	need.Error(t, z.provider(i, Options{}).Attach(t.Context(), volumes.Volume{ID: v.ID}), "EXOSCALE_ZONE is de-fra-1", "ch-gva-2")
 
 	t.Setenv("EXOSCALE_ZONE", "")
 	t.Setenv("EXOSCALE_API_ENDPOINT", exoscalesim.New(t, exoscalesim.Options{Zone: "de-fra-1", Seed: 2}).Serve())
 	p := z.provider(i, Options{})
 	_, err := p.List(t.Context(), nil)
-	wantError(t, err, "knows no instance "+i.ID, "EXOSCALE_API_ENDPOINT")
+	need.Error(t, err, "knows no instance "+i.ID, "EXOSCALE_API_ENDPOINT")
 	if _, err := p.Get(t.Context(), model.Name("vol-"+v.ID)); err == nil || errors.Is(err, volumes.ErrDeleted) {
 		t.Errorf("another zone's 404 gave %v", err)
 	}
@@ -253,14 +238,14 @@ func TestBadKeysAndMissingPermissions(t *testing.T) {
 	z := newZone(t, exoscalesim.Options{})
 	i, v := z.instance(), volumes.Volume{ID: z.Sim.AddVolume("v", nil).ID}
 	z.Inject("attach-block-storage-volume-to-instance", exoscalesim.Fault{Status: http.StatusForbidden})
-	wantError(t, z.provider(i, Options{}).Attach(t.Context(), v), "allow the operation attach-block-storage-volume-to-instance")
+	need.Error(t, z.provider(i, Options{}).Attach(t.Context(), v), "allow the operation attach-block-storage-volume-to-instance")
 	z.ClearFaults()
 
 	t.Setenv("EXOSCALE_API_SECRET", "mistyped")
 	p := z.provider(i, Options{})
 	_, v2Err := p.Address(t.Context(), volumes.Machine{ID: i.ID})
 	for _, err := range []error{p.Attach(t.Context(), v), v2Err} {
-		if wantError(t, err, "Invalid key", "EXOSCALE_API_SECRET"); strings.Contains(err.Error(), "mistyped") {
+		if need.Error(t, err, "Invalid key", "EXOSCALE_API_SECRET"); strings.Contains(err.Error(), "mistyped") {
 			t.Errorf("%v shows the secret", err)
 		}
 	}
@@ -286,7 +271,7 @@ func TestRepliesThatPanicTheSDK(t *testing.T) {
 		p := z.provider(i, Options{})
 		z.Inject(c.operation, c.fault)
 		_, err := p.Address(t.Context(), volumes.Machine{ID: i.ID})
-		wantError(t, err, c.operation, "unexpected reply")
+		need.Error(t, err, c.operation, "unexpected reply")
 		z.ClearFaults()
 		if got, err := p.Address(t.Context(), volumes.Machine{ID: i.ID}); err != nil || got != i.Address {
 			t.Errorf("after %s: %v, %v", c.fault.Body, got, err)
@@ -322,7 +307,7 @@ func TestChoiceOfNetwork(t *testing.T) {
 			i := z.AddInstance(exoscalesim.InstanceSpec{Networks: c.networks})
 			address, err := z.provider(i, c.options).Address(t.Context(), volumes.Machine{ID: i.ID})
 			if c.want[0] != '1' {
-				wantError(t, err, c.want)
+				need.Error(t, err, c.want)
 				if !errors.Is(err, volumes.ErrNoAddress) {
 					t.Errorf("%+v: the API answered, yet %v is not ErrNoAddress", c, err)
 				}
@@ -383,7 +368,7 @@ func TestANetworkAttachedLaterIsSeenAtOnce(t *testing.T) {
 	i := z.AddInstance(exoscalesim.InstanceSpec{})
 	p := z.provider(i, Options{})
 	_, err := p.Address(t.Context(), volumes.Machine{ID: i.ID})
-	wantError(t, err, "in no private network")
+	need.Error(t, err, "in no private network")
 	want := z.Join(i.ID, z.network)
 	if got, err := p.Address(t.Context(), volumes.Machine{ID: i.ID}); err != nil || got != want {
 		t.Errorf("got %v, %v; want %v", got, err, want)

@@ -39,8 +39,6 @@ type Options struct {
 	DeviceDir string
 	// Observe, if set, hears of each request.
 	Observe model.CallObserver
-	// Transport, if set, carries every request.
-	Transport http.RoundTripper
 }
 
 // provider is Scaleway as one Instance sees it.
@@ -50,6 +48,7 @@ type provider struct {
 	block          *block.API
 	instance       *instance.API
 	ipam           *ipam.API
+	apiClient      *http.Client
 	metadataClient *http.Client
 
 	mu        sync.Mutex
@@ -93,18 +92,16 @@ func New(o Options) (volumes.Provider, error) {
 	case o.PrivateNetwork != "" && o.UsePublicIP:
 		return nil, errors.New("--private-network and --use-public-ip exclude each other: drop one")
 	}
-	api, metadata := transports(o.Transport)
-	// The key travels in a header that Go would pass on to wherever a redirect led.
-	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	api := newAPIClient()
 	client, err := scw.NewClient(scw.WithAuth(access, secret), scw.WithAPIURL(apiURL), scw.WithUserAgent("etcd-manager"),
-		scw.WithHTTPClient(doer{&http.Client{Transport: api, CheckRedirect: stay}}))
+		scw.WithHTTPClient(doer{api}))
 	if err != nil {
 		return nil, errors.New("setting up the Scaleway client: " + strings.ReplaceAll(err.Error(), secret, "[secret]"))
 	}
 	return &provider{
 		opts: o, secret: secret, block: block.NewAPI(client), instance: instance.NewAPI(client), ipam: ipam.NewAPI(client),
-		metadataClient: &http.Client{Transport: metadata, Timeout: metadataTimeout},
-		zones:          map[string]scw.Zone{}, filters: map[string]string{}, addresses: map[string]cachedAddress{},
+		apiClient: api, metadataClient: &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: metadataTimeout},
+		zones: map[string]scw.Zone{}, filters: map[string]string{}, addresses: map[string]cachedAddress{},
 	}, nil
 }
 
@@ -129,15 +126,22 @@ func isHTTPURL(text string) bool {
 	return err == nil && (u.Scheme == "http" || u.Scheme == "https") && u.Host != "" && u.User == nil
 }
 
-func transports(given http.RoundTripper) (api, metadata http.RoundTripper) {
-	if given != nil {
-		return given, given
-	}
+func newAPIClient() *http.Client {
 	insecure, _ := strconv.ParseBool(variable("SCW_INSECURE"))
-	return &http.Transport{
-		Proxy: http.ProxyFromEnvironment, IdleConnTimeout: callLimit, MaxIdleConnsPerHost: 4,
-		TLSClientConfig: &tls.Config{InsecureSkipVerify: insecure},
-	}, &http.Transport{DisableKeepAlives: true}
+	return &http.Client{
+		Transport: &http.Transport{
+			Proxy: http.ProxyFromEnvironment, IdleConnTimeout: callLimit, MaxIdleConnsPerHost: 4,
+			TLSClientConfig: &tls.Config{InsecureSkipVerify: insecure},
+		},
+		// The key travels in a header that Go would pass on to wherever a redirect led.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+}
+
+// SetTransport is no part of the API. It serves the tests of package volumes,
+// whose fake clock cannot wait for a socket.
+func (p *provider) SetTransport(t http.RoundTripper) {
+	p.apiClient.Transport, p.metadataClient.Transport = t, t
 }
 
 // Self identifies this server. A claim starts here, so the next lookup of its

@@ -42,6 +42,13 @@ func newProvider(t *testing.T, url, server string, o Options) volumes.Provider {
 	return p
 }
 
+func newProviderOn(t *testing.T, transport http.RoundTripper, server string, o Options) volumes.Provider {
+	t.Helper()
+	p := newProvider(t, unusedURL, server, o)
+	p.(*provider).SetTransport(transport)
+	return p
+}
+
 type cloud struct {
 	*scalewaysim.Sim
 	t        *testing.T
@@ -114,8 +121,7 @@ func TestF11AddressChoice(t *testing.T) {
 		ip("203.0.113.2"): {UsePublicIP: true},
 		{}:                {NetworkCIDR: cidr("203.0.113.0/24")},
 	} {
-		o.Transport = sim
-		got, err := newProvider(t, unusedURL, self, o).Address(t.Context(), volumes.Machine{ID: peer, Zone: "fr-par-2"})
+		got, err := newProviderOn(t, sim, self, o).Address(t.Context(), volumes.Machine{ID: peer, Zone: "fr-par-2"})
 		if got != want || errors.Is(err, volumes.ErrNoAddress) == want.IsValid() {
 			t.Errorf("got %v, %v; want %v", got, err, want)
 		}
@@ -149,7 +155,7 @@ func TestOddRepliesProveNothing(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			g.sim = scalewaysim.New(1)
 			id := g.sim.AddServer(scalewaysim.Server{})
-			p := newProvider(t, unusedURL, id, Options{Transport: g})
+			p := newProviderOn(t, g, id, Options{})
 			_, listErr := p.List(t.Context(), []string{"a"})
 			_, getErr := p.Get(t.Context(), model.Name("vol-"+id))
 			_, addressErr := p.Address(t.Context(), volumes.Machine{ID: id})

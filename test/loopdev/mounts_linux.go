@@ -1,4 +1,4 @@
-package volumes_test
+package loopdev
 
 import (
 	"errors"
@@ -7,9 +7,10 @@ import (
 	"syscall"
 )
 
-// runTests gives root a mount namespace of its own. In the machine's, any other
-// program's new namespace would copy our mounts and keep their devices busy.
-func runTests(run func() int) int {
+// InOwnMounts, for TestMain, gives root a mount namespace of its own. In the
+// machine's, any other program's new namespace would copy our mounts and keep
+// their devices busy.
+func InOwnMounts(run func() int) int {
 	const inside = "TEST_OWN_MOUNTS"
 	if os.Geteuid() != 0 || os.Getenv(inside) != "" {
 		return run()

@@ -9,6 +9,7 @@ import (
 
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/store"
+	"etcd-manager/test/need"
 )
 
 const (
@@ -24,16 +25,16 @@ var (
 func (r rig) queue(c model.Command) model.Command {
 	r.t.Helper()
 	c, err := r.Queue(r.t.Context(), c)
-	must(r.t, err)
+	need.NoError(r.t, err)
 	return c
 }
 
 func (r rig) wantState(c model.Command, pending bool, result *model.CommandResult) {
 	r.t.Helper()
 	gotPending, err := r.Pending(r.t.Context(), c)
-	must(r.t, err)
+	need.NoError(r.t, err)
 	gotResult, err := r.Result(r.t.Context(), c.ID)
-	must(r.t, err)
+	need.NoError(r.t, err)
 	same(r.t, gotPending, pending)
 	same(r.t, gotResult, result)
 }
@@ -43,7 +44,7 @@ func TestF28ACommandEndsOnce(t *testing.T) {
 	c := r.queue(model.Command{Kind: model.CommandRestore, Restore: model.RestorePoint{Backup: sampleBackup, Revision: 9}})
 	same(t, r.view().Commands, []model.Command{c})
 	r.wantState(c, true, nil)
-	must(t, r.SetResult(t.Context(), c, running))
+	need.NoError(t, r.SetResult(t.Context(), c, running))
 	same(t, r.view().Commands[0].Result, &running)
 	r.wantState(c, true, &running)
 
@@ -55,8 +56,8 @@ func TestF28ACommandEndsOnce(t *testing.T) {
 	r.wantState(c, false, &succeeded)
 
 	r.disk.refuseDeletes = false
-	must(t, r.SetResult(t.Context(), c, model.CommandResult{State: model.CommandFailed}))
-	must(t, r.SetResult(t.Context(), c, running))
+	need.NoError(t, r.SetResult(t.Context(), c, model.CommandResult{State: model.CommandFailed}))
+	need.NoError(t, r.SetResult(t.Context(), c, running))
 	r.wantState(c, false, &succeeded)
 	same(t, r.view().Commands, nil)
 	if _, err := r.Queue(t.Context(), c); !errors.Is(err, store.ErrExists) {
@@ -82,7 +83,7 @@ func TestQueue(t *testing.T) {
 		}
 	}
 	same(t, r.view().Commands, []model.Command{earlier, later})
-	must(t, r.Withdraw(t.Context(), later))
+	need.NoError(t, r.Withdraw(t.Context(), later))
 	r.wantState(later, false, nil)
 }
 
@@ -97,7 +98,7 @@ func TestUpstreamRestore(t *testing.T) {
 
 	other := root + "2026-12-25T10:00:00Z-000000/_command.json"
 	r.write(other, `{"timestamp":1798192800000000000,"restore_backup":{"backup":"`+sampleBackup+`"}}`)
-	must(t, r.SetResult(t.Context(), want, succeeded))
+	need.NoError(t, r.SetResult(t.Context(), want, succeeded))
 	r.wantState(want, false, &succeeded)
 	if _, err := r.get(t.Context(), sampleCommandKey); !errors.Is(err, store.ErrNotFound) {
 		t.Fatalf("upstream's file stayed: %v", err)
@@ -155,10 +156,10 @@ func TestResultsAreBounded(t *testing.T) {
 	var last model.Command
 	for i := range keptResults + 3 {
 		last = r.queue(model.Command{Kind: model.CommandBackup, ID: model.CommandID(fmt.Sprintf("id-%03d", i))})
-		must(t, r.SetResult(t.Context(), last, succeeded))
+		need.NoError(t, r.SetResult(t.Context(), last, succeeded))
 	}
 	all, _, err := r.Finished(t.Context(), 1000)
-	must(t, err)
+	need.NoError(t, err)
 	same(t, len(all), keptResults+len(stuck))
 	same(t, all[len(all)-1].ID, last.ID)
 	for _, c := range stuck {

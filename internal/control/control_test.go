@@ -64,7 +64,7 @@ type rig struct {
 func newRig(t *testing.T) rig {
 	dir := t.TempDir()
 	s, err := store.Open(dir)
-	must(t, err)
+	need.NoError(t, err)
 	w := &watched{Store: s}
 	return rig{New(w), t, dir, w}
 }
@@ -72,15 +72,8 @@ func newRig(t *testing.T) rig {
 // kopsRig holds a store that kOps' etcd-manager wrote.
 func kopsRig(t *testing.T) rig {
 	r := newRig(t)
-	must(t, exec.Command(need.Program(t, "tar"), "-xzf", "../../test/testdata/kops-etcd-manager/store.tar.gz", "-C", r.dir).Run())
+	need.NoError(t, exec.Command(need.Program(t, "tar"), "-xzf", "../../test/testdata/kops-etcd-manager/store.tar.gz", "-C", r.dir).Run())
 	return r
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func same[T any](t testing.TB, got, want T) {
@@ -99,20 +92,20 @@ func wantInvalid(t testing.TB, err error, text string) {
 
 func (r rig) write(key, text string) {
 	r.t.Helper()
-	must(r.t, r.disk.Put(r.t.Context(), key, strings.NewReader(text)))
+	need.NoError(r.t, r.disk.Put(r.t.Context(), key, strings.NewReader(text)))
 }
 
 func (r rig) text(key string) string {
 	r.t.Helper()
 	data, err := r.get(r.t.Context(), key)
-	must(r.t, err)
+	need.NoError(r.t, err)
 	return string(data)
 }
 
 func (r rig) view() View {
 	r.t.Helper()
 	v, err := r.Read(r.t.Context())
-	must(r.t, err)
+	need.NoError(r.t, err)
 	return v
 }
 
@@ -129,15 +122,15 @@ func TestEmptyStore(t *testing.T) {
 func TestSharedFilesKeepTheirShape(t *testing.T) {
 	r, sample := newRig(t), kopsRig(t)
 	r.now = func() time.Time { return time.Unix(0, 1798191422110803652) }
-	must(t, r.CreateSpec(t.Context(), sampleSpec))
+	need.NoError(t, r.CreateSpec(t.Context(), sampleSpec))
 	if err := r.CreateSpec(t.Context(), model.Spec{MemberCount: 1}); !errors.Is(err, store.ErrExists) {
 		t.Fatal(err)
 	}
 	r.write(markerKey, "")
 	same(t, r.view(), View{Spec: sampleSpec, Created: true, MarkerEmpty: true})
-	must(t, r.MarkCreated(t.Context()))
+	need.NoError(t, r.MarkCreated(t.Context()))
 	r.now = time.Now
-	must(t, r.MarkCreated(t.Context()))
+	need.NoError(t, r.MarkCreated(t.Context()))
 	for _, key := range []string{specKey, markerKey} {
 		same(t, strings.Fields(r.text(key)), strings.Fields(sample.text(key)))
 	}
@@ -152,11 +145,11 @@ func TestSpecsAsPeopleSaveThem(t *testing.T) {
 		`{"memberCount": 3.0, "etcdVersion": "3.6.18"}`,
 	} {
 		got, err := parseSpec([]byte(text))
-		must(t, err)
+		need.NoError(t, err)
 		same(t, got, sampleSpec)
 	}
 	got, err := parseSpec([]byte(`{"memberCount": 1, "etcdVersion": null}`))
-	must(t, err)
+	need.NoError(t, err)
 	same(t, got, model.Spec{MemberCount: 1})
 }
 
@@ -195,7 +188,7 @@ func TestReadFetchesLittleYetSeesEverySpec(t *testing.T) {
 	r.now, r.disk.sameTime = func() time.Time { return now }, true
 	r.write(specKey, `{"memberCount":3}`)
 	_, err := r.Record(t.Context(), model.Generation{Token: "a"})
-	must(t, errors.Join(err, r.MarkCreated(t.Context()), r.SetStatus(t.Context(), model.Status{})))
+	need.NoError(t, errors.Join(err, r.MarkCreated(t.Context()), r.SetStatus(t.Context(), model.Status{})))
 	r.view()
 	r.write(specKey, `{"memberCount":5}`)
 	r.disk.gets = 0
@@ -206,7 +199,7 @@ func TestReadFetchesLittleYetSeesEverySpec(t *testing.T) {
 	same(t, r.view().Spec.MemberCount, 5)
 	same(t, r.disk.gets, 1)
 	for _, count := range []int{1, 7} { // Our own writes show at once.
-		must(t, r.SetSpec(t.Context(), model.Spec{MemberCount: count}))
+		need.NoError(t, r.SetSpec(t.Context(), model.Spec{MemberCount: count}))
 		same(t, r.view().Spec.MemberCount, count)
 	}
 }
@@ -215,7 +208,7 @@ func TestReadIsCompleteOrFails(t *testing.T) {
 	r := newRig(t)
 	_, err := r.Record(t.Context(), model.Generation{Token: "a"})
 	c := r.queue(model.Command{Kind: model.CommandReset})
-	must(t, errors.Join(err, r.SetSpec(t.Context(), sampleSpec), r.SetResult(t.Context(), c, running)))
+	need.NoError(t, errors.Join(err, r.SetSpec(t.Context(), sampleSpec), r.SetResult(t.Context(), c, running)))
 	for _, key := range []string{specKey, generationKey(1), commandKey(commandsDir, c.ID), commandKey(progressDir, c.ID), commandKey(resultsDir, c.ID)} {
 		r.disk.failGet = key
 		if _, err := New(r.disk).Read(t.Context()); !errors.Is(err, errOutage) {
@@ -228,11 +221,11 @@ func TestTheFirstRecordOfANumberStands(t *testing.T) {
 	r := newRig(t)
 	for _, token := range []model.Token{"b", "rival", "b"} {
 		got, err := r.Record(t.Context(), model.Generation{Token: token, Ancestors: []model.Token{"a"}})
-		must(t, err)
+		need.NoError(t, err)
 		same(t, got.Token, "b")
 	}
 	_, err := r.Record(t.Context(), model.Generation{Token: "a"})
-	must(t, err)
+	need.NoError(t, err)
 	r.write(generationsDir+"000009.json.bak", "stray")
 	same(t, r.view().Latest.Lineage(), []model.Token{"a", "b"})
 }
@@ -265,13 +258,13 @@ func TestANewerFormatIsRefusedByName(t *testing.T) {
 func TestPauseAndStatus(t *testing.T) {
 	r := newRig(t)
 	for _, paused := range []bool{false, true, true, false} {
-		must(t, r.SetPaused(t.Context(), paused))
+		need.NoError(t, r.SetPaused(t.Context(), paused))
 		same(t, r.view().Paused, paused)
 	}
-	must(t, r.SetStatus(t.Context(), model.Status{Cluster: "etcd"}))
+	need.NoError(t, r.SetStatus(t.Context(), model.Status{Cluster: "etcd"}))
 	wantInvalid(t, r.SetStatus(t.Context(), model.Status{Summary: strings.Repeat("x", largeFileLimit)}), "limit")
 	got, err := r.Status(t.Context())
-	must(t, err)
+	need.NoError(t, err)
 	same(t, got.Cluster, "etcd")
 }
 
@@ -284,9 +277,9 @@ func FuzzSpec(f *testing.F) {
 			return
 		}
 		encoded, err := encodeSpec(spec)
-		must(t, err)
+		need.NoError(t, err)
 		again, err := parseSpec(encoded)
-		must(t, err)
+		need.NoError(t, err)
 		same(t, again, spec)
 	})
 }

@@ -33,7 +33,7 @@ func TestMembership(t *testing.T) {
 			id, err = first.AddLearner(ctx, []string{"http://127.0.0.1:1"})
 			return err
 		})
-		check(t, first.Remove(ctx, id))
+		need.NoError(t, first.Remove(ctx, id))
 		if err := first.Remove(ctx, id); !errors.Is(err, rpctypes.ErrMemberNotFound) || IsNotYet(err) {
 			t.Errorf("removing twice: %v", err)
 		}
@@ -48,12 +48,12 @@ func TestMembership(t *testing.T) {
 		accepted(t, func(ctx context.Context) error { return first.Promote(ctx, id) })
 		second.lead(first)
 		urls := []string{second.PeerURLs[0], strings.Replace(second.PeerURLs[0], ":12380", ":12381", 1)}
-		check(t, second.UpdatePeerURLs(ctx, id, urls))
+		need.NoError(t, second.UpdatePeerURLs(ctx, id, urls))
 		if !slices.ContainsFunc(first.serving().Members, func(m model.EtcdMember) bool { return slices.Equal(m.PeerURLs, urls) }) {
 			t.Error("the peer URLs did not change")
 		}
 		one, err := first.Hash(ctx)
-		check(t, err)
+		need.NoError(t, err)
 		if other, err := second.Hash(ctx); err != nil || one != other || one.Revision != 4 || one.Hash == 0 {
 			t.Errorf("hashes are %+v and %+v, %v", one, other, err)
 		}
@@ -79,13 +79,13 @@ func TestAlarmAndDefragment(t *testing.T) {
 		})
 		full := n.await("the alarm", func(s *model.EtcdStatus) bool { return slices.Equal(s.Alarms, []model.AlarmKind{model.AlarmNoSpace}) })
 		_, err := n.Raw().Compact(ctx, full.Revision, clientv3.WithCompactPhysical())
-		check(t, err)
-		check(t, n.Defragment(ctx))
-		check(t, n.Disarm(ctx, model.AlarmCorrupt))
+		need.NoError(t, err)
+		need.NoError(t, n.Defragment(ctx))
+		need.NoError(t, n.Disarm(ctx, model.AlarmCorrupt))
 		if s := n.serving(); s.DBSize >= full.DBSize || len(s.Alarms) != 1 {
 			t.Errorf("after defragmenting %d bytes: %+v", full.DBSize, s)
 		}
-		check(t, n.Disarm(ctx, model.AlarmNoSpace))
+		need.NoError(t, n.Disarm(ctx, model.AlarmNoSpace))
 		if s := n.serving(); len(s.Alarms) != 0 {
 			t.Errorf("alarms are %v", s.Alarms)
 		}
@@ -104,7 +104,7 @@ func TestF25Downgrade(t *testing.T) {
 			n.await("the older format", func(s *model.EtcdStatus) bool {
 				return s.DowngradeTo.CompareMinor(to) == 0 && s.StorageVersion.CompareMinor(to) == 0
 			})
-			check(t, n.CancelDowngrade(t.Context()))
+			need.NoError(t, n.CancelDowngrade(t.Context()))
 			n.await("the newer format", func(s *model.EtcdStatus) bool {
 				return s.DowngradeTo.IsZero() && s.StorageVersion.CompareMinor(from) == 0
 			})
@@ -153,20 +153,20 @@ func TestStoppedDataAndScratch(t *testing.T) {
 		n.put(10, "value")
 		n.stop()
 		deep := filepath.Join(t.TempDir(), strings.Repeat("long name: ", 15), "data")
-		check(t, errors.Join(os.Mkdir(filepath.Dir(deep), 0o700), os.Rename(n.DataDir, deep)))
+		need.NoError(t, errors.Join(os.Mkdir(filepath.Dir(deep), 0o700), os.Rename(n.DataDir, deep)))
 		p, c, err := StartScratch(quiet(t), Scratch{Binary: b, DataDir: deep, Env: []string{"ETCD_LISTEN_METRICS_URLS=not a URL"}})
-		check(t, err)
+		need.NoError(t, err)
 		defer p.Kill()
 		if s, err := c.Status(t.Context()); err != nil || len(s.Members) != 1 || s.Revision != 11 {
 			t.Errorf("the scratch etcd says %+v, %v", s, err)
 		}
-		check(t, c.Close())
+		need.NoError(t, c.Close())
 		p.Kill()
 		if left, _ := os.ReadDir(filepath.Dir(deep)); len(left) != 1 {
 			t.Errorf("left behind: %v", left)
 		}
 
-		check(t, os.WriteFile(filepath.Join(deep, dbFile), []byte(strings.Repeat("x", 1<<16)), 0o600))
+		need.NoError(t, os.WriteFile(filepath.Join(deep, dbFile), []byte(strings.Repeat("x", 1<<16)), 0o600))
 		var ended *ExitError
 		if _, _, err := StartScratch(quiet(t), Scratch{Binary: b, DataDir: deep}); !errors.As(err, &ended) || ended.Fault != model.FaultCorrupt {
 			t.Errorf("on a damaged database: %v", err)

@@ -34,27 +34,27 @@ func (n *node) wantEnd(fault model.Fault, message string) {
 // backUp keeps a stopped member's data, and returns what puts it back. It first
 // drops the log's unused space, which is slow to copy.
 func (n *node) backUp() (putBack func()) {
-	check(n.t, os.Truncate(filepath.Join(n.DataDir, walFile), 1<<20))
+	need.NoError(n.t, os.Truncate(filepath.Join(n.DataDir, walFile), 1<<20))
 	spare, _ := filepath.Glob(filepath.Join(n.DataDir, "member/wal/*.tmp"))
 	for _, path := range spare {
-		check(n.t, os.Remove(path))
+		need.NoError(n.t, os.Remove(path))
 	}
 	kept := n.t.TempDir()
-	check(n.t, os.CopyFS(kept, os.DirFS(n.DataDir)))
-	return func() { check(n.t, errors.Join(os.RemoveAll(n.DataDir), os.CopyFS(n.DataDir, os.DirFS(kept)))) }
+	need.NoError(n.t, os.CopyFS(kept, os.DirFS(n.DataDir)))
+	return func() { need.NoError(n.t, errors.Join(os.RemoveAll(n.DataDir), os.CopyFS(n.DataDir, os.DirFS(kept)))) }
 }
 
 func (n *node) edit(file string, change func([]byte) []byte) {
 	path := filepath.Join(n.DataDir, file)
 	data, err := os.ReadFile(path)
-	check(n.t, err)
-	check(n.t, os.WriteFile(path, change(data), 0o600))
+	need.NoError(n.t, err)
+	need.NoError(n.t, os.WriteFile(path, change(data), 0o600))
 }
 
 func (n *node) editDatabase(change func(*bbolt.Tx) error) {
 	db, err := bbolt.Open(filepath.Join(n.DataDir, dbFile), 0o600, nil)
-	check(n.t, err)
-	check(n.t, errors.Join(db.Update(change), db.Close()))
+	need.NoError(n.t, err)
+	need.NoError(n.t, errors.Join(db.Update(change), db.Close()))
 }
 
 func overwrite(from, to int, with byte) func([]byte) []byte {
@@ -122,12 +122,12 @@ func TestUnusableMembers(t *testing.T) {
 		n.start()
 		n.wantEnd(model.FaultRolledBack, "out of range")
 
-		check(t, os.RemoveAll(n.DataDir))
+		need.NoError(t, os.RemoveAll(n.DataDir))
 		n.start()
 		n.wantEnd(model.FaultRemoved, "already been bootstrapped")
 
 		putBack()
-		check(t, os.Remove(filepath.Join(n.DataDir, dbFile)))
+		need.NoError(t, os.Remove(filepath.Join(n.DataDir, dbFile)))
 		n.start()
 		n.wantEnd(model.FaultCorrupt, "")
 
@@ -183,10 +183,10 @@ func TestF19TroubleOutsideTheDataIsNoFault(t *testing.T) {
 		n.wantEnd("", "killed")
 
 		squatter, err := net.Listen("tcp", strings.TrimPrefix(n.ClientURLs[0], "http://"))
-		check(t, err)
+		need.NoError(t, err)
 		n.start()
 		n.wantEnd("", "address already in use")
-		check(t, squatter.Close())
+		need.NoError(t, squatter.Close())
 
 		good := n.Env
 		n.Env = []string{"ETCD_QUOTA_BACKEND_BYTES=lots"}
@@ -209,7 +209,7 @@ func TestFullDiskIsNoFault(t *testing.T) {
 		if err := exec.Command(need.Program(t, "mount"), "-t", "tmpfs", "-o", "size=32m", "tmpfs", disk).Run(); err != nil {
 			need.Missing(t, "the right to mount: "+err.Error())
 		}
-		t.Cleanup(func() { check(t, unix.Unmount(disk, 0)) })
+		t.Cleanup(func() { need.NoError(t, unix.Unmount(disk, 0)) })
 		n.start()
 		n.wantEnd("", "no space left")
 	})

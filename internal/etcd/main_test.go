@@ -27,13 +27,6 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func release(t testing.TB, version string) model.Binary {
 	t.Helper()
 	return NewFinder(etcdbin.Dir(t, version)).Binaries(t.Context())[0]
@@ -64,7 +57,7 @@ func newNode(t testing.TB, b model.Binary, name model.Name) *node {
 	host := fmt.Sprintf("http://127.%d.%d.%d", 100+rand.N(100), rand.N(256), 1+rand.N(250))
 	peer, client := []string{host + ":12380"}, []string{host + ":12379"}
 	c, err := Dial(client[0], nil)
-	check(t, err)
+	need.NoError(t, err)
 	t.Cleanup(func() { _ = c.Close() })
 	return &node{t: t, Client: c, Config: Config{
 		Binary: b, Name: name, DataDir: filepath.Join(t.TempDir(), "data"), Token: "test",
@@ -92,7 +85,7 @@ func newCluster(t testing.TB, b model.Binary, count int) (nodes []*node) {
 func (n *node) start() {
 	n.t.Helper()
 	p, err := Start(quiet(n.t), n.Config)
-	check(n.t, err)
+	need.NoError(n.t, err)
 	n.process = p
 	n.t.Cleanup(p.Kill)
 }

@@ -32,7 +32,7 @@ func TestEnvironment(t *testing.T) {
 		env = append(env, name+"=leak")
 	}
 	got, err := Config{Binary: BuiltIn(), Name: "a", DataDir: "/data", Env: env}.environment()
-	check(t, err)
+	need.NoError(t, err)
 	want := []string{"ETCD_DATA_DIR=/data", "ETCD_FEATURE_GATES=CompactHashCheck=false,InitialCorruptCheck=true",
 		"ETCD_INITIAL_CLUSTER_STATE=new", "ETCD_NAME=a", "ETCD_QUOTA_BACKEND_BYTES=4096", "GOGC=50"}
 	if !slices.Equal(got, want) {
@@ -72,7 +72,7 @@ func TestOneEnvironmentServesEveryVersion(t *testing.T) {
 		var log recorder
 		var err error
 		n.process, err = Start(klog.NewContext(t.Context(), log.logger(2)), n.Config)
-		check(t, err)
+		need.NoError(t, err)
 		t.Cleanup(n.process.Kill)
 		n.serving()
 		n.process.Kill()
@@ -147,7 +147,7 @@ func TestEtcdDiesWithTheDaemon(t *testing.T) {
 	}
 	n := newNode(t, BuiltIn(), "n")
 	if url := os.Getenv("DAEMON_CLIENT_URL"); url != "" {
-		check(t, os.Remove(os.Args[0]))
+		need.NoError(t, os.Remove(os.Args[0]))
 		n.ClientURLs, n.ListenClientURLs = []string{url}, []string{url}
 		started := make(chan struct{})
 		go func() {
@@ -161,14 +161,14 @@ func TestEtcdDiesWithTheDaemon(t *testing.T) {
 	}
 	t.Parallel()
 	self, err := os.ReadFile("/proc/self/exe")
-	check(t, err)
+	need.NoError(t, err)
 	dir := t.TempDir()
 	writeProgram(t, filepath.Join(dir, "daemon"), self)
 	daemon := exec.CommandContext(t.Context(), filepath.Join(dir, "daemon"), "-test.run=^"+t.Name()+"$")
 	daemon.Env = []string{"DAEMON_CLIENT_URL=" + n.ClientURLs[0], "TMPDIR=" + dir}
-	check(t, daemon.Start())
+	need.NoError(t, daemon.Start())
 	need.Eventually(t, patience, "etcd to serve", func(ctx context.Context) error { _, err := n.Status(ctx); return err })
-	check(t, daemon.Process.Kill())
+	need.NoError(t, daemon.Process.Kill())
 	_ = daemon.Wait()
 	need.Eventually(t, patience, "etcd to free its port", func(context.Context) error {
 		l, err := net.Listen("tcp", strings.TrimPrefix(n.ClientURLs[0], "http://"))
@@ -183,12 +183,12 @@ func TestEtcdDiesWithTheDaemon(t *testing.T) {
 func writeProgram(t *testing.T, path string, content []byte) {
 	syscall.ForkLock.Lock()
 	defer syscall.ForkLock.Unlock()
-	check(t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, content, 0o755)))
+	need.NoError(t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, content, 0o755)))
 }
 
 func TestF23Finder(t *testing.T) {
 	dir := etcdbin.Dir(t, etcdbin.V35)
-	check(t, os.Symlink("etcd-v"+etcdbin.V35, filepath.Join(dir, "etcd-v3.5.1")))
+	need.NoError(t, os.Symlink("etcd-v"+etcdbin.V35, filepath.Join(dir, "etcd-v3.5.1")))
 	runs, nested := filepath.Join(dir, "runs"), filepath.Join(dir, "etcd-v3.6.2/usr/local/bin/etcd")
 	writeProgram(t, nested, []byte("#!/bin/sh\necho >>"+runs+"\necho etcd Version: 3.6.2\n"))
 	writeProgram(t, filepath.Join(dir, "etcd-v3.4.9/etcd"), []byte("#!/bin/sh\necho etcd Version: 3.4.9\n"))

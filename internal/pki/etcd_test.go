@@ -60,10 +60,10 @@ func (n *node) restart() {
 		n.process.Kill()
 	}
 	peer, serving, err := n.member.Start()
-	check(n.t, err)
+	need.NoError(n.t, err)
 	n.config.PeerTLS, n.config.ClientTLS = (*etcd.TLSFiles)(&peer), (*etcd.TLSFiles)(&serving)
 	n.process, err = etcd.Start(klog.NewContext(n.t.Context(), logr.Discard()), n.config)
-	check(n.t, err)
+	need.NoError(n.t, err)
 	n.t.Cleanup(n.process.Kill)
 }
 
@@ -71,7 +71,7 @@ func (n *node) restart() {
 func (n *node) put() {
 	n.t.Helper()
 	c, err := etcd.Dial(n.config.ClientURLs[0], n.authority.EtcdClientTLS())
-	check(n.t, err)
+	need.NoError(n.t, err)
 	defer c.Close()
 	need.Eventually(n.t, patience, "a write", func(ctx context.Context) error {
 		if s, err := c.Status(ctx); err != nil || !s.Quorum {
@@ -110,9 +110,9 @@ func TestEtcdAcceptsOnlyItsOwn(t *testing.T) {
 		t.Error("the manager cannot reach the peer port")
 	}
 	pair, err := tls.LoadX509KeyPair(filepath.Join(cas, "client.crt"), filepath.Join(cas, "client.key"))
-	check(t, err)
+	need.NoError(t, err)
 	_, err = call(n.config.ClientURLs[0], &tls.Config{Certificates: []tls.Certificate{pair}, RootCAs: n.authority.clients.roots()})
-	check(t, err)
+	need.NoError(t, err)
 
 	other, bare := load(t, newDir(t), 0), &tls.Config{InsecureSkipVerify: true}
 	n.refuses("a caller with no certificate", bare, bare)
@@ -121,7 +121,7 @@ func TestEtcdAcceptsOnlyItsOwn(t *testing.T) {
 
 	// Replacing the CAs outright must not lock the manager out before etcd restarts.
 	install(t, n.dir, newDir(t))
-	check(t, n.member.Renew())
+	need.NoError(t, n.member.Renew())
 	n.put()
 	if !n.member.TrustStale() {
 		t.Error("no restart is asked for")
@@ -137,7 +137,7 @@ func TestF14RenewalUnderARunningEtcd(t *testing.T) {
 	n := newCluster(t, 1, newDir(t), 8*time.Second)[0]
 	first := n.member.Expiry()
 	need.Eventually(t, patience, "both ports to outlast the first certificates", func(context.Context) error {
-		check(t, n.member.Renew())
+		need.NoError(t, n.member.Renew())
 		for url, config := range map[string]*tls.Config{n.config.PeerURLs[0]: n.authority.EtcdPeerTLS(), n.config.ClientURLs[0]: n.authority.EtcdClientTLS()} {
 			if end, err := call(url, config); err != nil || !end.After(first) || time.Now().Before(first.Add(time.Second)) {
 				return errors.Join(fmt.Errorf("%s shows one that ends at %s", url, end), err)
@@ -155,7 +155,7 @@ func TestF15AddPromoteAndDropACA(t *testing.T) {
 	for step, stage := range [][]string{{old, next}, {next, old}, {next}} {
 		for _, n := range nodes {
 			install(t, n.dir, stage...)
-			check(t, n.member.Renew())
+			need.NoError(t, n.member.Renew())
 			if stale := n.member.TrustStale(); stale != (step != 1) {
 				t.Fatalf("step %d: only a change of trust needs a restart, but stale is %v", step, stale)
 			} else if stale {
@@ -166,7 +166,7 @@ func TestF15AddPromoteAndDropACA(t *testing.T) {
 			}
 			for _, other := range nodes {
 				_, err := call(other.config.PeerURLs[0], n.authority.EtcdPeerTLS())
-				check(t, err)
+				need.NoError(t, err)
 			}
 		}
 	}

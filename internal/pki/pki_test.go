@@ -19,38 +19,33 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
-)
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+	"etcd-manager/test/need"
+)
 
 func newDir(t testing.TB) string {
 	dir := t.TempDir()
-	check(t, Init(dir))
+	need.NoError(t, Init(dir))
 	return dir
 }
 
 func load(t testing.TB, dir string, duration time.Duration) *Authority {
 	t.Helper()
 	a, err := Load(Options{Dir: dir, Managers: true, Etcd: true, Duration: duration, MinTimeLeft: 366 * 24 * time.Hour})
-	check(t, err)
+	need.NoError(t, err)
 	return a
 }
 
 func read(t testing.TB, path ...string) []byte {
 	t.Helper()
 	data, err := os.ReadFile(filepath.Join(path...))
-	check(t, err)
+	need.NoError(t, err)
 	return data
 }
 
 func write(t testing.TB, dir, name string, data []byte) {
 	t.Helper()
-	check(t, os.WriteFile(filepath.Join(dir, name), data, 0o600))
+	need.NoError(t, os.WriteFile(filepath.Join(dir, name), data, 0o600))
 }
 
 // install makes dir trust the CAs of every source, and sign with the first.
@@ -68,13 +63,13 @@ func install(t testing.TB, dir string, sources ...string) {
 // handshake returns what each end made of the other.
 func handshake(t testing.TB, server, client *tls.Config) (serverErr, clientErr error) {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
+	need.NoError(t, err)
 	defer l.Close()
 	near, err := net.Dial("tcp", l.Addr().String())
-	check(t, err)
+	need.NoError(t, err)
 	defer near.Close()
 	far, err := l.Accept()
-	check(t, err)
+	need.NoError(t, err)
 	defer far.Close()
 	done := make(chan error)
 	go func() { done <- tls.Server(far, server).Handshake() }()
@@ -91,7 +86,7 @@ func gullible(c *tls.Config) *tls.Config {
 func TestManagersAcceptOnlyTheirOwn(t *testing.T) {
 	a := load(t, newDir(t), 0)
 	server, client := a.ManagerTLS("main", "a")
-	check(t, errors.Join(handshake(t, server, client)))
+	need.NoError(t, errors.Join(handshake(t, server, client)))
 	if err, _ := handshake(t, server, &tls.Config{InsecureSkipVerify: true}); err == nil {
 		t.Error("a caller with no certificate got in")
 	}
@@ -122,8 +117,8 @@ func TestF15ManagersRotateOneAtATime(t *testing.T) {
 	for _, stage := range [][]string{{old, next}, {next, old}, {next}} {
 		for _, dir := range dirs {
 			install(t, dir, stage...)
-			check(t, errors.Join(handshake(t, servers[0], clients[1])))
-			check(t, errors.Join(handshake(t, servers[1], clients[0])))
+			need.NoError(t, errors.Join(handshake(t, servers[0], clients[1])))
+			need.NoError(t, errors.Join(handshake(t, servers[1], clients[0])))
 		}
 	}
 	_, stale := load(t, old, 0).ManagerTLS("main", "a")
@@ -134,11 +129,11 @@ func TestF15ManagersRotateOneAtATime(t *testing.T) {
 
 func TestRSAFilesAsPeopleSaveThem(t *testing.T) {
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
-	check(t, err)
+	need.NoError(t, err)
 	template := &x509.Certificate{Subject: pkix.Name{CommonName: peersCA}, NotAfter: time.Now().Add(time.Hour),
 		KeyUsage: x509.KeyUsageCertSign, BasicConstraintsValid: true, IsCA: true}
 	cert, err := sign(template, template, key.Public(), key)
-	check(t, err)
+	need.NoError(t, err)
 	saved := func(data []byte) []byte {
 		return append([]byte("\uFEFF"), bytes.ReplaceAll(data, []byte("\n"), []byte(" \t\r\n"))...)
 	}
@@ -147,13 +142,13 @@ func TestRSAFilesAsPeopleSaveThem(t *testing.T) {
 	write(t, dir, peersCA+".key", saved(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})))
 	m := load(t, dir, 0).Member(t.TempDir(), Identity{Name: "a"})
 	peer, _, err := m.Start()
-	check(t, err)
+	need.NoError(t, err)
 	leaf, bundle := leafOf(t, peer), read(t, peer.CA)
-	check(t, leaf.CheckSignatureFrom(cert))
+	need.NoError(t, leaf.CheckSignatureFrom(cert))
 	if bytes.Count(bundle, []byte("\n-----END")) != 2 || bytes.ContainsAny(bundle, "\r\uFEFF") {
 		t.Errorf("etcd would load %q", bundle)
 	}
-	check(t, m.Renew())
+	need.NoError(t, m.Renew())
 	if !leaf.NotAfter.Equal(cert.NotAfter) || !m.Expiry().Equal(cert.NotAfter) || !leafOf(t, peer).Equal(leaf) {
 		t.Errorf("a leaf must end with its CA, and not be issued again for that: %s", leaf.NotAfter)
 	}
@@ -179,7 +174,7 @@ func TestBrokenCAFiles(t *testing.T) {
 		write(t, dir, peersCA+".crt", files[0])
 		write(t, dir, peersCA+".key", files[1])
 		if files[0] == nil {
-			check(t, os.Remove(filepath.Join(dir, peersCA+".crt")))
+			need.NoError(t, os.Remove(filepath.Join(dir, peersCA+".crt")))
 		}
 		_, err := Load(Options{Dir: dir, Etcd: true})
 		if text := fmt.Sprint(err); !strings.Contains(text, filepath.Join(dir, peersCA)+want) || strings.Contains(text, string(key[30:60])) {
@@ -192,19 +187,19 @@ func TestBrokenCAFiles(t *testing.T) {
 			t.Errorf("%s: the last good CA must serve, and the problem show: %v", want, err)
 		}
 		install(t, dir, good)
-		check(t, running.Problem())
+		need.NoError(t, running.Problem())
 	}
 }
 
 func TestInitNeverOverwrites(t *testing.T) {
 	dir := newDir(t)
 	before := read(t, dir, clientsCA+".key")
-	check(t, os.Remove(filepath.Join(dir, "client.crt")))
+	need.NoError(t, os.Remove(filepath.Join(dir, "client.crt")))
 	if err := Init(dir); !strings.Contains(fmt.Sprint(err), "client.key") {
 		t.Errorf("with half a pair: %v", err)
 	}
-	check(t, os.Remove(filepath.Join(dir, "client.key")))
-	check(t, Init(dir))
+	need.NoError(t, os.Remove(filepath.Join(dir, "client.key")))
+	need.NoError(t, Init(dir))
 	info, err := os.Stat(filepath.Join(dir, "client.key"))
 	if err != nil || info.Mode().Perm() != 0o600 || !bytes.Equal(before, read(t, dir, clientsCA+".key")) {
 		t.Errorf("after a second run: %v, %v", info, err)
@@ -214,7 +209,7 @@ func TestInitNeverOverwrites(t *testing.T) {
 func leafOf(t testing.TB, f Files) *x509.Certificate {
 	t.Helper()
 	pair, err := tls.LoadX509KeyPair(f.Cert, f.Key)
-	check(t, err)
+	need.NoError(t, err)
 	return pair.Leaf
 }
 
@@ -226,7 +221,7 @@ func TestStartReissuesOnlyWhatIsStale(t *testing.T) {
 	start := func(why string, want bool) {
 		t.Helper()
 		peer, _, err := load(t, cas, duration).Member(dir, id).Start()
-		check(t, err)
+		need.NoError(t, err)
 		cert := leafOf(t, peer)
 		if cert.Equal(last) == want {
 			t.Errorf("%s: reissued is not %v", why, want)
@@ -256,14 +251,14 @@ func TestF14TwoMinuteLifetime(t *testing.T) {
 		a := load(t, cas, 2*time.Minute)
 		m := a.Member(dir, Identity{Name: "a"})
 		peer, _, err := m.Start()
-		check(t, err)
+		need.NoError(t, err)
 		key, serials := read(t, peer.Key), map[string]bool{}
 		server, _ := a.ManagerTLS("main", "a")
 		for range 60 {
 			time.Sleep(5 * time.Second) // On the test's own clock.
-			check(t, m.Renew())
+			need.NoError(t, m.Renew())
 			manager, err := server.GetCertificate(nil)
-			check(t, err)
+			need.NoError(t, err)
 			cert := leafOf(t, peer)
 			serials[cert.SerialNumber.String()] = true
 			if time.Until(cert.NotAfter) < time.Minute || time.Until(manager.Leaf.NotAfter) < time.Minute ||

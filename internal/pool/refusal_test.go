@@ -1,23 +1,14 @@
 package pool_test
 
 import (
-	"strings"
 	"testing"
 	"time"
 
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/pool"
 	"etcd-manager/test/exoscalesim"
+	"etcd-manager/test/need"
 )
-
-func wantError(t *testing.T, err error, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
-			t.Fatalf("got error %v, want one with %q", err, part)
-		}
-	}
-}
 
 func TestBadInputChangesNothing(t *testing.T) {
 	var (
@@ -45,13 +36,13 @@ func TestBadInputChangesNothing(t *testing.T) {
 		return func(w *world) {
 			status := w.etcds[0].status
 			status.Time = time.Now().Add(d)
-			must(w.t, w.etcds[0].files.SetStatus(w.t.Context(), status))
+			need.NoError(w.t, w.etcds[0].files.SetStatus(w.t.Context(), status))
 		}
 	}
 	queue := func(kind model.CommandKind) func(*world) {
 		return func(w *world) {
 			_, err := w.etcds[0].files.Queue(w.t.Context(), model.Command{Kind: kind, Members: w.etcds[0].voters[2:3], MemberCount: 4})
-			must(w.t, err)
+			need.NoError(w.t, err)
 		}
 	}
 	tests := map[string]func(*testing.T){}
@@ -104,17 +95,17 @@ func TestBadInputChangesNothing(t *testing.T) {
 		"StaleStatus":  {five(), dated(-5 * time.Minute), shrink, "has no coordinator"},
 		"FutureStatus": {five(), dated(time.Hour), shrink, "clock"},
 		"NoStatus": {five(), func(w *world) {
-			must(w.t, w.clusters[0].Store.Delete(w.t.Context(), "control/etcd-manager/status.json"))
+			need.NoError(w.t, w.clusters[0].Store.Delete(w.t.Context(), "control/etcd-manager/status.json"))
 		}, shrink, "has no status"},
 		"SwappedStores": {five(), func(w *world) {
 			w.clusters[0].Store, w.clusters[1].Store = w.clusters[1].Store, w.clusters[0].Store
 		}, shrink, "names none of its volumes"},
-		"Paused":          {five(), func(w *world) { must(w.t, w.etcds[1].files.SetPaused(w.t.Context(), true)) }, shrink, "is paused"},
+		"Paused":          {five(), func(w *world) { need.NoError(w.t, w.etcds[1].files.SetPaused(w.t.Context(), true)) }, shrink, "is paused"},
 		"RecoveryQueued":  {five(), queue(model.CommandRecover), shrink, "recover command in its queue"},
 		"OtherRemoval":    {five(), queue(model.CommandRemoveMembers), evict, "delete-command"},
 		"RemovalThenRoll": {five(), queue(model.CommandRemoveMembers), roll, "delete-command"},
 		"ShrinkingAlready": {five(), func(w *world) {
-			must(w.t, w.etcds[0].files.SetSpec(w.t.Context(), model.Spec{MemberCount: 3}))
+			need.NoError(w.t, w.etcds[0].files.SetSpec(w.t.Context(), model.Spec{MemberCount: 3}))
 		}, shrink, "is shrinking to its spec"},
 	} {
 		tests[name] = func(t *testing.T) {
@@ -126,7 +117,7 @@ func TestBadInputChangesNothing(t *testing.T) {
 			m.Hurry(0)
 			err := do(t.Context(), m, c.request)
 			t.Log(err)
-			wantError(t, err, c.want)
+			need.Error(t, err, c.want)
 			if after := w.everything(); after != before {
 				t.Errorf("before:\n%s\nafter:\n%s", before, after)
 			}
@@ -139,10 +130,10 @@ func TestAPlanThatWentStaleChangesNothing(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, three())
 	plan, err := w.manager().Plan(t.Context(), pool.Request{Instance: "cp-1"})
-	must(t, err)
+	need.NoError(t, err)
 	w.sicken(0, 2) // In the cluster whose turn is second.
 	before := w.everything()
-	wantError(t, w.manager().Run(t.Context(), plan), "would cost cluster main its quorum")
+	need.Error(t, w.manager().Run(t.Context(), plan), "would cost cluster main its quorum")
 	if w.everything() != before {
 		t.Error("something changed")
 	}
@@ -153,7 +144,7 @@ func TestAnInstanceOfAnotherPoolIsLeftAlone(t *testing.T) {
 	w := newWorld(t, three())
 	w.sim.AddPool(exoscalesim.PoolSpec{InstanceSpec: exoscalesim.InstanceSpec{Name: "workers"}, Size: 2})
 	before := w.everything()
-	wantError(t, do(t.Context(), w.manager(), pool.Request{Instance: w.sim.Instances()[3].ID}), "workers, which hosts none of these clusters")
+	need.Error(t, do(t.Context(), w.manager(), pool.Request{Instance: w.sim.Instances()[3].ID}), "workers, which hosts none of these clusters")
 	if w.everything() != before {
 		t.Error("something changed")
 	}

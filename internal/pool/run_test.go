@@ -15,6 +15,7 @@ import (
 	"etcd-manager/internal/pool"
 	"etcd-manager/internal/store"
 	"etcd-manager/test/exoscalesim"
+	"etcd-manager/test/need"
 )
 
 func TestGrowShrinkRollAndGrowAgain(t *testing.T) {
@@ -196,7 +197,7 @@ func TestALostReplyChangesNothingTwice(t *testing.T) {
 					w.sim.Inject(call, exoscalesim.Fault{Times: 1}) // Spares the check of the permission.
 				}
 				w.sim.Inject(call, exoscalesim.Fault{Times: 1, LoseReply: true})
-				wantError(t, do(t.Context(), w.manager(), s.request), "no answer", "the same command goes on")
+				need.Error(t, do(t.Context(), w.manager(), s.request), "no answer", "the same command goes on")
 				w.finish(s)
 			}
 		}
@@ -224,12 +225,12 @@ func TestAnEvictionThatEndsDuringALookCountsOnce(t *testing.T) {
 		w := newWorld(t, s.setup)
 		w.live()
 		was, err := w.cloud.Instance(t.Context(), w.sim.Instances()[0].ID)
-		must(t, err)
+		need.NoError(t, err)
 		was.Leaving, s.request.Instance = leaving, was.ID
 		w.sim.Inject("evict-instance-pool-members", exoscalesim.Fault{Times: 1})
 		w.sim.Inject("evict-instance-pool-members", exoscalesim.Fault{Times: 1, Status: http.StatusForbidden})
-		wantError(t, do(t.Context(), w.manager(), s.request), "the same command goes on")
-		must(t, w.cloud.Evict(t.Context(), was.Pool, []string{was.ID}))
+		need.Error(t, do(t.Context(), w.manager(), s.request), "the same command goes on")
+		need.NoError(t, w.cloud.Evict(t.Context(), was.Pool, []string{was.ID}))
 
 		m := pool.New(&lateCloud{w.cloud, was}, w.clusters, func(line string) { t.Log(line) })
 		m.Hurry(limit)
@@ -246,7 +247,7 @@ func TestVictims(t *testing.T) {
 	w.etcds[1].voters[0], w.etcds[1].voters[1] = w.etcds[1].voters[1], w.etcds[1].voters[0]
 	w.publish()
 	plan, err := w.manager().Plan(t.Context(), pool.Request{Size: 3})
-	must(t, err)
+	need.NoError(t, err)
 	if why := plan.Steps[2].Reason; !strings.HasPrefix(why, "cp-7 is a standby; cp-6 is out of a cluster already; cp-3 has an unhealthy member;") {
 		t.Errorf("the reason is %q", why)
 	}
@@ -263,12 +264,12 @@ func TestASecondRunKeepsTheVictimsThoughHealthHasChanged(t *testing.T) {
 	w := newWorld(t, five())
 	main := w.etcds[0]
 	_, err := main.files.Queue(t.Context(), model.Command{Kind: model.CommandRemoveMembers, Members: slices.Clone(main.voters[:2]), MemberCount: 3})
-	must(t, err)
+	need.NoError(t, err)
 	w.sicken(0, 5)
 	plan, err := w.manager().Plan(t.Context(), pool.Request{Size: 3})
-	must(t, err)
+	need.NoError(t, err)
 	w.live()
-	must(t, w.manager().Run(t.Context(), plan))
+	need.NoError(t, w.manager().Run(t.Context(), plan))
 	w.expect(outcome{3, 5, 3, 4})
 	if left := w.instanceNames(); !slices.Equal(left, []string{"cp-3", "cp-4", "cp-5"}) {
 		t.Errorf("left are %v", left)
@@ -321,7 +322,7 @@ func TestMembersOutsideThePoolCount(t *testing.T) {
 	}
 	w.publish()
 	plan, err := w.manager().Plan(t.Context(), pool.Request{Size: 4, CreateVolumes: true})
-	must(t, err)
+	need.NoError(t, err)
 	if len(plan.Steps) != 9 || plan.Steps[6].Action != "change the member count of cluster main from 3 to 5" {
 		t.Errorf("the plan is %+v", plan.Steps)
 	}
@@ -337,13 +338,13 @@ func TestAFailedRemovalEvictsNothing(t *testing.T) {
 	files := w.etcds[1].files
 	m := pool.New(w.cloud, w.clusters, func(string) {
 		view, err := files.Read(t.Context())
-		must(t, err)
+		need.NoError(t, err)
 		for _, c := range view.Commands {
-			must(t, files.SetResult(t.Context(), c, model.CommandResult{State: model.CommandFailed, Message: "not now"}))
+			need.NoError(t, files.SetResult(t.Context(), c, model.CommandResult{State: model.CommandFailed, Message: "not now"}))
 		}
 	})
 	m.Hurry(limit)
-	wantError(t, do(t.Context(), m, pool.Request{Size: 3}), "cluster events refused: not now")
+	need.Error(t, do(t.Context(), m, pool.Request{Size: 3}), "cluster events refused: not now")
 	w.expect(outcome{5, 5, 5, 0})
 	if l, err := w.manager().List(t.Context()); err != nil || len(l.Warnings) != 1 || !strings.Contains(l.Warnings[0], "pool scale 3` has not finished") {
 		t.Errorf("warnings: %q, %v", l.Warnings, err)
@@ -360,6 +361,6 @@ func TestARollStopsIfAMemberFailsWhileThePoolGrows(t *testing.T) {
 		}
 	})
 	m.Hurry(limit)
-	wantError(t, do(t.Context(), m, pool.Request{Instance: "cp-1", Replace: true}), "would cost cluster events its quorum")
+	need.Error(t, do(t.Context(), m, pool.Request{Instance: "cp-1", Replace: true}), "would cost cluster events its quorum")
 	w.expect(outcome{4, 3, 3, 0})
 }

@@ -20,6 +20,7 @@ import (
 	"etcd-manager/internal/store"
 	"etcd-manager/internal/wait"
 	"etcd-manager/test/exoscalesim"
+	"etcd-manager/test/need"
 	"etcd-manager/volumes/exoscale"
 )
 
@@ -60,13 +61,6 @@ type setup struct {
 func three() setup { return setup{instances: 3, slots: 3, members: 3} }
 func five() setup  { return setup{instances: 5, slots: 5, members: 5} }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func newWorld(t *testing.T, s setup) *world {
 	w := &world{t: t, dir: t.TempDir(), sick: map[model.Name]bool{}, dead: map[string]bool{}}
 	w.sim = exoscalesim.New(t, exoscalesim.Options{OperationDelay: 40 * time.Millisecond, Variants: s.variants, Hooks: exoscalesim.Hooks{OnDeleteInstance: w.powerOff}})
@@ -86,9 +80,9 @@ func newWorld(t *testing.T, s setup) *world {
 	}
 	for _, name := range []string{"main", "events"} {
 		st, err := store.Open(filepath.Join(w.dir, name))
-		must(t, err)
+		need.NoError(t, err)
 		e := &etcd{name: name, files: control.New(st)}
-		must(t, e.files.SetSpec(t.Context(), model.Spec{MemberCount: s.members, EtcdVersion: model.Version{Major: 3, Minor: 6, Patch: 18}}))
+		need.NoError(t, e.files.SetSpec(t.Context(), model.Spec{MemberCount: s.members, EtcdVersion: model.Version{Major: 3, Minor: 6, Patch: 18}}))
 		for slot := range s.slots {
 			v := w.sim.AddVolume(s.volume(name, slot+1))
 			if slot < s.instances {
@@ -112,11 +106,11 @@ func (w *world) connect(overrides ...string) {
 	defer environment.Unlock()
 	for _, entry := range append(w.sim.Env(w.url), overrides...) {
 		name, value, _ := strings.Cut(entry, "=")
-		must(w.t, os.Setenv(name, value))
+		need.NoError(w.t, os.Setenv(name, value))
 	}
 	var err error
 	w.cloud, err = exoscale.NewPools(w.t.Context(), exoscale.Options{MetadataURL: exoscalesim.MetadataURL(w.url, "laptop"), DeviceDir: w.dir})
-	must(w.t, err)
+	need.NoError(w.t, err)
 }
 
 func memberOf(v exoscalesim.Volume) model.Name { return model.Name("vol-" + v.ID) }
@@ -283,7 +277,7 @@ func do(ctx context.Context, m *pool.Manager, r pool.Request) error {
 
 func (w *world) do(r pool.Request) {
 	w.t.Helper()
-	must(w.t, do(w.t.Context(), w.manager(), r))
+	need.NoError(w.t, do(w.t.Context(), w.manager(), r))
 }
 
 // outcome counts what there is; members is per cluster, and removed over both.
@@ -328,7 +322,7 @@ func (w *world) instanceNames() (names []string) {
 // everything is all that a command could change, in the cloud and in the stores.
 func (w *world) everything() string {
 	files := map[string]string{}
-	must(w.t, filepath.WalkDir(w.dir, func(path string, entry fs.DirEntry, err error) error {
+	need.NoError(w.t, filepath.WalkDir(w.dir, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() {
 			var data []byte
 			data, err = os.ReadFile(path)

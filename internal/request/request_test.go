@@ -11,16 +11,10 @@ import (
 	"etcd-manager/internal/control"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/store"
+	"etcd-manager/test/need"
 )
 
 var v36 = model.Version{Major: 3, Minor: 6, Patch: 18}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // threeVoters is a healthy cluster of a, b and c that has just reported.
 func threeVoters() *Cluster {
@@ -163,16 +157,16 @@ func (f *flaky) Get(ctx context.Context, key string) (io.ReadCloser, error) {
 
 func TestFollow(t *testing.T) {
 	dir, err := store.Open(t.TempDir())
-	must(t, err)
+	need.NoError(t, err)
 	s := &flaky{Store: dir}
 	files := control.New(s)
 	var c model.Command
 	queue := func(created time.Time) {
 		c, err = files.Queue(t.Context(), model.Command{Kind: model.CommandDefrag, Created: created})
-		must(t, err)
+		need.NoError(t, err)
 	}
 	set := func(state model.CommandState, message string) {
-		must(t, files.SetResult(t.Context(), c, model.CommandResult{State: state, Message: message, Percent: 50}))
+		need.NoError(t, files.SetResult(t.Context(), c, model.CommandResult{State: state, Message: message, Percent: 50}))
 	}
 
 	queue(time.Now().Add(-time.Minute))
@@ -192,7 +186,7 @@ func TestFollow(t *testing.T) {
 
 	for want, end := range map[string]func(context.CancelFunc){
 		"defrag failed: no room": func(context.CancelFunc) { set(model.CommandFailed, "no room") },
-		"was withdrawn":          func(context.CancelFunc) { must(t, files.Withdraw(t.Context(), c)) },
+		"was withdrawn":          func(context.CancelFunc) { need.NoError(t, files.Withdraw(t.Context(), c)) },
 		"defrag goes on":         func(cancel context.CancelFunc) { cancel() },
 	} {
 		queue(time.Now())

@@ -13,41 +13,36 @@ import (
 	"testing"
 	"testing/iotest"
 	"time"
-)
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+	"etcd-manager/test/need"
+)
 
 func open(t testing.TB, location string) Store {
 	t.Helper()
 	s, err := Open(location)
-	must(t, err)
+	need.NoError(t, err)
 	return s
 }
 
 func put(t testing.TB, s Store, key, text string) {
 	t.Helper()
-	must(t, s.Put(t.Context(), key, strings.NewReader(text)))
+	need.NoError(t, s.Put(t.Context(), key, strings.NewReader(text)))
 }
 
 func get(t testing.TB, s Store, key string) string {
 	t.Helper()
 	r, err := s.Get(t.Context(), key)
-	must(t, err)
+	need.NoError(t, err)
 	defer r.Close()
 	data, err := io.ReadAll(r)
-	must(t, err)
+	need.NoError(t, err)
 	return string(data)
 }
 
 func wantKeys(t testing.TB, s Store, prefix string, want ...string) {
 	t.Helper()
 	objects, err := s.List(t.Context(), prefix)
-	must(t, err)
+	need.NoError(t, err)
 	var got []string
 	for _, o := range objects {
 		got = append(got, o.Key)
@@ -69,7 +64,7 @@ func noise(size int) io.Reader { return io.LimitReader(rand.NewChaCha8([32]byte{
 
 func roundTrip(t testing.TB, s Store, size int) {
 	t.Helper()
-	must(t, s.Put(t.Context(), "a/blob", noise(size)))
+	need.NoError(t, s.Put(t.Context(), "a/blob", noise(size)))
 	want, _ := io.ReadAll(noise(size))
 	if got := get(t, s, "a/blob"); got != string(want) {
 		t.Fatalf("stored %d bytes, and read %d that differ", size, len(got))
@@ -94,14 +89,14 @@ var contract = map[string]func(*testing.T, Store){
 		if _, err := s.Get(t.Context(), "a/b"); !errors.Is(err, ErrNotFound) {
 			t.Fatalf("Get: %v", err)
 		}
-		must(t, s.Delete(t.Context(), "a/b"))
-		must(t, s.Sweep(t.Context(), time.Now()))
+		need.NoError(t, s.Delete(t.Context(), "a/b"))
+		need.NoError(t, s.Sweep(t.Context(), time.Now()))
 	},
 	"sizes around each buffer": func(t *testing.T, s Store) {
 		for _, size := range []int{0, 1, 64 << 10, 64<<10 + 1, partSize, partSize + 1, 4*partSize + 5} {
 			roundTrip(t, s, size)
 			objects, err := s.List(t.Context(), "")
-			must(t, err)
+			need.NoError(t, err)
 			if len(objects) != 1 || objects[0].Size != int64(size) || time.Since(objects[0].Modified).Abs() > time.Hour {
 				t.Fatalf("after storing %d bytes: %+v", size, objects)
 			}
@@ -121,13 +116,13 @@ var contract = map[string]func(*testing.T, Store){
 			if _, err := s.Get(t.Context(), key); !errors.Is(err, ErrNotFound) {
 				t.Fatalf("Get(%q): %v", key, err)
 			}
-			must(t, s.Delete(t.Context(), key))
+			need.NoError(t, s.Delete(t.Context(), key))
 		}
 		for _, key := range keys {
 			if got := get(t, s, key); got != key {
 				t.Fatalf("%q holds %q", key, got)
 			}
-			must(t, s.Delete(t.Context(), key))
+			need.NoError(t, s.Delete(t.Context(), key))
 		}
 		wantKeys(t, s, "")
 	},
@@ -151,11 +146,11 @@ var contract = map[string]func(*testing.T, Store){
 		done := make(chan error, 1)
 		go func() { done <- s.Put(t.Context(), "a/slow", r); _ = r.Close() }()
 		_, err := io.Copy(w, noise(partSize+1))
-		must(t, err)
+		need.NoError(t, err)
 		wantKeys(t, s, "")
-		must(t, s.Sweep(t.Context(), time.Now().Add(-time.Hour)))
-		must(t, w.Close())
-		must(t, <-done)
+		need.NoError(t, s.Sweep(t.Context(), time.Now().Add(-time.Hour)))
+		need.NoError(t, w.Close())
+		need.NoError(t, <-done)
 		wantKeys(t, s, "", "a/slow")
 	},
 	"one of many creators wins": func(t *testing.T, s Store) {

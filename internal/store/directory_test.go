@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"etcd-manager/test/need"
 )
 
 func TestDirectoryContract(t *testing.T) {
@@ -27,12 +29,12 @@ func TestReadingMakesNoDirectory(t *testing.T) {
 
 func TestAnUnreadableDirectoryIsNotEmpty(t *testing.T) {
 	dir := t.TempDir()
-	must(t, os.WriteFile(dir+"/file", nil, 0o600))
-	must(t, os.Symlink(dir+"/unmounted", dir+"/link"))
-	must(t, os.Symlink(dir+"/loop", dir+"/loop"))
+	need.NoError(t, os.WriteFile(dir+"/file", nil, 0o600))
+	need.NoError(t, os.Symlink(dir+"/unmounted", dir+"/link"))
+	need.NoError(t, os.Symlink(dir+"/loop", dir+"/loop"))
 	roots := []string{"file", "file/below", "link", "link/below", "loop"}
 	if os.Geteuid() != 0 {
-		must(t, os.Mkdir(dir+"/closed", 0))
+		need.NoError(t, os.Mkdir(dir+"/closed", 0))
 		roots = append(roots, "closed")
 	}
 	for _, root := range roots {
@@ -44,19 +46,19 @@ func TestAnUnreadableDirectoryIsNotEmpty(t *testing.T) {
 
 func TestLinksAndStrayFiles(t *testing.T) {
 	root, elsewhere := t.TempDir(), t.TempDir()
-	must(t, os.Symlink(elsewhere, root+"/control"))
-	must(t, os.Symlink(elsewhere, elsewhere+"/again"))
-	must(t, os.Symlink("nowhere", root+"/.#editor-lock"))
-	must(t, unix.Mkfifo(root+"/pipe", 0o600))
+	need.NoError(t, os.Symlink(elsewhere, root+"/control"))
+	need.NoError(t, os.Symlink(elsewhere, elsewhere+"/again"))
+	need.NoError(t, os.Symlink("nowhere", root+"/.#editor-lock"))
+	need.NoError(t, unix.Mkfifo(root+"/pipe", 0o600))
 	s := open(t, root)
 	put(t, s, "control/marker", "x")
 	wantKeys(t, s, "", "control/marker")
 	if _, err := s.Get(t.Context(), "pipe"); !errors.Is(err, ErrNotFound) {
 		t.Fatalf("Get of a pipe: %v", err)
 	}
-	must(t, s.Delete(t.Context(), "control/marker"))
+	need.NoError(t, s.Delete(t.Context(), "control/marker"))
 	_, err := os.Lstat(root + "/control")
-	must(t, err)
+	need.NoError(t, err)
 }
 
 func TestF32SweepRemovesOnlyOurLeftovers(t *testing.T) {
@@ -64,8 +66,8 @@ func TestF32SweepRemovesOnlyOurLeftovers(t *testing.T) {
 	s := open(t, root)
 	put(t, s, "notes.tmp", "not ours")
 	left, err := createPartial(root + "/backup")
-	must(t, errors.Join(err, left.Close()))
-	must(t, s.Sweep(t.Context(), time.Now().Add(time.Hour)))
+	need.NoError(t, errors.Join(err, left.Close()))
+	need.NoError(t, s.Sweep(t.Context(), time.Now().Add(time.Hour)))
 	if entries, err := os.ReadDir(root); err != nil || len(entries) != 1 || entries[0].Name() != "notes.tmp" {
 		t.Fatalf("left %v, %v", entries, err)
 	}
@@ -76,7 +78,7 @@ func TestCreateWithoutHardLinks(t *testing.T) {
 	s := open(t, root)
 	put(t, s, "first", "1")
 	put(t, s, "second", "2")
-	must(t, renameUnderLock(root+"/first", root+"/key"))
+	need.NoError(t, renameUnderLock(root+"/first", root+"/key"))
 	if err := renameUnderLock(root+"/second", root+"/key"); !errors.Is(err, ErrExists) || get(t, s, "key") != "1" {
 		t.Fatalf("got %v, and the key holds %q", err, get(t, s, "key"))
 	}

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"etcd-manager/test/need"
 	"etcd-manager/test/s3server"
 )
 
@@ -67,7 +68,7 @@ func TestEndpointAndRegion(t *testing.T) {
 	t.Setenv("S3_REGION", "")
 	for text, region := range map[string]string{"s3.nl-ams.scw.cloud": "nl-ams", "https://sos-ch-gva-2.exo.io/": "ch-gva-2"} {
 		endpoint, err := parseEndpoint("s3", text)
-		must(t, err)
+		need.NoError(t, err)
 		cfg, err := loadAWSConfig(endpoint)
 		if err != nil || cfg.Region != region || !strings.HasPrefix(endpoint, "https://s") {
 			t.Errorf("%s gave %s in %s, %v", text, endpoint, cfg.Region, err)

@@ -18,6 +18,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
+	"etcd-manager/test/need"
 	"etcd-manager/test/s3server"
 )
 
@@ -41,7 +42,7 @@ func (r rig) intercept(f func(http.ResponseWriter, *http.Request, http.Handler))
 func (r rig) wantUploads(t *testing.T, key string, want int) {
 	t.Helper()
 	out, err := r.server.Client.ListMultipartUploads(t.Context(), &s3.ListMultipartUploadsInput{Bucket: &r.name, Prefix: r.object(key)})
-	must(t, err)
+	need.NoError(t, err)
 	if len(out.Uploads) != want {
 		t.Fatalf("%s has %d unfinished uploads, want %d", key, len(out.Uploads), want)
 	}
@@ -77,7 +78,7 @@ func TestS3(t *testing.T) {
 func testUploadMemory(t *testing.T, r rig) {
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
-	must(t, r.Put(t.Context(), "big", noise(100<<20)))
+	need.NoError(t, r.Put(t.Context(), "big", noise(100<<20)))
 	runtime.ReadMemStats(&after)
 	allocated := (after.TotalAlloc - before.TotalAlloc) >> 20
 	t.Logf("uploading 100 MiB allocated %d MiB in all", allocated)
@@ -105,9 +106,9 @@ func testLeftoverUploads(t *testing.T, r rig) {
 	wantFailure(t, r.Put(t.Context(), "ours", failing()), "disk gone")
 	r.proxy.Set(s3server.Faults{})
 	_, err := r.server.Client.CreateMultipartUpload(t.Context(), &s3.CreateMultipartUploadInput{Bucket: &r.name, Key: r.object("theirs")})
-	must(t, err)
+	need.NoError(t, err)
 	r.wantUploads(t, "ours", 1)
-	must(t, r.Sweep(t.Context(), time.Now().Add(time.Hour)))
+	need.NoError(t, r.Sweep(t.Context(), time.Now().Add(time.Hour)))
 	r.wantUploads(t, "ours", 0)
 	r.wantUploads(t, "theirs", 1)
 	if left, err := r.list(t.Context(), ""); err != nil || len(left) != 0 {
@@ -123,7 +124,7 @@ func testChecksumsRejected(t *testing.T, r rig) {
 	wantFailure(t, err, "InvalidArgument")
 	roundTrip(t, r, 100)
 	roundTrip(t, r, partSize+100)
-	must(t, r.Create(t.Context(), "b", []byte("x")))
+	need.NoError(t, r.Create(t.Context(), "b", []byte("x")))
 }
 
 func testDamageOnTheWay(t *testing.T, r rig) {
@@ -173,7 +174,7 @@ func testDeletesRefused(t *testing.T, r rig) {
 }
 
 func testSlowTransfer(t *testing.T, r rig) {
-	must(t, r.Put(t.Context(), "a", noise(1<<20)))
+	need.NoError(t, r.Put(t.Context(), "a", noise(1<<20)))
 	slow := open(t, r.String()).(*bucket)
 	slow.timeout = 3 * time.Second
 	r.proxy.Set(s3server.Faults{BytesPerSecond: 1 << 18})
@@ -194,9 +195,9 @@ func testCutDownload(t *testing.T, r rig) {
 			}
 		})
 		body, err := r.Get(t.Context(), key)
-		must(t, err)
+		need.NoError(t, err)
 		_, err = io.ReadAll(body)
-		must(t, body.Close())
+		need.NoError(t, body.Close())
 		if wantFailure(t, err, want); errors.Is(err, io.ErrUnexpectedEOF) {
 			t.Fatal("an outage looks like a truncated object")
 		}
@@ -258,7 +259,7 @@ func testNotS3(t *testing.T, r rig) {
 
 func testNoConditionalWrites(t *testing.T, r rig) {
 	r.proxy.Set(s3server.Faults{RejectConditions: true})
-	must(t, r.Create(t.Context(), "a", []byte("first")))
+	need.NoError(t, r.Create(t.Context(), "a", []byte("first")))
 	if err := r.Create(t.Context(), "a", []byte("second")); !errors.Is(err, ErrExists) || get(t, r, "a") != "first" {
 		t.Fatalf("got %v, and the key holds %q", err, get(t, r, "a"))
 	}
@@ -274,7 +275,7 @@ func testCreateLosesReply(t *testing.T, r rig) {
 		}
 		server.ServeHTTP(w, req)
 	})
-	must(t, r.Create(t.Context(), "a", []byte("x")))
+	need.NoError(t, r.Create(t.Context(), "a", []byte("x")))
 	if n := r.proxy.Requests(http.MethodPut); n != 2 {
 		t.Fatalf("%d puts, want one and its retry", n)
 	}

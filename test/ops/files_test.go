@@ -65,12 +65,12 @@ func load(t *testing.T, args ...string) config.Daemon {
 	s3server.Setenv(t, "http://127.0.0.1:1")
 	set := pflag.NewFlagSet("run", pflag.ContinueOnError)
 	flags := config.Bind(set)
-	must(t, set.Parse(append(slices.Clip(args), "--env-file="+write(t, filepath.Join(t.TempDir(), "env"), ""))))
+	need.NoError(t, set.Parse(append(slices.Clip(args), "--env-file="+write(t, filepath.Join(t.TempDir(), "env"), ""))))
 	d, err := flags.Load()
-	must(t, err)
+	need.NoError(t, err)
 	for _, c := range d.Clusters {
 		_, err := store.Open(c.BackupStore)
-		must(t, err)
+		need.NoError(t, err)
 	}
 	return d
 }

@@ -49,8 +49,8 @@ func TestImage(t *testing.T) {
 
 	c := rig.NewCluster(t, 1, "--member-count=1")
 	n := c.Nodes[0]
-	must(t, os.MkdirAll(c.Store, 0o700))
-	must(t, os.MkdirAll(n.StateDir, 0o700))
+	need.NoError(t, os.MkdirAll(c.Store, 0o700))
+	need.NoError(t, os.MkdirAll(n.StateDir, 0o700))
 	mounts := []string{"--env=AWS_EC2_METADATA_DISABLED=true"}
 	for _, path := range []string{c.PKI, c.Store, n.DataDir, n.StateDir} {
 		mounts = append(mounts, "--volume="+path+":"+path)
@@ -60,7 +60,7 @@ func TestImage(t *testing.T) {
 	// buildah passes no signal on, so go-runner gets its own, as from a kubelet.
 	stop := func() {
 		if pid := descendant(pod.PID(), "/go-runner"); pid != 0 {
-			must(t, syscall.Kill(pid, syscall.SIGTERM))
+			need.NoError(t, syscall.Kill(pid, syscall.SIGTERM))
 		}
 		if code := pod.Wait(); code != 0 {
 			t.Errorf("exit code %d", code)
@@ -105,7 +105,7 @@ func checkImageFiles(t *testing.T, root string) {
 	t.Helper()
 	var size int64
 	var files []string
-	must(t, filepath.Walk(root, func(path string, info fs.FileInfo, err error) error {
+	need.NoError(t, filepath.Walk(root, func(path string, info fs.FileInfo, err error) error {
 		if err == nil && info.Mode().IsRegular() {
 			size, files = size+info.Size(), append(files, path)
 		}
@@ -115,7 +115,7 @@ func checkImageFiles(t *testing.T, root string) {
 		t.Errorf("the image has %d bytes in %v", size, files)
 	}
 	tmp, err := os.Stat(filepath.Join(root, "tmp"))
-	must(t, err)
+	need.NoError(t, err)
 	if want := fs.ModeDir | fs.ModeSticky | 0o777; tmp.Mode() != want {
 		t.Errorf("/tmp is %s, not %s", tmp.Mode(), want)
 	}
@@ -153,10 +153,10 @@ func serveAsIfSignedByAPublicRoot(t *testing.T) (url, rootName string) {
 		}
 	}
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	must(t, err)
+	need.NoError(t, err)
 	leaf := &x509.Certificate{IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, NotAfter: time.Now().Add(time.Hour)}
 	der, err := x509.CreateCertificate(rand.Reader, leaf, issuer, key.Public(), key)
-	must(t, err)
+	need.NoError(t, err)
 	server := httptest.NewUnstartedServer(http.NotFoundHandler())
 	server.TLS = &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: key}}}
 	server.Config.ErrorLog = log.New(io.Discard, "", 0)

@@ -77,7 +77,7 @@ func TestF38PrometheusWatchesACluster(t *testing.T) {
 	p.await(`absent(ALERTS{cluster="etcd"})`)
 	for _, target := range []string{targets[0], targets[3]} {
 		body, err := get(t.Context(), "http://"+target+"/metrics")
-		must(t, err)
+		need.NoError(t, err)
 		lint := exec.Command(promtool, "check", "metrics")
 		lint.Stdin = strings.NewReader(body)
 		if out, err := lint.CombinedOutput(); err != nil || len(out) > 0 {

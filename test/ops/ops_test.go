@@ -15,36 +15,30 @@ import (
 
 	"sigs.k8s.io/yaml"
 
+	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 )
 
 func checkout(path string) string { return filepath.Join(rig.Root(), path) }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func read(t *testing.T, path string) string {
 	t.Helper()
 	data, err := os.ReadFile(path)
-	must(t, err)
+	need.NoError(t, err)
 	return string(data)
 }
 
 func write(t *testing.T, path, content string) string {
 	t.Helper()
-	must(t, os.MkdirAll(filepath.Dir(path), 0o755))
-	must(t, os.WriteFile(path, []byte(content), 0o644))
+	need.NoError(t, os.MkdirAll(filepath.Dir(path), 0o755))
+	need.NoError(t, os.WriteFile(path, []byte(content), 0o644))
 	return path
 }
 
 // decode reads YAML or JSON.
 func decode[T any](t *testing.T, path string) (v T) {
 	t.Helper()
-	must(t, yaml.Unmarshal([]byte(read(t, path)), &v))
+	need.NoError(t, yaml.Unmarshal([]byte(read(t, path)), &v))
 	return v
 }
 

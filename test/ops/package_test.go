@@ -78,7 +78,7 @@ func TestGoInstallFromTheTrackedFiles(t *testing.T) {
 	clone, bin := filepath.Join(t.TempDir(), "clone"), t.TempDir()
 	run(t, nil, need.Program(t, "git"), "-C", rig.Root(), "checkout-index", "--all", "--prefix="+clone+"/")
 	run(t, []string{"CGO_ENABLED=0", "GOBIN=" + bin}, "go", "install", "-C", clone, "-ldflags=-s -w -X main.version=v1.2.3", "./cmd/etcd-manager")
-	must(t, os.RemoveAll(clone))
+	need.NoError(t, os.RemoveAll(clone))
 	binary := filepath.Join(bin, "etcd-manager")
 	if out := run(t, nil, binary, "version"); !strings.HasPrefix(out, "etcd-manager v1.2.3 ") {
 		t.Errorf("version printed %s", out)

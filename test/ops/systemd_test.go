@@ -41,11 +41,11 @@ func TestNotifySocket(t *testing.T) {
 	c := rig.NewCluster(t, 1, "--member-count=1")
 	n := c.Nodes[0]
 	socket, err := net.ListenPacket("unixgram", filepath.Join(t.TempDir(), "notify"))
-	must(t, err)
+	need.NoError(t, err)
 	defer socket.Close()
 	expect := func(prefix string) {
 		t.Helper()
-		must(t, socket.SetReadDeadline(time.Now().Add(rig.Patience)))
+		need.NoError(t, socket.SetReadDeadline(time.Now().Add(rig.Patience)))
 		for buffer := make([]byte, 4096); ; {
 			size, _, err := socket.ReadFrom(buffer)
 			if err != nil {

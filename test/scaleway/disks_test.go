@@ -12,6 +12,7 @@ import (
 
 	"etcd-manager/internal/model"
 	"etcd-manager/test/machines"
+	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 	"etcd-manager/test/scalewaysim"
 )
@@ -25,10 +26,10 @@ func TestRebootNeedsNeitherCloudNorStore(t *testing.T) {
 		for _, n := range w.Nodes {
 			n.PowerOff()
 			// As cloud-init does at each boot.
-			must(t, os.WriteFile(n.HostsFile, []byte("127.0.0.1\tlocalhost\n"), 0o644))
+			need.NoError(t, os.WriteFile(n.HostsFile, []byte("127.0.0.1\tlocalhost\n"), 0o644))
 		}
 		if i == 0 {
-			must(t, errors.Join(os.Rename(store, store+".away"), os.WriteFile(store, nil, 0o600)))
+			need.NoError(t, errors.Join(os.Rename(store, store+".away"), os.WriteFile(store, nil, 0o600)))
 		}
 		w.Sim.SetKnobs(outage)
 		w.Start()
@@ -36,7 +37,7 @@ func TestRebootNeedsNeitherCloudNorStore(t *testing.T) {
 		writer.Advance()
 	}
 	w.Sim.SetKnobs(awkward())
-	must(t, errors.Join(os.Remove(store), os.Rename(store+".away", store)))
+	need.NoError(t, errors.Join(os.Remove(store), os.Rename(store+".away", store)))
 	awaitSame(w, w.Main, before)
 	writer.Verify()
 }

@@ -38,13 +38,6 @@ func newMainOnly(t *testing.T, seed uint64) *machines.Scaleway {
 	return w
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // holds checks all through a span of time that something stays true.
 func holds(t *testing.T, span time.Duration, what string, check func() error) {
 	t.Helper()

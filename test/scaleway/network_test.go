@@ -68,7 +68,7 @@ func TestF10CutOffManagerChangesNothing(t *testing.T) {
 		w.Heal()
 		awaitLogged(w, alone, "Peer is alive", alive+3)
 		expectSame(t, before, alone.Await(w.Main, rig.Voters(3), rig.Healthy()))
-		must(t, sameMembers())
+		need.NoError(t, sameMembers())
 	}
 }
 
@@ -104,15 +104,15 @@ func TestF9NewAddressAndF13StaleHostsBlock(t *testing.T) {
 	}
 
 	hosts, err := os.ReadFile(others[0].HostsFile)
-	must(t, err)
+	need.NoError(t, err)
 	foreign := "# Begin host entries managed by kops - do not edit\n" + stale + "\n# End host entries managed by kops\n"
-	must(t, os.WriteFile(others[0].HostsFile, append([]byte(foreign), hosts...), 0o644))
+	need.NoError(t, os.WriteFile(others[0].HostsFile, append([]byte(foreign), hosts...), 0o644))
 	w.Main.Await(rig.Says("gives a member's name another address"), rig.Says(strings.Fields(stale)[0]), rig.Voters(3))
 	if hosts, _ = os.ReadFile(others[0].HostsFile); !strings.Contains(string(hosts), foreign) {
 		t.Errorf("the foreign block was changed:\n%s", hosts)
 	}
 	writer.Verify()
-	must(t, unchanged())
+	need.NoError(t, unchanged())
 }
 
 func TestF39IdleThenThrottled(t *testing.T) {

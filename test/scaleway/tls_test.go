@@ -12,6 +12,7 @@ import (
 
 	"etcd-manager/internal/pki"
 	"etcd-manager/test/machines"
+	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 )
 
@@ -41,7 +42,7 @@ func portsOf(c *machines.Cluster) []port {
 // callers returns TLS settings for every kind of holder of a certificate.
 func callers(t *testing.T, whose, dir string, clusters []*machines.Cluster, all map[string]*tls.Config) {
 	authority, err := pki.Load(pki.Options{Dir: dir, Managers: true, Etcd: true, Duration: time.Hour})
-	must(t, err)
+	need.NoError(t, err)
 	all[whose+" client"], all[whose+" peer"] = authority.EtcdClientTLS(), authority.EtcdPeerTLS()
 	for _, c := range clusters {
 		_, all[whose+" manager of "+c.Name] = authority.ManagerTLS(c.Name, "caller")

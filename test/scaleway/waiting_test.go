@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"etcd-manager/test/machines"
+	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 	"etcd-manager/test/scalewaysim"
 )
@@ -52,7 +53,7 @@ func TestF3F11OneLackAfterAnotherThenF7(t *testing.T) {
 	if !other.Untouched() {
 		t.Error("another disk was written to")
 	}
-	must(t, reach(w, netip.AddrPortFrom(n.Address, uint16(w.Main.ManagerPort))))
+	need.NoError(t, reach(w, netip.AddrPortFrom(n.Address, uint16(w.Main.ManagerPort))))
 	if reach(w, netip.AddrPortFrom(public, uint16(w.Main.ManagerPort))) == nil {
 		t.Error("the manager listens on the public address")
 	}
@@ -126,6 +127,6 @@ func reach(w *machines.Scaleway, to netip.AddrPort) error {
 func filesystemSize(t *testing.T, n *machines.Node, v *machines.ScalewayVolume) uint64 {
 	t.Helper()
 	var fs unix.Statfs_t
-	must(t, unix.Statfs(n.Path(v.Dir(n)), &fs))
+	need.NoError(t, unix.Statfs(n.Path(v.Dir(n)), &fs))
 	return fs.Blocks * uint64(fs.Bsize)
 }

@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 )
 
@@ -29,16 +30,16 @@ type keys struct {
 func newKeys(t testing.TB) keys {
 	dir := t.TempDir()
 	save := func(name string, data []byte) string {
-		must(t, os.WriteFile(filepath.Join(dir, name), data, 0o600))
+		need.NoError(t, os.WriteFile(filepath.Join(dir, name), data, 0o600))
 		return filepath.Join(dir, name)
 	}
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	must(t, err)
+	need.NoError(t, err)
 	keyDER, err := x509.MarshalECPrivateKey(key)
-	must(t, err)
+	need.NoError(t, err)
 	template := &x509.Certificate{DNSNames: []string{"kubernetes"}, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour)}
 	certDER, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	must(t, err)
+	need.NoError(t, err)
 	cert := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certDER})
 	k := keys{token: rand.Text(), roots: x509.NewCertPool()}
 	k.roots.AppendCertsFromPEM(cert)

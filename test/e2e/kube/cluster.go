@@ -99,7 +99,7 @@ func (c *Cluster) createStores() {
 		etcd.Store, etcd.Tags = "scw://"+bucket+"/"+path, machines.KopsTags(c.name, etcd.Role)
 		spec := fmt.Sprintf(`{"memberCount": %d, "etcdVersion": %q}`, c.Members, etcdbin.V36)
 		_, err := server.Client.PutObject(c.T.Context(), &s3.PutObjectInput{Bucket: &bucket, Key: aws.String(path + "/control/etcd-cluster-spec"), Body: strings.NewReader(spec)})
-		must(c.T, err)
+		need.NoError(c.T, err)
 	}
 }
 
@@ -109,7 +109,7 @@ func (c *Cluster) launch(group string) *Machine {
 	c.zone.point(group, m.Address)
 	lib := filepath.Join(m.Dir, "lib")
 	m.StateDir = filepath.Join(lib, "etcd-manager")
-	must(c.T, errors.Join(os.Mkdir(lib, 0o755), os.Mkdir(filepath.Join(m.MountRoot, "disks"), 0o755)))
+	need.NoError(c.T, errors.Join(os.Mkdir(lib, 0o755), os.Mkdir(filepath.Join(m.MountRoot, "disks"), 0o755)))
 	m.Run("mount", "--bind", lib, "/var/lib")
 	m.Run("mount", "--bind", m.MountRoot, "/mnt")
 	for _, etcd := range c.Clusters {
@@ -162,7 +162,7 @@ func (m *Machine) Shutdown(t testing.TB) {
 	m.Server.Kill()
 	for _, p := range m.pods {
 		for _, runner := range p.Children() {
-			must(t, syscall.Kill(runner, syscall.SIGTERM))
+			need.NoError(t, syscall.Kill(runner, syscall.SIGTERM))
 		}
 	}
 	for _, p := range m.pods {
@@ -211,11 +211,4 @@ func (c *Cluster) Leader() (leader *Machine) {
 // Command runs the command line against the main cluster's store.
 func (c *Cluster) Command(ctx context.Context, args ...string) (string, error) {
 	return rig.Command(ctx, rig.Env(c.storeEnv...), append([]string{c.Binary, "--backup-store=" + c.Main.Store}, args...)...)
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

@@ -16,6 +16,7 @@ import (
 	"etcd-manager/internal/control"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/store"
+	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 )
 
@@ -119,9 +120,9 @@ func (w *walk) command(args ...string) string {
 		return nil
 	})
 	o := <-ended
-	must(w.t, o.err)
+	need.NoError(w.t, o.err)
 	s, err := store.Open(w.Store)
-	must(w.t, err)
+	need.NoError(w.t, err)
 	w.until("the queue to empty", func(ctx context.Context) error {
 		view, err := control.New(s).Read(ctx)
 		if err == nil && len(view.Commands) > 0 {

@@ -1,5 +1,5 @@
 // Package crashpoints kills the daemon before and after each of its durable
-// writes, and checks what it makes of the remains. It needs no root.
+// writes, and checks what it makes of the remains. Only formatting needs root.
 package crashpoints
 
 import (
@@ -42,15 +42,8 @@ func newWalk(t *testing.T) *walk {
 		"--volume-root="+filepath.Join(w.dir, "volumes"), "--dns-suffix=.internal.test", "--hosts-file="+w.hosts())
 	var err error
 	w.Binary, err = rig.Build("crashpoints")
-	must(t, errors.Join(err, os.WriteFile(w.hosts(), []byte(foreignHosts), 0o644)))
+	need.NoError(t, errors.Join(err, os.WriteFile(w.hosts(), []byte(foreignHosts), 0o644)))
 	return w
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func (w *walk) hosts() string              { return filepath.Join(w.dir, "hosts") }
@@ -59,7 +52,7 @@ func (w *walk) journal(n *rig.Node) string { return filepath.Join(w.logs, string
 // add gives a node a blank volume, and keeps it running from now on.
 func (w *walk) add(n *rig.Node) {
 	root, tag := filepath.Join(w.dir, "volumes"), "node="+string(n.Name)
-	must(w.t, local.Create(root, string(n.Name), []string{"etcd=main", tag}))
+	need.NoError(w.t, local.Create(root, string(n.Name), []string{"etcd=main", tag}))
 	n.DataDir, n.Args = filepath.Join(root, string(n.Name), "mnt"), []string{"--volume-name-tag=" + tag}
 	w.running = append(w.running, n)
 	w.start(n, "new")
@@ -69,7 +62,7 @@ func (w *walk) start(n *rig.Node, point string) {
 	argv := slices.DeleteFunc(n.Argv(), func(arg string) bool {
 		return strings.HasPrefix(arg, "--data-dir=") || strings.HasPrefix(arg, "--join=")
 	})
-	env := rig.Env("CRASHPOINT="+point, "CRASHPOINT_JOURNAL="+w.journal(n))
+	env := append(rig.Env(n.Env...), "CRASHPOINT="+point, "CRASHPOINT_JOURNAL="+w.journal(n))
 	n.Process = rig.Start(w.t, filepath.Join(w.logs, string(n.Name)+".log"), env, argv...)
 }
 
@@ -157,7 +150,7 @@ func (w *walk) closeJournal(n *rig.Node, phase string) {
 	w.tried = append(w.tried, points...)
 	w.t.Logf("%s: %d points on %s, and %d deaths so far", phase, len(points), n.Name, w.deaths)
 	if err := os.Rename(w.journal(n), w.journal(n)+"."+phase); !errors.Is(err, fs.ErrNotExist) {
-		must(w.t, err)
+		need.NoError(w.t, err)
 	}
 }
 

@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"net/netip"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -18,38 +20,47 @@ import (
 	"etcd-manager/test/rig"
 )
 
-// bare is etcd started by hand: the release that is built into our binary, with
-// the same TLS, on the addresses and directories of a cluster that never starts.
+// bare is etcd started by hand: at first the release that is built into our binary,
+// with the same TLS, on the addresses and directories of a cluster that never starts.
 type bare struct {
 	*rig.Cluster
-	b     *testing.B
-	etcd  string
-	logs  string
-	flags map[*rig.Node][]string
+	b    *testing.B
+	etcd string
+	logs string
+	// generation counts restores. Each has its own token and data directories.
+	generation int
 }
-
-const bareToken = "bare"
 
 func newBare(b *testing.B, members int) *bare {
 	b.Helper()
-	c := &bare{Cluster: rig.NewCluster(b, members), b: b, logs: rig.Logs(b), flags: map[*rig.Node][]string{}}
-	c.etcd = filepath.Join(etcdbin.Dir(b, etcdbin.V37), "etcd-v"+etcdbin.V37, "etcd")
-	authority, err := pki.Load(pki.Options{Dir: c.PKI, Etcd: true})
-	if err != nil {
-		b.Fatal(err)
-	}
+	c := &bare{Cluster: rig.NewCluster(b, members), b: b, logs: rig.Logs(b)}
+	c.use(etcdbin.V37)
 	for _, n := range c.Nodes {
-		hosts := []string{n.Address.String()}
-		peer, serving, err := authority.Member(filepath.Join(n.DataDir, "pki"), pki.Identity{Name: n.Name, Address: n.Address, PeerHosts: hosts, ClientHosts: hosts}).Start()
-		if err != nil {
-			b.Fatal(err)
-		}
-		c.flags[n] = append(c.identity(n),
-			"--listen-peer-urls="+barePeerURL(n), "--listen-client-urls="+n.ClientURL(), "--advertise-client-urls="+n.ClientURL(),
-			"--client-cert-auth", "--cert-file="+serving.Cert, "--key-file="+serving.Key, "--trusted-ca-file="+serving.CA,
-			"--peer-client-cert-auth", "--peer-cert-file="+peer.Cert, "--peer-key-file="+peer.Key, "--peer-trusted-ca-file="+peer.CA)
+		c.issue(n)
 	}
 	return c
+}
+
+// startBare is newBare for a cluster that serves.
+func startBare(b *testing.B, members int) *bare {
+	b.Helper()
+	c := newBare(b, members)
+	c.start()
+	c.await(c.Nodes...)
+	return c
+}
+
+// use picks the release for later starts.
+func (c *bare) use(version string) {
+	c.etcd = filepath.Join(etcdbin.Dir(c.b, version), "etcd-v"+version, "etcd")
+}
+
+// issue gives a node certificates and bundles of the CAs as they now are.
+func (c *bare) issue(n *rig.Node) {
+	authority, err := pki.Load(pki.Options{Dir: c.PKI, Etcd: true})
+	must(c.b, err)
+	_, _, err = authority.Member(filepath.Join(n.DataDir, "pki"), pki.Identity{Name: n.Name, Address: n.Address}).Start()
+	must(c.b, err)
 }
 
 func barePeerURL(n *rig.Node) string {
@@ -62,10 +73,25 @@ func (c *bare) identity(n *rig.Node) []string {
 	for _, peer := range c.Nodes {
 		initial = append(initial, fmt.Sprintf("%s=%s", peer.Name, barePeerURL(peer)))
 	}
+	token := fmt.Sprint("bare", c.generation)
 	return []string{
-		"--name=" + string(n.Name), "--data-dir=" + filepath.Join(n.DataDir, "data", bareToken), "--initial-cluster-token=" + bareToken,
+		"--name=" + string(n.Name), "--data-dir=" + filepath.Join(n.DataDir, "data", token), "--initial-cluster-token=" + token,
 		"--initial-cluster=" + strings.Join(initial, ","), "--initial-advertise-peer-urls=" + barePeerURL(n),
 	}
+}
+
+// argv is a member's command line. Flags that are added to it win.
+func (c *bare) argv(n *rig.Node) []string {
+	file := func(name string) string { return filepath.Join(n.DataDir, "pki", name) }
+	return slices.Concat([]string{c.etcd}, c.identity(n), []string{
+		"--listen-peer-urls=" + barePeerURL(n), "--listen-client-urls=" + n.ClientURL(), "--advertise-client-urls=" + n.ClientURL(),
+		"--client-cert-auth", "--cert-file=" + file("serving.crt"), "--key-file=" + file("serving.key"), "--trusted-ca-file=" + file("serving-ca.crt"),
+		"--peer-client-cert-auth", "--peer-cert-file=" + file("peer.crt"), "--peer-key-file=" + file("peer.key"), "--peer-trusted-ca-file=" + file("peer-ca.crt"),
+	})
+}
+
+func (c *bare) launch(n *rig.Node, flags ...string) {
+	n.Process = rig.Start(c.b, filepath.Join(c.logs, string(n.Name)+".log"), rig.Env(), append(c.argv(n), flags...)...)
 }
 
 // start runs the given members, or all, and does not wait for them.
@@ -74,8 +100,24 @@ func (c *bare) start(nodes ...*rig.Node) {
 		nodes = c.Nodes
 	}
 	for _, n := range nodes {
-		n.Process = rig.Start(c.b, filepath.Join(c.logs, string(n.Name)+".log"), rig.Env(), append([]string{c.etcd}, c.flags[n]...)...)
+		c.launch(n)
 	}
+}
+
+// await waits until the members serve.
+func (c *bare) await(nodes ...*rig.Node) {
+	var all []*clientv3.Client
+	for _, n := range nodes {
+		all = append(all, c.Client(n))
+	}
+	defer closeAll(all)
+	untilServing(c.b, time.Now(), all...)
+}
+
+// terminate ends a process in good order. etcd then dies of the signal, so it has no exit code.
+func terminate(p *rig.Process) {
+	p.Signal(syscall.SIGTERM)
+	p.Wait()
 }
 
 // kill ends every daemon or bare etcd of a cluster, so that it takes no more CPU.
@@ -116,4 +158,10 @@ func closeAll(clients []*clientv3.Client) {
 	for _, client := range clients {
 		_ = client.Close()
 	}
+}
+
+func timed(work func()) (seconds float64) {
+	began := time.Now()
+	work()
+	return time.Since(began).Seconds()
 }

@@ -3,7 +3,7 @@
 package bench
 
 import (
-	"slices"
+	"fmt"
 	"testing"
 	"time"
 
@@ -23,23 +23,23 @@ func exoscalePool(b *testing.B, seed uint64, nodepool bool) *machines.Exoscale {
 
 // BenchmarkExoscaleBoot takes turns between the two kinds of pool.
 func BenchmarkExoscaleBoot(b *testing.B) {
-	var boots, rejoins []float64
-	for i := range samples(4) {
+	recordBoots(b, "in an Exoscale pool", 25, func(i int) (*machines.Fleet, func(*machines.Node) *machines.Node) {
 		w := exoscalePool(b, uint64(i), i%2 == 1)
-		boots = append(boots, untilBothServe(b, w.Fleet, w.Nodes...))
-		w.AwaitHealthy()
-		w.Delete(w.Nodes[i%3])
-		rejoins = append(rejoins, untilBothServe(b, w.Fleet, w.Newest()))
-		for _, n := range w.Nodes {
-			w.Remove(n)
+		return w.Fleet, func(old *machines.Node) *machines.Node {
+			w.Delete(old)
+			return w.Newest()
 		}
-	}
-	const target = "at most 25 s, each time"
-	record(b, figure{Name: "Both clusters serve after boot, in an Exoscale pool", Unit: "s", Ours: boots, Target: target, Met: slices.Max(boots) <= 25})
-	record(b, figure{Name: "A replacement is a voter in both, in an Exoscale pool", Unit: "s", Ours: rejoins, Target: target, Met: slices.Max(rejoins) <= 25})
+	})
 }
 
-func BenchmarkExoscaleIdle(b *testing.B) {
-	w := exoscalePool(b, 1, false)
-	recordIdleCalls(b, w.Fleet, "Exoscale", w.Sim.TotalCalls)
+func BenchmarkExoscaleManyVolumes(b *testing.B) {
+	recordManyVolumes(b, "Exoscale", func(seed uint64, unrelated int) (*machines.Fleet, func() int) {
+		w := exoscalePool(b, seed, true)
+		w.During(func() {
+			for i := range unrelated {
+				w.Sim.AddVolume(fmt.Sprint("pvc-", i), map[string]string{"cluster": "demo"})
+			}
+		})
+		return w.Fleet, w.Sim.TotalCalls
+	})
 }

@@ -4,6 +4,9 @@ package bench
 
 import (
 	"fmt"
+	"os"
+	"slices"
+	"strconv"
 	"testing"
 	"time"
 
@@ -30,22 +33,113 @@ func untilBothServe(b *testing.B, f *machines.Fleet, nodes ...*machines.Node) fl
 	return untilServing(b, began, all...)
 }
 
-// recordIdleCalls starts a fleet, and counts for a minute a sample. An idle daemon's
-// polls are over eleven minutes apart, so BENCH_SAMPLES=30 is needed to see their cost.
-func recordIdleCalls(b *testing.B, f *machines.Fleet, cloud string, calls func() int) {
-	f.Start()
-	f.AwaitHealthy()
-	callsIn := func(span time.Duration) float64 {
-		before := calls()
-		if err := wait.For(b.Context(), span); err != nil {
-			b.Fatal(err)
-		}
-		return float64(calls() - before)
+func scrap(f *machines.Fleet) {
+	for _, n := range f.Nodes {
+		f.Remove(n)
 	}
-	callsIn(15 * time.Second) // The last polls of the start.
-	minutes := samples(1)
-	rate := callsIn(time.Duration(minutes)*time.Minute) / float64(minutes*len(f.Nodes)*len(f.Clusters))
-	record(b, figure{
-		Name: fmt.Sprintf("%s calls of an idle node per cluster, over %d min", cloud, minutes), Unit: "a minute", Ours: []float64{rate}, Target: "at most 1", Met: rate <= 1,
-	})
+}
+
+// recordBoots boots a fleet for each sample, and replaces one of its machines.
+func recordBoots(b *testing.B, where string, limit float64, build func(sample int) (f *machines.Fleet, replace func(*machines.Node) *machines.Node)) {
+	var boots, rejoins, bareBoots, bareRejoins []float64
+	for i := range samples(4) {
+		f, replace := build(i)
+		boots = append(boots, untilBothServe(b, f, f.Nodes...))
+		f.AwaitHealthy()
+		rejoins = append(rejoins, untilBothServe(b, f, replace(f.Nodes[i%3])))
+		scrap(f)
+
+		boot, rejoin := bareBoot(b, i%3)
+		bareBoots, bareRejoins = append(bareBoots, boot), append(bareRejoins, rejoin)
+	}
+	target := fmt.Sprintf("within %g s", limit)
+	record(b, figure{Name: "Both clusters serve after boot, " + where, Unit: "s", Ours: boots, Bare: bareBoots, Target: target, Met: slices.Max(boots) <= limit})
+	record(b, figure{Name: "A replacement machine votes in both, " + where, Unit: "s", Ours: rejoins, Bare: bareRejoins, Target: target, Met: slices.Max(rejoins) <= limit})
+}
+
+// bareBoot is the floor under recordBoots, with no disk to attach, format or mount:
+// two clusters start at once, and then one member of each is killed and started again.
+func bareBoot(b *testing.B, victim int) (boot, rejoin float64) {
+	main, events := newBare(b, 3), newBare(b, 3)
+	defer kill(main.Cluster)
+	defer kill(events.Cluster)
+	all := append(clients(main.Cluster), clients(events.Cluster)...)
+	defer closeAll(all)
+	began := time.Now()
+	main.start()
+	events.start()
+	boot = untilServing(b, began, all...)
+
+	main.Nodes[victim].Kill()
+	events.Nodes[victim].Kill()
+	began = time.Now()
+	main.start(main.Nodes[victim])
+	events.start(events.Nodes[victim])
+	return boot, untilServing(b, began, all[victim], all[3+victim])
+}
+
+// recordManyVolumes boots fleets of one daemon a machine, in accounts whose other
+// volumes share the cluster's tag, as those of its pods do.
+func recordManyVolumes(b *testing.B, cloud string, build func(seed uint64, unrelated int) (f *machines.Fleet, calls func() int)) {
+	var took, asked, memory growth
+	for i := range samples(3) {
+		for size, unrelated := range []int{100, 1000} {
+			f, calls := build(uint64(i), unrelated)
+			began := time.Now()
+			f.Start()
+			memory.add(size, peakMemory(f.Nodes[0].Daemon(f.Main).AnonymousMemory, func() { awaitPeers(f) }))
+			took.add(size, time.Since(began).Seconds())
+			asked.add(size, float64(calls())/float64(len(f.Nodes)))
+			scrap(f)
+		}
+	}
+	among := "100 and 1,000 unrelated volumes on " + cloud + ": "
+	took.record(b, among+"every node has claimed its own and found its peers", "s")
+	asked.record(b, among+"a node's calls until then", "calls")
+	memory.record(b, among+"a daemon's peak memory", "MiB")
+}
+
+// awaitPeers does not wait for etcd, whose election would hide what is measured. A
+// member answers only once it has its volume.
+func awaitPeers(f *machines.Fleet) {
+	for _, n := range f.Nodes {
+		for _, c := range f.Clusters {
+			n.Await(c, everyMemberAnswers(len(f.Nodes)))
+		}
+	}
+}
+
+// BenchmarkIdleCloudCalls watches both clouds at once. It must outlast the pause
+// between an idle daemon's polls, or it would see none.
+func BenchmarkIdleCloudCalls(b *testing.B) {
+	const least = 16
+	minutes, _ := strconv.Atoi(os.Getenv("BENCH_IDLE_MINUTES"))
+	if minutes < least {
+		b.Skipf("idle polls are up to 15 minutes apart: set BENCH_IDLE_MINUTES to %d or more", least)
+	}
+	scaleway, exoscale := awkwardScaleway(b, 1), exoscalePool(b, 1, false)
+	clouds := []struct {
+		*machines.Fleet
+		name  string
+		calls func() int
+	}{{scaleway.Fleet, "Scaleway", scaleway.Sim.APICalls}, {exoscale.Fleet, "Exoscale", exoscale.Sim.TotalCalls}}
+	for _, c := range clouds {
+		c.Start()
+		c.AwaitHealthy()
+	}
+	must(b, wait.For(b.Context(), 15*time.Second)) // The last polls of the start.
+	var before []int
+	for _, c := range clouds {
+		before = append(before, c.calls())
+	}
+	must(b, wait.For(b.Context(), time.Duration(minutes)*time.Minute))
+	for i, c := range clouds {
+		rate := float64(c.calls()-before[i]) / float64(minutes*len(c.Nodes)*len(c.Clusters))
+		if rate == 0 {
+			b.Errorf("no poll of %s was seen in %d minutes", c.name, minutes)
+		}
+		record(b, figure{
+			Name: fmt.Sprintf("%s calls of an idle node per cluster, over %d minutes", c.name, minutes), Unit: "a minute", Ours: []float64{rate}, Target: "at most 1", Met: rate <= 1,
+		})
+	}
 }

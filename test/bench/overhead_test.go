@@ -77,9 +77,7 @@ func BenchmarkThroughput(b *testing.B) {
 	var ours, hand []float64
 	for range samples(3) {
 		ours = append(ours, rate(rig.StartCluster(b, 3)))
-		e := newBare(b, 3)
-		e.start()
-		hand = append(hand, rate(e.Cluster))
+		hand = append(hand, rate(startBare(b, 3).Cluster))
 	}
 	record(b, figure{Name: "Write throughput with the change log on", Unit: "puts/s", Ours: ours, Bare: hand, Target: "at least 90%", Met: median(ours) >= 0.9*median(hand)})
 }

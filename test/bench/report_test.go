@@ -6,20 +6,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"slices"
 	"strconv"
 	"testing"
+
+	"etcd-manager/test/bench/figures"
 )
 
-// figure is one measured quantity. Bare is empty where etcd has no counterpart.
-type figure struct {
-	Name   string    `json:"name"`
-	Unit   string    `json:"unit"`
-	Ours   []float64 `json:"ours"`
-	Bare   []float64 `json:"bare,omitempty"`
-	Target string    `json:"target"`
-	Met    bool      `json:"met"`
-}
+type figure = figures.Figure
 
 // samples is how often to measure: BENCH_SAMPLES, or else the usual number.
 func samples(usual int) int {
@@ -29,28 +22,24 @@ func samples(usual int) int {
 	return usual
 }
 
-func median(values []float64) float64 {
-	sorted := slices.Sorted(slices.Values(values))
-	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
-}
-
-func spread(values []float64) string {
-	return fmt.Sprintf("%.4g (%.4g to %.4g, n=%d)", median(values), slices.Min(values), slices.Max(values), len(values))
-}
+func median(s figures.Samples) float64 { return s.Median() }
 
 // record prints a figure, and appends it to the file that BENCH_OUT names. A
 // missed target fails the benchmark.
 func record(b *testing.B, f figure) {
 	b.Helper()
-	line := fmt.Sprintf("%s: %s %s", f.Name, spread(f.Ours), f.Unit)
+	line := fmt.Sprintf("%s: %s, n=%d", f.Name, f.Show(f.Ours), len(f.Ours))
 	if len(f.Bare) > 0 {
-		line += fmt.Sprintf("; bare etcd %s, ratio %.2f", spread(f.Bare), median(f.Ours)/median(f.Bare))
+		line += fmt.Sprintf("; bare etcd %s, ratio %.2f", f.Show(f.Bare), f.Ratio())
+	}
+	if len(f.Small) > 0 {
+		line += fmt.Sprintf("; at a tenth of the size %s, growth %.1f", f.Show(f.Small), f.Ratio())
 	}
 	if f.Target != "" {
 		line += "; target " + f.Target
 	}
 	fmt.Println(line)
-	if f.Target != "" && !f.Met {
+	if f.Missed() {
 		b.Errorf("missed: %s", line)
 	}
 	path := os.Getenv("BENCH_OUT")
@@ -58,11 +47,14 @@ func record(b *testing.B, f figure) {
 		return
 	}
 	out, err := os.OpenFile(path, os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o644)
-	if err != nil {
-		b.Fatal(err)
-	}
+	must(b, err)
 	defer out.Close()
-	if err := json.NewEncoder(out).Encode(f); err != nil {
+	must(b, json.NewEncoder(out).Encode(f))
+}
+
+func must(b *testing.B, err error) {
+	b.Helper()
+	if err != nil {
 		b.Fatal(err)
 	}
 }

@@ -3,10 +3,12 @@
 package bench
 
 import (
-	"slices"
+	"fmt"
 	"testing"
+	"time"
 
 	"etcd-manager/test/machines"
+	"etcd-manager/test/scalewaysim"
 )
 
 // awkwardScaleway is three machines that are yet to start. Each lists a dead endpoint.
@@ -21,26 +23,25 @@ func awkwardScaleway(b *testing.B, seed uint64) *machines.Scaleway {
 // BenchmarkScalewayBoot takes turns between one daemon and two on a machine, and
 // between the two kinds of URL.
 func BenchmarkScalewayBoot(b *testing.B) {
-	var boots, rejoins []float64
-	for i := range samples(4) {
+	recordBoots(b, "on a slow Scaleway", 15, func(i int) (*machines.Fleet, func(*machines.Node) *machines.Node) {
 		w := awkwardScaleway(b, uint64(i))
 		w.OneDaemon, w.ByAddress = i%2 == 0, i%4 >= 2
-		boots = append(boots, untilBothServe(b, w.Fleet, w.Nodes...))
-		w.AwaitHealthy()
-
-		old := w.Nodes[i%3]
-		w.Delete(old)
-		rejoins = append(rejoins, untilBothServe(b, w.Fleet, w.AddServer(old.Group)))
-		for _, n := range w.Nodes {
-			w.Remove(n)
+		return w.Fleet, func(old *machines.Node) *machines.Node {
+			w.Delete(old)
+			return w.AddServer(old.Group)
 		}
-	}
-	const target = "at most 15 s, each time"
-	record(b, figure{Name: "Both clusters serve after boot, on a slow Scaleway", Unit: "s", Ours: boots, Target: target, Met: slices.Max(boots) <= 15})
-	record(b, figure{Name: "A replacement rejoins both, on a slow Scaleway", Unit: "s", Ours: rejoins, Target: target, Met: slices.Max(rejoins) <= 15})
+	})
 }
 
-func BenchmarkScalewayIdle(b *testing.B) {
-	w := awkwardScaleway(b, 1)
-	recordIdleCalls(b, w.Fleet, "Scaleway", w.Sim.APICalls)
+func BenchmarkScalewayManyVolumes(b *testing.B) {
+	recordManyVolumes(b, "Scaleway", func(seed uint64, unrelated int) (*machines.Fleet, func() int) {
+		w := machines.NewScaleway(b, seed)
+		w.Sim.SetKnobs(scalewaysim.Knobs{AttachDelay: time.Second})
+		w.OneDaemon = true
+		w.Populate()
+		for i := range unrelated {
+			w.Sim.AddVolume(scalewaysim.Volume{Name: fmt.Sprint("pvc-", i), Tags: w.Main.Tags[:1]})
+		}
+		return w.Fleet, w.Sim.APICalls
+	})
 }

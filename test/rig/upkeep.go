@@ -42,8 +42,19 @@ func Fill(t testing.TB, client *clientv3.Client, prefix string, keys, size int) 
 }
 
 // AnonymousMemory is the process's resident memory that no file backs, in bytes.
-func (p *Process) AnonymousMemory() (size int64) {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
+func (p *Process) AnonymousMemory() int64 { return anonymousMemory(p.PID()) }
+
+// FamilyMemory is the AnonymousMemory of the process and its children.
+func (p *Process) FamilyMemory() int64 {
+	size := p.AnonymousMemory()
+	for _, pid := range p.Children() {
+		size += anonymousMemory(pid)
+	}
+	return size
+}
+
+func anonymousMemory(pid int) (size int64) {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	_, rest, _ := strings.Cut(string(status), "RssAnon:")
 	_, _ = fmt.Sscan(rest, &size)
 	return size << 10
@@ -66,7 +77,7 @@ func (c *Cluster) AddCAs(fresh string, names ...string) {
 	c.T.Helper()
 	c.afterRestarts(func() {
 		for _, name := range names {
-			c.install(name+".crt", c.PKI, fresh)
+			c.InstallPKI(name+".crt", c.PKI, fresh)
 		}
 	})
 }
@@ -76,7 +87,7 @@ func (c *Cluster) AddCAs(fresh string, names ...string) {
 func (c *Cluster) PromoteCAs(fresh string, names ...string) {
 	c.T.Helper()
 	for _, name := range names {
-		c.install(name+".key", fresh)
+		c.InstallPKI(name+".key", fresh)
 	}
 	if slices.Contains(names, "etcd-peers-ca") {
 		c.awaitSigner(PeerPort, filepath.Join(fresh, "etcd-peers-ca.crt"))
@@ -91,13 +102,13 @@ func (c *Cluster) DropOldCAs(fresh string, names ...string) {
 	c.T.Helper()
 	c.afterRestarts(func() {
 		for _, name := range names {
-			c.install(name+".crt", fresh)
+			c.InstallPKI(name+".crt", fresh)
 		}
 	})
 }
 
-// install makes a file of the cluster's PKI the concatenation of its namesakes.
-func (c *Cluster) install(file string, from ...string) {
+// InstallPKI makes a file of the cluster's PKI the concatenation of its namesakes.
+func (c *Cluster) InstallPKI(file string, from ...string) {
 	var content []byte
 	for _, dir := range from {
 		data, err := os.ReadFile(filepath.Join(dir, file))

@@ -1,0 +1,118 @@
+package bench
+
+import (
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"etcd-manager/internal/wait"
+	"etcd-manager/test/rig"
+)
+
+// settle outlasts etcd's rule that it takes no new member until the others have been
+// connected for 5 s. In a younger cluster, that wait would hide everything else.
+func settle(b *testing.B) { must(b, wait.For(b.Context(), 5500*time.Millisecond)) }
+
+// underWrites times a change of membership, checks that it lost no write, and ends the cluster.
+func underWrites(b *testing.B, c *rig.Cluster, prepare, change func()) float64 {
+	defer kill(c)
+	client := c.Client(c.Nodes[:2]...)
+	defer client.Close()
+	w := rig.Write(b, client)
+	prepare()
+	took := timed(change)
+	w.Verify()
+	return took
+}
+
+// BenchmarkReplaceBlankDisk takes a follower's disk, so that no election is timed.
+func BenchmarkReplaceBlankDisk(b *testing.B) {
+	var ours, hand []float64
+	for range samples(3) {
+		c, e := rig.StartCluster(b, 3), startBare(b, 3)
+		settle(b)
+		n := followers(b, c)[1]
+		ours = append(ours, underWrites(b, c, func() { n.Stop(); n.Wipe() }, func() {
+			n.Start()
+			c.Await(rig.Voters(3))
+		}))
+
+		n = followers(b, e.Cluster)[1]
+		admin := e.Client(leader(b, e.Cluster))
+		hand = append(hand, underWrites(b, e.Cluster, func() { terminate(n.Process); n.Wipe(); e.issue(n) }, func() {
+			e.remove(admin, n)
+			e.join(admin, n)
+		}))
+		_ = admin.Close()
+	}
+	record(b, figure{Name: "Three voters again after a blank disk's start", Unit: "s", Ours: ours, Bare: hand, Target: "within 10 s", Met: slices.Max(ours) <= 10})
+}
+
+func BenchmarkGrow(b *testing.B) {
+	var ours, hand []float64
+	for range samples(3) {
+		c, e := rig.NewCluster(b, 5), newBare(b, 5)
+		spares := e.Nodes[3:]
+		e.Nodes = e.Nodes[:3:3]
+		e.start()
+		c.Form(3)
+		for _, n := range c.Nodes[3:] {
+			n.Start()
+			n.Await(rig.Voters(3))
+		}
+		admin := e.Client(leader(b, e.Cluster))
+		settle(b)
+		ours = append(ours, underWrites(b, c, func() {}, func() {
+			c.Run("configure-cluster", "--member-count=5")
+			c.Await(rig.Voters(5))
+		}))
+		hand = append(hand, underWrites(b, e.Cluster, func() {}, func() {
+			for _, n := range spares {
+				e.Nodes = append(e.Nodes, n)
+				e.join(admin, n)
+			}
+		}))
+		_ = admin.Close()
+	}
+	record(b, figure{Name: "From three voters to five", Unit: "s", Ours: ours, Bare: hand, Target: "within 25 s", Met: slices.Max(ours) <= 25})
+}
+
+// BenchmarkRecover has two members return on blank disks. By hand, all three restore
+// the survivor's snapshot. That beats --force-new-cluster, after which etcd makes the
+// third member wait for 5 s.
+func BenchmarkRecover(b *testing.B) {
+	var ours, hand []float64
+	c := rig.StartCluster(b, 3, noLog)
+	client := c.Client(c.Nodes[2])
+	writePods(b, client, podKeys)
+	for range samples(3) {
+		blankDisks(c, c.Nodes[:2], "recover")
+		ours = append(ours, timed(func() {
+			c.Run("recover", "--yes")
+			c.Await(rig.Voters(3))
+		}))
+		expectPods(b, client, podKeys)
+		c.Await(rig.Healthy())
+	}
+	kill(c)
+	_ = client.Close()
+
+	e, file := startBare(b, 3), filepath.Join(b.TempDir(), "snapshot.db")
+	survivor := e.Nodes[2]
+	client = e.Client(survivor)
+	writePods(b, client, podKeys)
+	for range samples(3) {
+		e.Nodes[0].Kill()
+		e.Nodes[1].Kill()
+		hand = append(hand, timed(func() {
+			run(b, append(etcdctl(b, e.Cluster, survivor), "snapshot", "save", file)...)
+			survivor.Kill()
+			e.install(file)
+			e.start()
+			e.await(e.Nodes...)
+		}))
+		expectPods(b, client, podKeys)
+	}
+	record(b, figure{Name: "recover has three voters, with 50,000 keys of 2 KiB", Unit: "s", Ours: ours, Bare: hand, Target: "within 25 s", Met: slices.Max(ours) <= 25})
+}

@@ -12,7 +12,7 @@ BENCH ?= .
 SOAK_DURATION ?= 30m
 SOAK_MEMBERS ?= 3
 
-.PHONY: build run test test-unit test-system lint e2e bench soak dist image clean
+.PHONY: build run test test-unit test-system lint e2e bench soak fuzz dist image clean
 
 build:
 	go build -ldflags '-s -w -X main.version=$(VERSION)' -o bin/etcd-manager ./cmd/etcd-manager
@@ -39,14 +39,19 @@ lint:
 e2e:
 	test/e2e/run.sh
 
+# -v shows what is skipped, and why. The table and the chart are made even if a target is missed.
+bench: export PATH := $(PATH):$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/etcd-manager-test/tools/bin
 bench: etcd-releases
-	mkdir -p bin && rm -f bin/bench.jsonl
-	BENCH_OUT=$(CURDIR)/bin/bench.jsonl go test ./test/bench -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 2h
-	go test ./backup -run '^$$' -bench ManyBackups -benchtime 5x
-	go run ./test/bench/chart < bin/bench.jsonl > bin/benchmarks.svg
+	mkdir -p bin && : > bin/bench.jsonl
+	BENCH_OUT=$(CURDIR)/bin/bench.jsonl go test ./test/bench -v -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 2h; status=$$?; \
+	go run ./test/bench/chart < bin/bench.jsonl > bin/benchmarks.svg && \
+	go run ./test/bench/table < bin/bench.jsonl > bin/benchmarks.md && cat bin/benchmarks.md && exit $$status
 
 soak: etcd-releases
 	SOAK_DURATION=$(SOAK_DURATION) SOAK_MEMBERS=$(SOAK_MEMBERS) go test ./test/faults -run '^TestSoak$$' -count 1 -v -timeout 0
+
+fuzz:
+	test/fuzz.sh
 
 dist:
 	deploy/dist.sh

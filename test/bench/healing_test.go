@@ -10,7 +10,7 @@ import (
 	"etcd-manager/test/rig"
 )
 
-// settle outlasts etcd's rule that it takes no new member until the others have been
+// settle outlasts etcd's rule that it takes no new member until a majority has been
 // connected for 5 s. In a younger cluster, that wait would hide everything else.
 func settle(b *testing.B) { must(b, wait.For(b.Context(), 5500*time.Millisecond)) }
 

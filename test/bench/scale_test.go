@@ -69,10 +69,11 @@ func listBackups(b *testing.B, c *rig.Cluster) (all []backup.Info) {
 }
 
 // BenchmarkManyBackups has a backup for every 15 minutes, as if nothing had ever pruned them.
+// Retention is short, so that ten times the backups are ten times as many to delete.
 func BenchmarkManyBackups(b *testing.B) {
 	var listing, pruning cost
 	for size, count := range []int{1000, 10_000} {
-		c, original := oneBackup(b, "--backup-verify-interval=0", "--v=1")
+		c, original := oneBackup(b, "--backup-verify-interval=0", "--hourly-backups-retention=1h", "--daily-backups-retention=1d", "--v=1")
 		for i := 1; i < count; i++ {
 			copyBackup(b, c.Store, original, original.Time.Add(-time.Duration(i)*15*time.Minute))
 		}
@@ -94,8 +95,7 @@ func BenchmarkManyBackups(b *testing.B) {
 				return nil
 			})
 		})
-		// Retention keeps a week of hours, and a backup of each day.
-		if left := len(listBackups(b, c)); left < 7*24 || left > 7*24+count/96+10 {
+		if left := len(listBackups(b, c)); left < 4 || left > 10 {
 			b.Fatalf("%d of %d backups are left", left, count)
 		}
 		kill(c)

@@ -23,6 +23,7 @@ func BenchmarkStart(b *testing.B) {
 		}
 		ours = append(ours, untilServing(b, began, all...))
 		kill(c)
+		closeAll(all)
 
 		e := newBare(b, 3)
 		all, began = clients(e.Cluster), time.Now()

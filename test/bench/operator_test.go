@@ -82,6 +82,7 @@ func (c *bare) remove(admin *clientv3.Client, n *rig.Node) {
 }
 
 // join makes a voter of a blank node, by way of a learner. The node is already in c.Nodes.
+// By chance, etcd loses the learner's announcement, and serves only after a retry 7 s later.
 func (c *bare) join(admin *clientv3.Client, n *rig.Node) {
 	c.insist("adding a learner", func(ctx context.Context) error {
 		_, err := admin.MemberAddAsLearner(ctx, []string{barePeerURL(n)})

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -123,6 +124,24 @@ func TestF25Downgrade(t *testing.T) {
 	}
 }
 
+func TestTheStartUpCheckNeverDelaysAQuorum(t *testing.T) {
+	t.Parallel()
+	nodes := newCluster(t, BuiltIn(), 3)
+	n := nodes[0]
+	n.put(1, "value")
+	n.stop()
+	need.Eventually(t, time.Minute, "both peers to answer", func(ctx context.Context) error {
+		if n.quorumNeedsIt(ctx) {
+			return errors.New("the check would be left out beside a quorum")
+		}
+		return nil
+	})
+	nodes[1].process.Kill()
+	if !n.quorumNeedsIt(t.Context()) {
+		t.Error("one peer is no quorum, but the check would wait for the other")
+	}
+}
+
 func TestStoppedDataAndScratch(t *testing.T) {
 	eachVersion(t, func(t *testing.T, b model.Binary) {
 		nodes := newCluster(t, b, 2)
@@ -134,12 +153,12 @@ func TestStoppedDataAndScratch(t *testing.T) {
 		if _, err := StorageVersion(n.DataDir); err == nil || errors.Is(err, ErrDamaged) {
 			t.Errorf("reading a database in use: %v", err)
 		}
-		if n.peersSilent(t.Context()) {
+		if n.quorumNeedsIt(t.Context()) {
 			t.Error("a peer runs, but was called silent")
 		}
 		nodes[1].process.Kill()
 		n.stop()
-		if !n.peersSilent(t.Context()) {
+		if !n.quorumNeedsIt(t.Context()) {
 			t.Error("no peer runs, but the start-up check would wait for one")
 		}
 		if at, err := LogPosition(n.DataDir); err != nil || at.Term < s.Term || at.Index < s.Committed || at.Index > s.Committed+5 {

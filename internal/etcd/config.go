@@ -4,7 +4,6 @@ import (
 	"errors"
 	"maps"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"etcd-manager/internal/model"
@@ -30,7 +29,7 @@ type Config struct {
 
 	// SkipInitialCheck leaves out the comparison with the peers' data at this
 	// start, which one corrupt peer can make a sound member fail. Start leaves it
-	// out by itself when no peer answers.
+	// out by itself when the quorum waits for this member.
 	SkipInitialCheck bool
 
 	// Env is the daemon's whole environment. Little of it reaches etcd.
@@ -84,7 +83,7 @@ func (c Config) initialCluster() string {
 		name := string(m.Name)
 		switch {
 		case name != "":
-		case sharesURL(m.PeerURLs, c.PeerURLs):
+		case model.SharesURL(m.PeerURLs, c.PeerURLs):
 			name = string(c.Name)
 		default:
 			name = m.ID.String()
@@ -94,10 +93,6 @@ func (c Config) initialCluster() string {
 		}
 	}
 	return strings.Join(pairs, ",")
-}
-
-func sharesURL(a, b []string) bool {
-	return slices.ContainsFunc(a, func(url string) bool { return slices.Contains(b, url) })
 }
 
 // environment is all that the child gets: our defaults, the operator's

@@ -11,6 +11,8 @@ import (
 
 	"go.etcd.io/bbolt"
 	"go.etcd.io/etcd/client/pkg/v3/transport"
+
+	"etcd-manager/internal/model"
 )
 
 const (
@@ -18,11 +20,10 @@ const (
 	peerProbeLimit = 300 * time.Millisecond
 )
 
-// peersSilent reports that the member's database lists peers, and none answers.
-// The start-up corruption check then has nothing to compare with. It would only
-// delay: etcd makes it before it answers its own peers, so members that start
-// together wait 7 s for each of the others.
-func (c Config) peersSilent(ctx context.Context) bool {
+// quorumNeedsIt reports that some of the member's peers are silent, and the rest are no quorum.
+// The start-up corruption check would then prolong an outage: etcd makes it before it
+// answers its own peers, so members that start together wait 7 s for each of the others.
+func (c Config) quorumNeedsIt(ctx context.Context) bool {
 	urls, err := c.storedPeerURLs()
 	if err != nil || len(urls) == 0 {
 		return false
@@ -39,14 +40,18 @@ func (c Config) peersSilent(ctx context.Context) bool {
 	for _, url := range urls {
 		go func() { answers <- Alive(ctx, url, config) }()
 	}
+	missing := min(model.Quorum(len(urls)+1), len(urls))
 	for range urls {
 		if <-answers {
-			return false
+			if missing--; missing == 0 {
+				return false
+			}
 		}
 	}
 	return true
 }
 
+// storedPeerURLs has one URL of each other voter that the member's database lists.
 func (c Config) storedPeerURLs() (urls []string, err error) {
 	err = viewDatabase(c.DataDir, func(tx *bbolt.Tx) error {
 		members := tx.Bucket([]byte("members"))
@@ -56,10 +61,11 @@ func (c Config) storedPeerURLs() (urls []string, err error) {
 		return members.ForEach(func(_, value []byte) error {
 			var m struct {
 				PeerURLs []string `json:"peerURLs"`
+				Learner  bool     `json:"isLearner"`
 			}
 			err := json.Unmarshal(value, &m)
-			if !sharesURL(m.PeerURLs, c.PeerURLs) {
-				urls = append(urls, m.PeerURLs...)
+			if len(m.PeerURLs) > 0 && !m.Learner && !model.SharesURL(m.PeerURLs, c.PeerURLs) {
+				urls = append(urls, m.PeerURLs[0])
 			}
 			return err
 		})

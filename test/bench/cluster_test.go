@@ -35,6 +35,32 @@ func BenchmarkStart(b *testing.B) {
 	record(b, figure{Name: "Three empty nodes serve", Unit: "s", Ours: ours, Bare: hand, Target: "at most 1.5 s later", Met: median(ours)-median(hand) <= 1.5})
 }
 
+// BenchmarkRestartAll gives one member a head start, as a power cut would.
+func BenchmarkRestartAll(b *testing.B) {
+	restart := func(c *rig.Cluster, start func(*rig.Node)) float64 {
+		all := clients(c)
+		defer closeAll(all)
+		defer kill(c)
+		untilServing(b, time.Now(), all...)
+		kill(c)
+		start(c.Nodes[0])
+		settle(b)
+		began, rest := time.Now(), clients(c)
+		defer closeAll(rest)
+		for _, n := range c.Nodes[1:] {
+			start(n)
+		}
+		return untilServing(b, began, rest...)
+	}
+	var ours, hand []float64
+	for range samples(3) {
+		ours = append(ours, restart(rig.StartCluster(b, 5), (*rig.Node).Start))
+		e := startBare(b, 5)
+		hand = append(hand, restart(e.Cluster, func(n *rig.Node) { e.start(n) }))
+	}
+	record(b, figure{Name: "Five members serve again after all were killed", Unit: "s", Ours: ours, Bare: hand})
+}
+
 // BenchmarkKilledEtcd kills each follower once, since a second crash within ten
 // seconds would measure the backoff.
 func BenchmarkKilledEtcd(b *testing.B) {

@@ -17,11 +17,12 @@ const vetPatience = 3 * time.Second
 // went back in time could vote before it is found out, and a generation that was
 // replaced could serve again. The loop deals with what they do have against it.
 func (c *Controller) vet(ctx context.Context) {
-	defer c.opts.Member.Release()
+	var o model.Observation
+	defer func() { c.opts.Member.Release(o.Peers) }()
 	ctx, cancel := context.WithTimeout(ctx, member.ReleaseLimit)
 	defer cancel()
 	for began, limit := time.Now(), doubtLimit; ; limit = min(2*limit, vetPatience/3) {
-		o := model.Observation{Self: c.opts.Member.Describe(ctx)}
+		o.Self = c.opts.Member.Describe(ctx)
 		o.Peers = c.peers.glance(ctx, o.Self.Name, limit)
 		if mayStart(&o, time.Since(began)) || wait.For(ctx, paceBrisk) != nil {
 			return

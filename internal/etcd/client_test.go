@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -130,16 +129,24 @@ func TestTheStartUpCheckNeverDelaysAQuorum(t *testing.T) {
 	n := nodes[0]
 	n.put(1, "value")
 	n.stop()
-	need.Eventually(t, time.Minute, "both peers to answer", func(ctx context.Context) error {
-		if n.quorumNeedsIt(ctx) {
+	n.ManagedPeerURLs = slices.Concat(nodes[1].PeerURLs, nodes[2].PeerURLs)
+	need.Eventually(t, patience, "both peers to answer", func(ctx context.Context) error {
+		if n.checkStalls(ctx) {
 			return errors.New("the check would be left out beside a quorum")
 		}
 		return nil
 	})
 	nodes[1].process.Kill()
-	if !n.quorumNeedsIt(t.Context()) {
-		t.Error("one peer is no quorum, but the check would wait for the other")
+	if !n.checkStalls(t.Context()) {
+		t.Error("one peer is no quorum, but the check would wait for the other to start")
 	}
+	n.ManagedPeerURLs = nodes[2].PeerURLs
+	need.Eventually(t, patience, "the one peer to answer", func(ctx context.Context) error {
+		if n.checkStalls(ctx) {
+			return errors.New("the check would be left out for a peer that is down")
+		}
+		return nil
+	})
 }
 
 func TestStoppedDataAndScratch(t *testing.T) {
@@ -153,12 +160,12 @@ func TestStoppedDataAndScratch(t *testing.T) {
 		if _, err := StorageVersion(n.DataDir); err == nil || errors.Is(err, ErrDamaged) {
 			t.Errorf("reading a database in use: %v", err)
 		}
-		if n.quorumNeedsIt(t.Context()) {
+		if n.checkStalls(t.Context()) {
 			t.Error("a peer runs, but was called silent")
 		}
 		nodes[1].process.Kill()
 		n.stop()
-		if !n.quorumNeedsIt(t.Context()) {
+		if !n.checkStalls(t.Context()) {
 			t.Error("no peer runs, but the start-up check would wait for one")
 		}
 		if at, err := LogPosition(n.DataDir); err != nil || at.Term < s.Term || at.Index < s.Committed || at.Index > s.Committed+5 {

@@ -29,8 +29,10 @@ type Config struct {
 
 	// SkipInitialCheck leaves out the comparison with the peers' data at this
 	// start, which one corrupt peer can make a sound member fail. Start leaves it
-	// out by itself when the quorum waits for this member.
+	// out by itself when no peer answers, or when it would delay a quorum.
 	SkipInitialCheck bool
+	// ManagedPeerURLs are those of the peers whose etcd runs, or is about to.
+	ManagedPeerURLs []string
 
 	// Env is the daemon's whole environment. Little of it reaches etcd.
 	Env []string

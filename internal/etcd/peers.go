@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -20,10 +21,10 @@ const (
 	peerProbeLimit = 300 * time.Millisecond
 )
 
-// quorumNeedsIt reports that some of the member's peers are silent, and the rest are no quorum.
-// The start-up corruption check would then prolong an outage: etcd makes it before it
-// answers its own peers, so members that start together wait 7 s for each of the others.
-func (c Config) quorumNeedsIt(ctx context.Context) bool {
+// checkStalls reports whether the start-up corruption check would prolong an outage.
+// etcd makes it before it answers its own peers, so members that start together wait
+// 7 s for each of the others. It is worth that only while a quorum serves meanwhile.
+func (c Config) checkStalls(ctx context.Context) bool {
 	urls, err := c.storedPeerURLs()
 	if err != nil || len(urls) == 0 {
 		return false
@@ -36,19 +37,20 @@ func (c Config) quorumNeedsIt(ctx context.Context) bool {
 	}
 	ctx, cancel := context.WithTimeout(ctx, peerProbeLimit)
 	defer cancel()
-	answers := make(chan bool, len(urls))
+	type answer struct{ alive, managed bool }
+	answers := make(chan answer, len(urls))
 	for _, url := range urls {
-		go func() { answers <- Alive(ctx, url, config) }()
+		go func() { answers <- answer{Alive(ctx, url, config), slices.Contains(c.ManagedPeerURLs, url)} }()
 	}
-	missing := min(model.Quorum(len(urls)+1), len(urls))
+	alive, starting := 0, false
 	for range urls {
-		if <-answers {
-			if missing--; missing == 0 {
-				return false
-			}
+		if a := <-answers; !a.alive {
+			starting = starting || a.managed
+		} else if alive++; alive >= model.Quorum(len(urls)+1) {
+			return false
 		}
 	}
-	return true
+	return alive == 0 || starting
 }
 
 // storedPeerURLs has one URL of each other voter that the member's database lists.

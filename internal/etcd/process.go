@@ -27,7 +27,7 @@ type Process struct {
 // Start runs etcd, and returns without waiting for it to serve. The context
 // gives only the logger.
 func Start(ctx context.Context, c Config) (*Process, error) {
-	c.SkipInitialCheck = c.SkipInitialCheck || c.quorumNeedsIt(context.WithoutCancel(ctx))
+	c.SkipInitialCheck = c.SkipInitialCheck || c.checkStalls(context.WithoutCancel(ctx))
 	env, err := c.environment()
 	if err != nil {
 		return nil, err

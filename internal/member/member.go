@@ -71,6 +71,7 @@ type Member struct {
 	hash       hashCache
 	members    []model.EtcdMember // The last list that a quorum confirmed.
 	successors []model.MemberID
+	managed    []string // The peer URLs of the peers whose etcd should run.
 	busy       model.StepKind
 	stage      staging
 	defrag     model.Job
@@ -134,7 +135,12 @@ func (m *Member) Run(ctx context.Context) {
 }
 
 // Release lets etcd start, now that the peers have nothing against this disk.
-func (m *Member) Release() { m.released.Send() }
+func (m *Member) Release(peers []model.Report) {
+	m.mu.Lock()
+	m.managed = managedURLs(peers)
+	m.mu.Unlock()
+	m.released.Send()
+}
 
 // Close frees the directory. Run must have returned.
 func (m *Member) Close() {

@@ -154,8 +154,8 @@ func (m *Member) startEtcd(ctx context.Context, state model.State) (*etcd.Proces
 		InitialCluster: seat.Initial, Existing: seat.Joined, Env: m.opts.Env,
 		PeerURLs: m.urls.Peer, ClientURLs: m.urls.Client, MetricsURLs: m.urls.Metrics,
 		ListenPeerURLs: m.urls.ListenPeer, ListenClientURLs: m.urls.ListenClient,
-		SkipInitialCheck: m.skipsInitialCheck(state),
 	}
+	c.SkipInitialCheck, c.ManagedPeerURLs = m.initialCheck(state)
 	if len(c.InitialCluster) == 0 {
 		c.InitialCluster = []model.EtcdMember{{Name: m.opts.Name, PeerURLs: m.urls.Peer}}
 	}
@@ -185,13 +185,22 @@ func (m *Member) startEtcd(ctx context.Context, state model.State) (*etcd.Proces
 	return handle, nil
 }
 
-// skipsInitialCheck says when etcd should not compare its data with its peers' at
+// initialCheck says when etcd should not compare its data with its peers' at
 // the start. Founders start together from one verified snapshot, and would only
 // wait for each other. And a member that one peer of a serving quorum keeps
 // contradicting must run, so that the alarm's vote can tell which is corrupt.
-func (m *Member) skipsInitialCheck(state model.State) bool {
+func (m *Member) initialCheck(state model.State) (skip bool, managed []string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	founding := state.Seat.Ran.Actual.IsZero() && !state.Seat.Joined && state.Known.Generation.Origin != model.FromUpstream
-	return founding || m.run.disputes >= maxDisputes && len(m.successors) >= 2
+	return founding || m.run.disputes >= maxDisputes && len(m.successors) >= 2, m.managed
+}
+
+func managedURLs(peers []model.Report) (urls []string) {
+	for _, r := range peers {
+		if r.State.Runs() {
+			urls = append(urls, r.PeerURLs...)
+		}
+	}
+	return urls
 }

@@ -38,7 +38,7 @@ func (c *Controller) loop(ctx context.Context) {
 			return
 		}
 		c.digest(ctx, &o)
-		step := Plan(o)
+		step := plan(o)
 		if step.Kind != last.Kind || step.Reason != last.Reason {
 			pace.Reset()
 		}

@@ -1,4 +1,4 @@
-// Package controller decides what a manager does next, and does it. Plan is the
+// Package controller decides what a manager does next, and does it. plan is the
 // whole of the deciding: a pure function from an observation to one step.
 package controller
 
@@ -25,8 +25,8 @@ func newPlanner(o *model.Observation) *planner {
 	return &planner{Observation: o, cluster: o.Cluster(), spec: o.Spec()}
 }
 
-// Plan returns the one step to take next, or a wait, with its reason.
-func Plan(o model.Observation) model.Step {
+// plan returns the one step to take next, or a wait, with its reason.
+func plan(o model.Observation) model.Step {
 	p := newPlanner(&o)
 	if s := p.first(ownDisk, learnOutcome, startAsFounder, retire, join, reviveHung); s != nil {
 		return *s

@@ -26,7 +26,7 @@ func Preview(status model.Status, spec model.Spec) ([]model.Activity, error) {
 	}
 	var steps []model.Activity
 	for range maxPreviewSteps {
-		s := Plan(w.observe())
+		s := plan(w.observe())
 		if s.Rule == model.RuleSteady {
 			break
 		}

@@ -12,3 +12,5 @@ func SimSummarize(o *model.Observation) model.Status { return summarize(o) }
 func SimCoordinates(o *model.Observation) bool { return newPlanner(o).coordinator() == o.Self.Name }
 
 func SimBacksUp(o *model.Observation) bool { return backsUp(o) }
+
+func SimPlan(o model.Observation) model.Step { return plan(o) }

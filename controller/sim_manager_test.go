@@ -208,7 +208,7 @@ func (w *world) plan(n *node, o *model.Observation) {
 			o.Resting[rule] = r.err
 		}
 	}
-	s := controller.Plan(*o)
+	s := controller.SimPlan(*o)
 	if w.bug.plan != nil {
 		w.bug.plan(w, o, &s)
 	}

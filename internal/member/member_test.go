@@ -15,23 +15,17 @@ import (
 	"etcd-manager/internal/etcd"
 	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
+	"etcd-manager/test/need"
 )
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // open opens a member whose etcd never starts.
 func open(t *testing.T, dir, cluster string) (*Member, error) {
 	t.Helper()
 	set := pflag.NewFlagSet("", pflag.ContinueOnError)
 	flags := config.Bind(set)
-	must(t, set.Parse([]string{"--cluster-name=" + cluster, "--backup-store=" + t.TempDir(), "--data-dir=" + dir, "--etcd-dir=" + t.TempDir(), "--insecure", "--etcd-insecure"}))
+	need.NoError(t, set.Parse([]string{"--cluster-name=" + cluster, "--backup-store=" + t.TempDir(), "--data-dir=" + dir, "--etcd-dir=" + t.TempDir(), "--insecure", "--etcd-insecure"}))
 	cfg, err := flags.Load()
-	must(t, err)
+	need.NoError(t, err)
 	m, err := Open(t.Context(), Options{
 		Config: cfg.Clusters[0], Dir: dir, Name: "a", Location: model.Location{Address: netip.MustParseAddr("127.0.0.1")},
 		Mounted: func() error { return nil }, OnChange: func() {},
@@ -45,20 +39,20 @@ func open(t *testing.T, dir, cluster string) (*Member, error) {
 func mustOpen(t *testing.T, dir string) *Member {
 	t.Helper()
 	m, err := open(t, dir, "etcd")
-	must(t, err)
+	need.NoError(t, err)
 	return m
 }
 
 func plantData(t *testing.T, dir string) {
 	t.Helper()
-	must(t, fsutil.WriteFile(filepath.Join(dir, "member/wal/0000000000000000-0000000000000000.wal"), []byte("log"), 0o600))
+	need.NoError(t, fsutil.WriteFile(filepath.Join(dir, "member/wal/0000000000000000-0000000000000000.wal"), []byte("log"), 0o600))
 }
 
 func TestAPromiseOutlivesAReboot(t *testing.T) {
 	dir := t.TempDir()
 	m := mustOpen(t, dir)
 	promise := model.Step{Kind: model.StepPromise, Ballot: model.Ballot{Number: 2, Proposer: "b"}, Terms: model.Terms{Hold: true}}
-	must(t, m.Apply(t.Context(), promise))
+	need.NoError(t, m.Apply(t.Context(), promise))
 	before := m.State()
 	m.Close()
 
@@ -83,7 +77,7 @@ func TestATokenCannotNameAnotherPath(t *testing.T) {
 func TestDataBesideADamagedStateIsKeptAndNeverServes(t *testing.T) {
 	dir := layout(t.TempDir())
 	plantData(t, dir.data("T"))
-	must(t, fsutil.WriteFile(dir.state(), []byte(`{"format": 1, "clus`), 0o600))
+	need.NoError(t, fsutil.WriteFile(dir.state(), []byte(`{"format": 1, "clus`), 0o600))
 	r := mustOpen(t, string(dir)).Describe(t.Context())
 	if r.State.Runs() || !r.State.Seated() || r.Blank() || r.State.Fault != model.FaultCorrupt {
 		t.Fatalf("the report is %+v", r)
@@ -161,7 +155,7 @@ func TestAWipedDirectoryComesBackUnderItsName(t *testing.T) {
 	at := netip.MustParseAddrPort("127.0.0.1:3996")
 	name := func(dir string, at netip.AddrPort) model.Name {
 		n, err := ReadName(dir, "etcd", at)
-		must(t, err)
+		need.NoError(t, err)
 		return n
 	}
 	dir, moved := t.TempDir(), netip.MustParseAddrPort("127.0.0.2:3996")
@@ -169,7 +163,7 @@ func TestAWipedDirectoryComesBackUnderItsName(t *testing.T) {
 	if name(t.TempDir(), at) != first || name(dir, moved) != first || name(t.TempDir(), moved) == first {
 		t.Error("a name must follow the directory, and else the address")
 	}
-	must(t, os.WriteFile(filepath.Join(dir, "myid"), []byte("\ufeffn1 \r\n"), 0o644))
+	need.NoError(t, os.WriteFile(filepath.Join(dir, "myid"), []byte("\ufeffn1 \r\n"), 0o644))
 	if got := name(dir, at); got != "n1" {
 		t.Errorf("got %q", got)
 	}
@@ -185,7 +179,7 @@ func FuzzState(f *testing.F) {
 	f.Fuzz(func(t *testing.T, content []byte) {
 		dir := layout(t.TempDir())
 		plantData(t, dir.data("T"))
-		must(t, fsutil.WriteFile(dir.state(), content, 0o600))
+		need.NoError(t, fsutil.WriteFile(dir.state(), content, 0o600))
 		if m, err := open(t, string(dir), "etcd"); err == nil {
 			if r := m.Describe(t.Context()); r.Blank() {
 				t.Fatalf("the report is %+v", r)

@@ -18,11 +18,11 @@ import (
 // directory comes back under its old name and is known to be lost.
 func ReadName(dir, cluster string, endpoint netip.AddrPort) (model.Name, error) {
 	path := layout(dir).path("myid")
-	data, err := fsutil.ReadFile(path, 4096)
+	data, err := fsutil.ReadText(path, 4096)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return "", err
 	}
-	if name := model.Name(strings.TrimSpace(strings.TrimPrefix(string(data), "\ufeff"))); name != "" {
+	if name := model.Name(strings.TrimSpace(string(data))); name != "" {
 		if err := name.Validate(); err != nil {
 			return "", fmt.Errorf("%s: %w", path, err)
 		}

@@ -58,9 +58,9 @@ func (c *bare) use(version string) {
 // issue gives a node certificates and bundles of the CAs as they now are.
 func (c *bare) issue(n *rig.Node) {
 	authority, err := pki.Load(pki.Options{Dir: c.PKI, Etcd: true})
-	must(c.b, err)
+	need.NoError(c.b, err)
 	_, _, err = authority.Member(filepath.Join(n.DataDir, "pki"), pki.Identity{Name: n.Name, Address: n.Address}).Start()
-	must(c.b, err)
+	need.NoError(c.b, err)
 }
 
 func barePeerURL(n *rig.Node) string {

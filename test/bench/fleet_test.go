@@ -14,6 +14,7 @@ import (
 
 	"etcd-manager/internal/wait"
 	"etcd-manager/test/machines"
+	"etcd-manager/test/need"
 )
 
 // untilBothServe starts the nodes, and measures until each serves both clusters.
@@ -127,12 +128,12 @@ func BenchmarkIdleCloudCalls(b *testing.B) {
 		c.Start()
 		c.AwaitHealthy()
 	}
-	must(b, wait.For(b.Context(), 15*time.Second)) // The last polls of the start.
+	need.NoError(b, wait.For(b.Context(), 15*time.Second)) // The last polls of the start.
 	var before []int
 	for _, c := range clouds {
 		before = append(before, c.calls())
 	}
-	must(b, wait.For(b.Context(), time.Duration(minutes)*time.Minute))
+	need.NoError(b, wait.For(b.Context(), time.Duration(minutes)*time.Minute))
 	for i, c := range clouds {
 		rate := float64(c.calls()-before[i]) / float64(minutes*len(c.Nodes)*len(c.Clusters))
 		if rate == 0 {

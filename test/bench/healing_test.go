@@ -7,12 +7,13 @@ import (
 	"time"
 
 	"etcd-manager/internal/wait"
+	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 )
 
 // settle outlasts etcd's rule that it takes no new member until a majority has been
 // connected for 5 s. In a younger cluster, that wait would hide everything else.
-func settle(b *testing.B) { must(b, wait.For(b.Context(), 5500*time.Millisecond)) }
+func settle(b *testing.B) { need.NoError(b, wait.For(b.Context(), 5500*time.Millisecond)) }
 
 // underWrites times a change of membership, checks that it lost no write, and ends the cluster.
 func underWrites(b *testing.B, c *rig.Cluster, prepare, change func()) float64 {

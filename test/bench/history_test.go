@@ -18,6 +18,7 @@ import (
 
 	"etcd-manager/backup"
 	"etcd-manager/internal/model"
+	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 )
 
@@ -44,22 +45,22 @@ func copyBackup(b *testing.B, store string, of backup.Info, at time.Time) {
 		fmt.Sprint(of.Time.UnixNano()), fmt.Sprint(at.UnixNano()), fmt.Sprint(of.Time.Unix()), fmt.Sprint(at.Unix()),
 		of.Time.UTC().Format(time.RFC3339Nano), at.UTC().Format(time.RFC3339Nano))
 	files, err := os.ReadDir(from)
-	must(b, err)
-	must(b, os.Mkdir(to, 0o700))
+	need.NoError(b, err)
+	need.NoError(b, os.Mkdir(to, 0o700))
 	for _, file := range files {
 		data, err := os.ReadFile(filepath.Join(from, file.Name()))
-		must(b, err)
+		need.NoError(b, err)
 		if !strings.HasSuffix(file.Name(), ".gz") {
 			data = []byte(times.Replace(string(data)))
 		}
-		must(b, os.WriteFile(filepath.Join(to, times.Replace(file.Name())), data, 0o600))
+		need.NoError(b, os.WriteFile(filepath.Join(to, times.Replace(file.Name())), data, 0o600))
 	}
 }
 
 // writeLog continues a backup's change log from a time, and returns the last revision.
 func writeLog(b *testing.B, store string, base backup.Info, began time.Time, segments int) (revision int64) {
 	dir := filepath.Join(store, "changelog", string(base.Generation))
-	must(b, os.MkdirAll(dir, 0o700))
+	need.NoError(b, os.MkdirAll(dir, 0o700))
 	timeOf := func(put int64) int64 {
 		return began.Add(time.Duration(put+1) * logInterval / putsPerSegment).UnixNano()
 	}
@@ -78,10 +79,10 @@ func writeLog(b *testing.B, store string, base backup.Info, began time.Time, seg
 		packed.Reset()
 		z.Reset(&packed)
 		_, _ = z.Write(s)
-		must(b, z.Close())
+		need.NoError(b, z.Close())
 		revision = start + last
 		name := fmt.Sprintf("%019d-%019d-%d-%d.log.gz", start+first, revision, timeOf(first), timeOf(last))
-		must(b, os.WriteFile(filepath.Join(dir, name), packed.Bytes(), 0o600))
+		need.NoError(b, os.WriteFile(filepath.Join(dir, name), packed.Bytes(), 0o600))
 	}
 	return revision
 }

@@ -18,6 +18,7 @@ import (
 
 	"etcd-manager/test/e2e/kube"
 	"etcd-manager/test/etcdbin"
+	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 )
 
@@ -69,12 +70,12 @@ type bareControlPlane struct {
 // handOver ends the daemons, and gives their data to bare etcd. The API servers stay.
 func handOver(b *testing.B, c *kube.Cluster) *bareControlPlane {
 	stream, err := c.Main.Client(c.Machines[0].Node).Snapshot(b.Context())
-	must(b, err)
+	need.NoError(b, err)
 	defer stream.Close()
 	data, err := io.ReadAll(stream)
-	must(b, err)
+	need.NoError(b, err)
 	file := filepath.Join(b.TempDir(), "snapshot.db")
-	must(b, os.WriteFile(file, data, 0o600))
+	need.NoError(b, os.WriteFile(file, data, 0o600))
 
 	e := &bareControlPlane{bare: newBare(b, len(c.Machines)), machines: c.Machines}
 	e.PKI = c.PKI

@@ -20,13 +20,14 @@ import (
 
 	"etcd-manager/internal/wait"
 	"etcd-manager/test/etcdbin"
+	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 )
 
 func run(b *testing.B, argv ...string) {
 	b.Helper()
 	_, err := rig.Command(b.Context(), rig.Env(), argv...)
-	must(b, err)
+	need.NoError(b, err)
 }
 
 // etcdctl is the start of a command line that reaches the nodes.
@@ -108,7 +109,7 @@ func (c *bare) install(snapshot string) {
 			return err
 		})
 	}
-	must(c.b, group.Wait())
+	need.NoError(c.b, group.Wait())
 }
 
 // inTurn works on one member at a time, and never on the leader, which hands over first.
@@ -177,7 +178,7 @@ func (c *bare) defragment() {
 	defer admin.Close()
 	c.inTurn(func(n *rig.Node) {
 		_, err := admin.Defragment(c.b.Context(), n.ClientURL())
-		must(c.b, err)
+		need.NoError(c.b, err)
 	})
 }
 

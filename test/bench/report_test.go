@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"etcd-manager/test/bench/figures"
+	"etcd-manager/test/need"
 )
 
 type figure = figures.Figure
@@ -47,14 +48,7 @@ func record(b *testing.B, f figure) {
 		return
 	}
 	out, err := os.OpenFile(path, os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o644)
-	must(b, err)
+	need.NoError(b, err)
 	defer out.Close()
-	must(b, json.NewEncoder(out).Encode(f))
-}
-
-func must(b *testing.B, err error) {
-	b.Helper()
-	if err != nil {
-		b.Fatal(err)
-	}
+	need.NoError(b, json.NewEncoder(out).Encode(f))
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"etcd-manager/internal/wait"
+	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 	"etcd-manager/test/s3server"
 )
@@ -57,7 +58,7 @@ func restores(b *testing.B, c *rig.Cluster, poll time.Duration, fetch func(key s
 	count := samples(3)
 	for i := range count {
 		blankDisks(c, c.Nodes, "restore-backup")
-		must(b, wait.For(b.Context(), poll*time.Duration(i)/time.Duration(count)))
+		need.NoError(b, wait.For(b.Context(), poll*time.Duration(i)/time.Duration(count)))
 		all, began := clients(c), time.Now()
 		c.Run("restore-backup", name)
 		took := untilServing(b, began, all...)
@@ -71,10 +72,10 @@ func restores(b *testing.B, c *rig.Cluster, poll time.Duration, fetch func(key s
 		e, file := newBare(b, 3), filepath.Join(b.TempDir(), "snapshot.db")
 		all, began = clients(e.Cluster), time.Now()
 		packed, err := fetch(name + "/etcd.backup.gz")
-		must(b, err)
+		need.NoError(b, err)
 		gunzip := exec.CommandContext(b.Context(), "sh", "-c", `gunzip > "$0"`, file)
 		gunzip.Stdin = packed
-		must(b, gunzip.Run())
+		need.NoError(b, gunzip.Run())
 		_ = packed.Close()
 		e.install(file)
 		e.start()

@@ -64,7 +64,7 @@ func awaitLog(b *testing.B, c *rig.Cluster, revision int64) {
 }
 
 func listBackups(b *testing.B, c *rig.Cluster) (all []backup.Info) {
-	must(b, json.Unmarshal([]byte(c.Run("list-backups", "--json")), &all))
+	need.NoError(b, json.Unmarshal([]byte(c.Run("list-backups", "--json")), &all))
 	return all
 }
 
@@ -111,7 +111,7 @@ func BenchmarkLongChangeLog(b *testing.B) {
 		c, original := oneBackup(b)
 		began := original.Time.Add(-time.Duration(segments) * logInterval)
 		copyBackup(b, c.Store, original, began)
-		must(b, os.RemoveAll(filepath.Join(c.Store, original.Name)))
+		need.NoError(b, os.RemoveAll(filepath.Join(c.Store, original.Name)))
 		revision := writeLog(b, c.Store, original, began, segments)
 		syscall.Sync()
 		if all := listBackups(b, c); len(all) != 1 || all[0].ToRevision != revision {

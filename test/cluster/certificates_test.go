@@ -12,6 +12,7 @@ import (
 
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/wait"
+	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 )
 
@@ -26,7 +27,7 @@ func TestF14CertificatesAreRenewed(t *testing.T) {
 	}
 	w, down, pid := rig.Write(t, c.Client()), c.Nodes[2], c.Nodes[0].EtcdPID()
 	down.Stop()
-	check(t, wait.For(t.Context(), 21*time.Second)) // Until the certificates on its disk have expired.
+	need.NoError(t, wait.For(t.Context(), 21*time.Second)) // Until the certificates on its disk have expired.
 
 	// It boots with expired ones, and must make new connections to the others.
 	down.Start()
@@ -49,7 +50,7 @@ func TestF15CARotation(t *testing.T) {
 	old, next := rig.ClientTLS(t, c.PKI), rig.ClientTLS(t, fresh)
 	for _, dir := range []string{c.PKI, fresh} {
 		ca, err := os.ReadFile(filepath.Join(dir, "etcd-clients-ca.crt"))
-		check(t, err)
+		need.NoError(t, err)
 		old.RootCAs.AppendCertsFromPEM(ca)
 		next.RootCAs.AppendCertsFromPEM(ca)
 	}

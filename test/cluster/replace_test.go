@@ -17,6 +17,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"etcd-manager/internal/model"
+	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 )
 
@@ -42,16 +43,9 @@ func one(t testing.TB, pattern ...string) string {
 	return found[0]
 }
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func storedState(t testing.TB, n *rig.Node) (s model.State) {
 	data, err := os.ReadFile(filepath.Join(n.DataDir, "etcd-manager", "member.json"))
-	check(t, errors.Join(err, json.Unmarshal(data, &s)))
+	need.NoError(t, errors.Join(err, json.Unmarshal(data, &s)))
 	return s
 }
 
@@ -61,7 +55,7 @@ func TestARolledBackDiskDoesNotVote(t *testing.T) {
 	c := rig.StartCluster(t, 3)
 	back, lagging, keeper := c.Nodes[0], c.Nodes[1], c.Nodes[2]
 	back.Kill()
-	check(t, exec.Command("cp", "-a", back.DataDir, back.DataDir+".snapshot").Run())
+	need.NoError(t, exec.Command("cp", "-a", back.DataDir, back.DataDir+".snapshot").Run())
 	back.Start()
 	c.Await(rig.Voters(3))
 	rig.Try(t, "the new boot to be noted", func(context.Context) error {
@@ -74,8 +68,8 @@ func TestARolledBackDiskDoesNotVote(t *testing.T) {
 	rig.Put(t, c.Client(back, keeper), "/acknowledged", "by two")
 	keeper.Kill()
 	back.Kill()
-	check(t, os.RemoveAll(back.DataDir))
-	check(t, os.Rename(back.DataDir+".snapshot", back.DataDir))
+	need.NoError(t, os.RemoveAll(back.DataDir))
+	need.NoError(t, os.Rename(back.DataDir+".snapshot", back.DataDir))
 
 	lagging.Start()
 	lagging.Await(rig.Says("no quorum"))
@@ -109,20 +103,20 @@ func TestF18BlankCorruptAndRolledBackDisksAreReplaced(t *testing.T) {
 	n = c.WithRole(model.RoleVoter)
 	replaced(c, n, func() {
 		n.Kill()
-		check(t, os.WriteFile(one(t, n.DataDir, "data/*/member/snap/db"), []byte(strings.Repeat("damage", 1<<14)), 0o600))
+		need.NoError(t, os.WriteFile(one(t, n.DataDir, "data/*/member/snap/db"), []byte(strings.Repeat("damage", 1<<14)), 0o600))
 		n.Start()
 	})
 	one(t, n.DataDir, "data-trashcan/*/member/snap/db")
 
 	replaced(c, n, func() {
 		n.Kill()
-		check(t, exec.Command("cp", "-a", n.DataDir, n.DataDir+".snapshot").Run())
+		need.NoError(t, exec.Command("cp", "-a", n.DataDir, n.DataDir+".snapshot").Run())
 		n.Start()
 		c.Await(rig.Voters(3))
 		w.Advance()
 		n.Kill()
-		check(t, os.RemoveAll(n.DataDir))
-		check(t, os.Rename(n.DataDir+".snapshot", n.DataDir))
+		need.NoError(t, os.RemoveAll(n.DataDir))
+		need.NoError(t, os.Rename(n.DataDir+".snapshot", n.DataDir))
 		n.Start()
 	})
 	if !strings.Contains(n.Log(), "(rolled back)") {
@@ -199,17 +193,17 @@ func TestCorruptAlarmReplacesTheOddMember(t *testing.T) {
 // tamper changes a key's value behind etcd's back.
 func tamper(t *testing.T, path, key string) {
 	db, err := bolt.Open(path, 0o600, nil)
-	check(t, err)
+	need.NoError(t, err)
 	defer db.Close()
-	check(t, db.Update(func(tx *bolt.Tx) error {
+	need.NoError(t, db.Update(func(tx *bolt.Tx) error {
 		keys := tx.Bucket([]byte("key"))
 		cursor := keys.Cursor()
 		for revision, data := cursor.First(); revision != nil; revision, data = cursor.Next() {
 			var kv mvccpb.KeyValue
-			if check(t, proto.Unmarshal(data, &kv)); string(kv.Key) == key {
+			if need.NoError(t, proto.Unmarshal(data, &kv)); string(kv.Key) == key {
 				kv.Value = []byte("tampered")
 				data, err := proto.Marshal(&kv)
-				check(t, err)
+				need.NoError(t, err)
 				return keys.Put(revision, data)
 			}
 		}
@@ -231,7 +225,7 @@ func TestHungEtcdIsRestarted(t *testing.T) {
 	c := rig.StartCluster(t, 3)
 	n := c.WithRole(model.RoleLeader)
 	w, hung := rig.Write(t, c.Client()), n.EtcdPID()
-	check(t, syscall.Kill(hung, syscall.SIGSTOP))
+	need.NoError(t, syscall.Kill(hung, syscall.SIGSTOP))
 	n.Await(rig.That("another etcd runs", func(model.Status) bool { return n.EtcdPID() != hung }), rig.Voters(3))
 	w.Verify()
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"etcd-manager/internal/model"
+	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 )
 
@@ -23,7 +24,7 @@ func TestF19F22GrowthSurvivesAFailingJoiner(t *testing.T) {
 	c.Form(1)
 	pid, w := first.EtcdPID(), rig.Write(t, c.Client(first))
 	taken, err := net.Listen("tcp", netip.AddrPortFrom(joiner.Address, rig.ClientPort).String())
-	check(t, err)
+	need.NoError(t, err)
 	defer taken.Close()
 	c.Run("configure-cluster", "--member-count=3")
 	s := c.Await(hasRole(joiner.Name, model.RoleLearner), rig.Says("address already in use"))
@@ -36,7 +37,7 @@ func TestF19F22GrowthSurvivesAFailingJoiner(t *testing.T) {
 
 	joiner.Start()
 	c.Await(hasRole(joiner.Name, model.RoleLearner), rig.Says("address already in use"))
-	check(t, taken.Close())
+	need.NoError(t, taken.Close())
 	c.Await(rig.Voters(3), rig.Healthy())
 	if w.Verify(); first.EtcdPID() != pid {
 		t.Error("the first member's etcd was restarted")

@@ -70,16 +70,16 @@ func TestF37DefragmentationNeedsFreeDisk(t *testing.T) {
 	n.DataDir = loopdev.MountRoot(t)
 	loopdev.Run(t, "mkfs.ext4", "-q", "-m0", disk.Path)
 	n.DataDir = filepath.Join(n.DataDir, "disk")
-	check(t, os.Mkdir(n.DataDir, 0o700))
+	need.NoError(t, os.Mkdir(n.DataDir, 0o700))
 	loopdev.Run(t, "mount", disk.Path, n.DataDir)
-	check(t, os.WriteFile(filepath.Join(n.DataDir, "myid"), []byte(n.Name), 0o644))
+	need.NoError(t, os.WriteFile(filepath.Join(n.DataDir, "myid"), []byte(n.Name), 0o644))
 	c.Form(1)
 	client := c.Client()
 	rig.Fill(t, client, "/live/", 40, 1<<20)
 	rig.Fill(t, client, "/waste/", 80, 1<<20)
 
 	free, _, err := fsutil.Space(n.DataDir)
-	check(t, err)
+	need.NoError(t, err)
 	ballast := filepath.Join(n.DataDir, "ballast")
 	need.Program(t, "fallocate")
 	loopdev.Run(t, "fallocate", "-l", strconv.FormatInt(free-30<<20, 10), ballast)
@@ -92,7 +92,7 @@ func TestF37DefragmentationNeedsFreeDisk(t *testing.T) {
 	before := c.Await(rig.Says("is not defragmented, since that needs")).Members[0].DBSize
 	w.Advance()
 
-	check(t, os.Remove(ballast))
+	need.NoError(t, os.Remove(ballast))
 	c.Await(rig.Healthy(), rig.That("the file has shrunk", func(s model.Status) bool { return s.Members[0].DBSize < before/2 }))
 	w.Verify()
 }

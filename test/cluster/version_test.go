@@ -8,11 +8,12 @@ import (
 
 	"etcd-manager/internal/model"
 	"etcd-manager/test/etcdbin"
+	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 )
 
 func writeSpec(c *rig.Cluster, spec string) {
-	check(c.T, os.WriteFile(filepath.Join(c.Store, "control", "etcd-cluster-spec"), []byte(spec), 0o644))
+	need.NoError(c.T, os.WriteFile(filepath.Join(c.Store, "control", "etcd-cluster-spec"), []byte(spec), 0o644))
 }
 
 func TestF24F25UpgradeThroughEveryVersionAndBack(t *testing.T) {
@@ -80,8 +81,8 @@ func withBrokenUpgrade(t *testing.T, voters int) *rig.Cluster {
 	c := rig.NewCluster(t, voters, "--etcd-version="+etcdbin.V35)
 	c.EtcdDir = etcdbin.Dir(t, etcdbin.V35)
 	broken := filepath.Join(c.EtcdDir, "etcd-v"+etcdbin.V36, "etcd")
-	check(t, os.Mkdir(filepath.Dir(broken), 0o755))
-	check(t, os.WriteFile(broken, []byte("#!/bin/sh\n[ \"$1\" = --version ] && exec echo 'etcd Version: "+etcdbin.V36+"'\necho 'this build is broken' >&2\nexit 1\n"), 0o755))
+	need.NoError(t, os.Mkdir(filepath.Dir(broken), 0o755))
+	need.NoError(t, os.WriteFile(broken, []byte("#!/bin/sh\n[ \"$1\" = --version ] && exec echo 'etcd Version: "+etcdbin.V36+"'\necho 'this build is broken' >&2\nexit 1\n"), 0o755))
 	c.Form(voters)
 	return c
 }

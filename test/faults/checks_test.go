@@ -30,7 +30,7 @@ func (s *soak) settle() {
 	mended := time.Now()
 	for _, c := range s.clusters {
 		c.load.advance()
-		must(s.T, c.load.check())
+		need.NoError(s.T, c.load.check())
 		s.checkHashes(c)
 	}
 	s.checkPairs()
@@ -125,8 +125,8 @@ func (s *soak) finish() {
 	s.checkUsage()
 	for _, c := range s.clusters {
 		c.load.stop()
-		must(s.T, c.load.check())
-		must(s.T, c.load.holds(c.load.acked))
+		need.NoError(s.T, c.load.check())
+		need.NoError(s.T, c.load.holds(c.load.acked))
 		s.awaitStored(c, rig.Put(s.T, c.load.client, "/last", "stored"))
 		c.Run("restore-backup", "latest")
 	}
@@ -145,7 +145,7 @@ func (s *soak) awaitStored(c *cluster, revision int64) {
 	s.T.Helper()
 	need.Eventually(s.T, rig.Patience, fmt.Sprint("revision ", revision, " to reach the store"), func(context.Context) error {
 		var all []backup.Info
-		must(s.T, json.Unmarshal([]byte(c.Run("list-backups", "--json")), &all))
+		need.NoError(s.T, json.Unmarshal([]byte(c.Run("list-backups", "--json")), &all))
 		if !slices.ContainsFunc(all, func(b backup.Info) bool { return b.ToRevision >= revision }) {
 			return fmt.Errorf("it holds %+v", all)
 		}

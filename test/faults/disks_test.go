@@ -13,6 +13,7 @@ import (
 
 	"etcd-manager/internal/model"
 	"etcd-manager/test/machines"
+	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 	"etcd-manager/test/scalewaysim"
 )
@@ -48,19 +49,19 @@ func (s *soak) deleteVolume(at target) func() {
 
 func (s *soak) fillDisk(at target) func() {
 	f, err := os.Create(at.node.Path(filepath.Join(s.dir(at), "filler")))
-	must(s.T, err)
+	need.NoError(s.T, err)
 	defer f.Close()
 	for size, chunk := int64(0), int64(machines.DiskSize); chunk >= 4096; {
 		if err := unix.Fallocate(int(f.Fd()), 0, size, chunk); errors.Is(err, unix.ENOSPC) {
 			chunk /= 4
 		} else {
-			must(s.T, err)
+			need.NoError(s.T, err)
 			size += chunk
 		}
 	}
 	// etcd has room in its files for a while. This uses it up.
 	rig.Fill(s.T, at.load.client, "/ballast/", 4, 512<<10)
-	return func() { must(s.T, os.Remove(f.Name())) }
+	return func() { need.NoError(s.T, os.Remove(f.Name())) }
 }
 
 // corruptDisk overwrites the head of the database, of the log, or of the manager's state.
@@ -70,9 +71,9 @@ func (s *soak) corruptDisk(at target) func() {
 	files, _ := filepath.Glob(at.node.Path(filepath.Join(s.dir(at), pattern)))
 	for _, file := range files {
 		f, err := os.OpenFile(file, os.O_WRONLY, 0)
-		must(s.T, err)
+		need.NoError(s.T, err)
 		_, err = f.WriteAt(bytes.Repeat([]byte("junk"), 2048), 16)
-		must(s.T, errors.Join(err, f.Sync(), f.Close()))
+		need.NoError(s.T, errors.Join(err, f.Sync(), f.Close()))
 	}
 	s.missed = len(files) == 0
 	at.node.Start()
@@ -97,6 +98,6 @@ func (s *soak) rollBackDisk(at target) func() {
 	n.Run("find", dir, "-mindepth", "1", "-delete")
 	n.Run("cp", "-a", saved+"/.", dir)
 	n.Run("sync", "--file-system", dir)
-	must(s.T, os.RemoveAll(saved))
+	need.NoError(s.T, os.RemoveAll(saved))
 	return n.Start
 }

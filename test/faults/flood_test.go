@@ -23,6 +23,7 @@ import (
 	"etcd-manager/internal/peerapi"
 	"etcd-manager/internal/pki"
 	"etcd-manager/internal/wait"
+	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 )
 
@@ -86,13 +87,13 @@ func TestFloodOnTheManagersPortIsRefusedWithinTheLimits(t *testing.T) {
 
 func newFlood(t *testing.T, c *rig.Cluster, victim *rig.Node) *flood {
 	authority, err := pki.Load(pki.Options{Dir: c.PKI, Managers: true, Duration: time.Hour})
-	must(t, err)
+	need.NoError(t, err)
 	server, client := authority.ManagerTLS("etcd", "flood")
 	f := &flood{t: t, c: c, victim: victim, port: netip.AddrPortFrom(victim.Address, rig.ManagerPort), tls: client.Clone(), writer: rig.Write(t, c.Client(victim))}
 	f.tls.NextProtos, f.tls.ServerName = []string{apiProtocol}, victim.Address.String()
 	f.peer = func() *peerapi.Transport {
 		transport, err := peerapi.Listen(netip.AddrPortFrom(c.Address(201), 0), "etcd", server, client)
-		must(t, err)
+		need.NoError(t, err)
 		return transport
 	}
 	f.baseline = f.descriptors()
@@ -101,14 +102,14 @@ func newFlood(t *testing.T, c *rig.Cluster, victim *rig.Node) *flood {
 
 func (f *flood) descriptors() int {
 	entries, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", f.victim.PID()))
-	must(f.t, err)
+	need.NoError(f.t, err)
 	return len(entries)
 }
 
 func (f *flood) dial() net.Conn {
 	dialer := net.Dialer{LocalAddr: net.TCPAddrFromAddrPort(netip.AddrPortFrom(f.c.Address(200), 0)), Timeout: rig.Patience}
 	conn, err := dialer.DialContext(f.t.Context(), "tcp", f.port.String())
-	must(f.t, err)
+	need.NoError(f.t, err)
 	f.t.Cleanup(func() { _ = conn.Close() })
 	return conn
 }
@@ -120,9 +121,9 @@ func (f *flood) admit() net.Conn {
 		hello = append(binary.BigEndian.AppendUint16(hello, uint16(len(field))), field...)
 	}
 	_, err := conn.Write(hello)
-	must(f.t, err)
+	need.NoError(f.t, err)
 	_, err = io.ReadFull(conn, hello)
-	must(f.t, err)
+	need.NoError(f.t, err)
 	return conn
 }
 
@@ -135,7 +136,7 @@ func (f *flood) hold(who string, limit time.Duration, open func() net.Conn, begi
 	most := 0
 	for i := range floodSize {
 		conn, beginning := open(), beginnings[i%len(beginnings)]
-		must(f.t, conn.SetDeadline(time.Now().Add(limit+lateness)))
+		need.NoError(f.t, conn.SetDeadline(time.Now().Add(limit+lateness)))
 		ctx, hungUp := context.WithCancel(f.t.Context())
 		waiting.Go(func() {
 			for next := beginning; next != "" && ctx.Err() == nil; next = " " {
@@ -170,10 +171,10 @@ func (f *flood) hold(who string, limit time.Duration, open func() net.Conn, begi
 func (f *flood) refused(want int, rest string) {
 	conn := f.admit()
 	defer conn.Close()
-	must(f.t, conn.SetDeadline(time.Now().Add(requestLimit+lateness)))
+	need.NoError(f.t, conn.SetDeadline(time.Now().Add(requestLimit+lateness)))
 	go fmt.Fprint(conn, requestHead+rest)
 	reply, err := http.ReadResponse(bufio.NewReader(conn), nil)
-	must(f.t, err)
+	need.NoError(f.t, err)
 	defer reply.Body.Close()
 	if reply.StatusCode != want {
 		f.t.Errorf("%.30q: got %s, want %d", rest, reply.Status, want)

@@ -13,6 +13,7 @@ import (
 	"etcd-manager/internal/model"
 	"etcd-manager/test/etcdbin"
 	"etcd-manager/test/machines"
+	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 	"etcd-manager/test/scalewaysim"
 )
@@ -65,7 +66,7 @@ func (s *soak) changeVersion(at target) func() {
 	if at.spec.EtcdVersion.String() == next {
 		next = etcdbin.V36
 	}
-	must(s.T, at.spec.EtcdVersion.UnmarshalText([]byte(next)))
+	need.NoError(s.T, at.spec.EtcdVersion.UnmarshalText([]byte(next)))
 	return s.configure(at, "--etcd-version="+next)
 }
 
@@ -96,8 +97,8 @@ func (s *soak) cloudOutage(at target) func() {
 
 // storeOutage leaves each store a link to nowhere, like a share that is not mounted.
 func (s *soak) storeOutage(target) func() {
-	must(s.T, os.Rename(s.share, s.share+".away"))
-	return func() { must(s.T, os.Rename(s.share+".away", s.share)) }
+	need.NoError(s.T, os.Rename(s.share, s.share+".away"))
+	return func() { need.NoError(s.T, os.Rename(s.share+".away", s.share)) }
 }
 
 func (s *soak) partition(at target) func() {
@@ -131,9 +132,9 @@ func (s *soak) signalEtcd(at target, signal syscall.Signal) *os.Process {
 		return nil
 	}
 	p, err := os.FindProcess(pid)
-	must(s.T, err)
+	need.NoError(s.T, err)
 	if err := p.Signal(signal); !errors.Is(err, os.ErrProcessDone) {
-		must(s.T, err)
+		need.NoError(s.T, err)
 	}
 	return p
 }

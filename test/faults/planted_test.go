@@ -5,15 +5,9 @@ import (
 	"strings"
 	"testing"
 
+	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 )
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // A restore that the clients know nothing of loses their writes. If the checks
 // passed it, they would prove nothing.
@@ -23,11 +17,11 @@ func TestPlantedRestoreFailsEveryCheck(t *testing.T) {
 	_, name, _ := strings.Cut(c.Run("backup", "--wait"), "took backup ")
 	w := startWorkload(t, c.Client())
 	w.advance()
-	must(t, w.check())
+	need.NoError(t, w.check())
 
 	w.advance()
 	_, err := w.contend(t.Context(), call{verb: put, client: clients})
-	must(t, err)
+	need.NoError(t, err)
 	// The key is left behind, as in a long run, so that no later write hides the loss.
 	w.mu.Lock()
 	w.key++

@@ -109,9 +109,9 @@ func newSoak(t *testing.T, seed uint64, members int) *soak {
 	}
 	for _, c := range s.Clusters {
 		dir := filepath.Join(s.share, c.Role)
-		must(t, errors.Join(os.MkdirAll(dir, 0o700), os.Symlink(dir, c.Store)))
+		need.NoError(t, errors.Join(os.MkdirAll(dir, 0o700), os.Symlink(dir, c.Store)))
 		opened, err := store.Open(c.Store)
-		must(t, err)
+		need.NoError(t, err)
 		s.clusters = append(s.clusters, &cluster{Cluster: c, files: control.New(opened)})
 	}
 	s.Start()
@@ -164,7 +164,7 @@ func (s *soak) play(r round) {
 			c.load.advance()
 		}
 	}
-	must(s.T, wait.For(s.T.Context(), time.Until(until)))
+	need.NoError(s.T, wait.For(s.T.Context(), time.Until(until)))
 	for _, heal := range slices.Backward(heals) {
 		heal()
 	}

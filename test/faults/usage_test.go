@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 )
 
@@ -61,7 +62,7 @@ func (s *soak) sampleUsage() {
 			}
 			p := n.Daemon(c)
 			descriptors, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", p.PID()))
-			must(s.T, err)
+			need.NoError(s.T, err)
 			u := usage{0, int64(len(descriptors)), p.AnonymousMemory() >> 10}
 			rig.Try(s.T, "the metrics of "+n.Name, func(ctx context.Context) error {
 				code, body, err := n.Get(ctx, c, "/metrics")

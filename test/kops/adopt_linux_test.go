@@ -12,6 +12,7 @@ import (
 
 	"etcd-manager/internal/model"
 	"etcd-manager/test/etcdbin"
+	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 )
 
@@ -20,7 +21,7 @@ func TestSampleVolumesAreAdoptedAndTheirStateKeptCurrent(t *testing.T) {
 		c := h.sampleCluster()
 		database := filepath.Join(c.members[0].dir, "data", sampleToken, "member", "snap", "db")
 		before, err := os.Stat(database)
-		must(t, err)
+		need.NoError(t, err)
 		marker := read(t, filepath.Join(c.store, "control", "etcd-cluster-created"))
 
 		if s := c.startAll(); s.Generation != sampleToken || s.ClusterID != sampleClusterID || !maps.Equal(rig.IDs(s), sampleIDs()) {
@@ -173,8 +174,8 @@ func TestCutEmptyOrMissingStateLosesNothing(t *testing.T) {
 		beforeVersion := strings.LastIndex(whole, sampleVersion) - 2
 		for _, lengths := range [][3]int{{0, missing, 1}, {beforeVersion, len(whole) - 1, len(whole) / 2}, {strings.Index(whole, sampleToken) + 5, 0, missing}} {
 			for i, m := range c.members {
-				must(t, os.RemoveAll(filepath.Join(m.dir, "etcd-manager")))
-				must(t, os.Remove(m.statePath()))
+				need.NoError(t, os.RemoveAll(filepath.Join(m.dir, "etcd-manager")))
+				need.NoError(t, os.Remove(m.statePath()))
 				if lengths[i] != missing {
 					write(t, m.statePath(), whole[:lengths[i]])
 				}
@@ -188,7 +189,7 @@ func TestCutEmptyOrMissingStateLosesNothing(t *testing.T) {
 		// The same once the volumes are ours.
 		write(t, c.members[0].statePath(), "")
 		write(t, c.members[1].statePath(), whole[:100])
-		must(t, os.Remove(c.members[2].statePath()))
+		need.NoError(t, os.Remove(c.members[2].statePath()))
 		c.startAll()
 		c.wantSample()
 		c.wantState(sampleToken, sampleVersion, c.members...)
@@ -208,8 +209,8 @@ func TestStateWinsWhenUpstreamRanInBetween(t *testing.T) {
 
 		// Upstream founds the sample's cluster. On n1 it also sets our data aside.
 		n1 := c.members[0]
-		must(t, os.MkdirAll(filepath.Join(n1.dir, "data-trashcan"), 0o755))
-		must(t, os.Rename(filepath.Join(n1.dir, "data", string(ours)), filepath.Join(n1.dir, "data-trashcan", string(ours))))
+		need.NoError(t, os.MkdirAll(filepath.Join(n1.dir, "data-trashcan"), 0o755))
+		need.NoError(t, os.Rename(filepath.Join(n1.dir, "data", string(ours)), filepath.Join(n1.dir, "data-trashcan", string(ours))))
 		unpack(t, "volumes.tar.gz", c.dir)
 		if s := c.startAll(); s.Generation != sampleToken {
 			t.Fatalf("generation %s serves", s.Generation)

@@ -23,7 +23,7 @@ func TestPodFormatsMountsAndServes(t *testing.T) {
 		need.Program(t, "mkfs.ext4")
 		need.Program(t, "pivot_root")
 		h.addAddresses(address)
-		must(t, os.Mkdir("/mnt/disks", 0o755))
+		need.NoError(t, os.Mkdir("/mnt/disks", 0o755))
 		device, devices, store := loopdev.New(t, 512<<20), t.TempDir(), t.TempDir()
 		write(t, filepath.Join(store, "control", "etcd-cluster-spec"), `{"memberCount": 1, "etcdVersion": "3.6.18"}`)
 

@@ -44,7 +44,7 @@ func specStore(t *testing.T, members int, version string) string {
 func (h *host) twoMachines(args ...string) (stateDirs []string) {
 	for i, id := range []string{"a", "b"} {
 		address := fmt.Sprintf("127.0.0.%d", 11+i)
-		must(h.t, os.MkdirAll("/mnt/"+id+"/main-"+id+"/mnt", 0o755))
+		need.NoError(h.t, os.MkdirAll("/mnt/"+id+"/main-"+id+"/mnt", 0o755))
 		stateDirs = append(stateDirs, "/var/lib/"+id)
 		h.start(id, nil, append(slices.Clone(args), "--address="+address, "--etcd-address="+address, "--volume-root=/mnt/"+id, "--state-dir=/var/lib/"+id)...)
 	}
@@ -95,7 +95,7 @@ func TestThreeClustersAndEveryFlag(t *testing.T) {
 	onHost(t, func(h *host) {
 		h.addAddresses("10.1.0.5", "10.2.0.5")
 		for _, role := range []string{"main", "events", "cilium"} {
-			must(t, os.MkdirAll("/mnt/disks/"+role+"-a/mnt", 0o755))
+			need.NoError(t, os.MkdirAll("/mnt/disks/"+role+"-a/mnt", 0o755))
 		}
 		store := specStore(t, 1, "v"+etcdbin.V36)
 		write(t, "/etc/etcd.env", "\ufeff# Set by the operator.\r\nETCD_QUOTA_BACKEND_BYTES=123456789\r\nETCD_MANAGER_DAILY_BACKUPS_RETENTION=5d\r\n")
@@ -185,7 +185,7 @@ func oldBackups(t *testing.T, store string) (sameDay, expired []string) {
 func wantPage(t *testing.T, url, text string) {
 	t.Helper()
 	response, err := http.Get(url)
-	must(t, err)
+	need.NoError(t, err)
 	defer response.Body.Close()
 	if body, err := io.ReadAll(response.Body); err != nil || !strings.Contains(string(body), text) {
 		t.Errorf("%s lacks %q: %v", url, text, err)
@@ -197,7 +197,7 @@ func wantRenewal(t *testing.T, lifetime time.Duration) {
 	t.Helper()
 	serving := func() *x509.Certificate {
 		conn, err := tls.Dial("tcp", "127.0.0.1:4001", rig.ClientTLS(t, pkiDir))
-		must(t, err)
+		need.NoError(t, err)
 		defer conn.Close()
 		return conn.ConnectionState().PeerCertificates[0]
 	}
@@ -206,7 +206,7 @@ func wantRenewal(t *testing.T, lifetime time.Duration) {
 		t.Errorf("the certificate has %s left", left)
 	}
 	for _, host := range []string{"main-a", "main-a" + suffix, "api.example", "127.0.0.1", "::1"} {
-		must(t, first.VerifyHostname(host))
+		need.NoError(t, first.VerifyHostname(host))
 	}
 	need.Eventually(t, rig.Patience, "a new certificate", func(context.Context) error {
 		if serving().Equal(first) {

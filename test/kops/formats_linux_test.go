@@ -75,7 +75,7 @@ func decodeState(path string) (upstream.State, error) {
 func (c *cluster) wantState(token model.Token, version string, members ...*member) {
 	c.t.Helper()
 	v, err := model.ParseVersion(version)
-	must(c.t, err)
+	need.NoError(c.t, err)
 	want := upstream.State{Token: token, EtcdVersion: v}
 	for _, m := range members {
 		at := func(port string) []string { return []string{"https://" + string(m.name) + suffix + ":" + port} }
@@ -105,7 +105,7 @@ func sharedFields(t *testing.T, store string) map[string]bool {
 			fields[fmt.Sprintf("%s (quoted: %t)", path, value[0] == '"')] = true
 			return
 		}
-		must(t, json.Unmarshal(value, &object))
+		need.NoError(t, json.Unmarshal(value, &object))
 		for key, inner := range object {
 			add(path+"."+key, inner)
 		}
@@ -124,7 +124,7 @@ func wantSharedFormats(t *testing.T, store string) {
 	t.Helper()
 	sample := t.TempDir()
 	unpack(t, "store.tar.gz", sample)
-	must(t, os.RemoveAll(filepath.Join(sample, sampleCommand)))
+	need.NoError(t, os.RemoveAll(filepath.Join(sample, sampleCommand)))
 	if got, want := sharedFields(t, store), sharedFields(t, sample); !maps.Equal(got, want) {
 		t.Errorf("the shared files have the fields %v, and the sample's %v", slices.Sorted(maps.Keys(got)), slices.Sorted(maps.Keys(want)))
 	}
@@ -135,7 +135,7 @@ func wantSharedFormats(t *testing.T, store string) {
 func fingerprint(t *testing.T, dir string) map[string]string {
 	t.Helper()
 	all := map[string]string{}
-	must(t, fs.WalkDir(os.DirFS(dir), ".", func(path string, e fs.DirEntry, err error) error {
+	need.NoError(t, fs.WalkDir(os.DirFS(dir), ".", func(path string, e fs.DirEntry, err error) error {
 		sum := sha256.New()
 		if err == nil && e.Type().IsRegular() {
 			var f *os.File

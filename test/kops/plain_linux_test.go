@@ -11,6 +11,7 @@ import (
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/pki"
 	"etcd-manager/internal/upstream"
+	"etcd-manager/test/need"
 )
 
 // plain is an etcd that stands in for a member under kOps' etcd-manager.
@@ -26,19 +27,19 @@ type plain struct {
 func (p plain) command(t *testing.T) []string {
 	t.Helper()
 	state, err := decodeState(filepath.Join(p.outside, "state"))
-	must(t, err)
+	need.NoError(t, err)
 	i := slices.IndexFunc(state.Nodes, func(n upstream.Node) bool { return n.Name == p.name })
 	if i < 0 {
 		t.Fatalf("the state of %s lacks its node: %+v", p.name, state)
 	}
 	node := state.Nodes[i]
 	peerURL, err := url.Parse(node.PeerURLs[0])
-	must(t, err)
+	need.NoError(t, err)
 	authority, err := pki.Load(pki.Options{Dir: p.pki, Etcd: true})
-	must(t, err)
+	need.NoError(t, err)
 	hosts := []string{peerURL.Hostname()}
 	peer, serving, err := authority.Member(t.TempDir(), pki.Identity{Name: p.name, Address: p.address, PeerHosts: hosts, ClientHosts: hosts}).Start()
-	must(t, err)
+	need.NoError(t, err)
 	return []string{
 		filepath.Join(p.releases, "etcd-v"+state.EtcdVersion.String(), "etcd"),
 		"--name=" + string(p.name), "--data-dir=" + filepath.Join(p.dir, "data", string(state.Token)), "--initial-cluster-state=existing",

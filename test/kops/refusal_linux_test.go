@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"etcd-manager/internal/model"
+	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 )
 
@@ -30,7 +31,7 @@ func newerFormat(t *testing.T, path string) (undo func()) {
 func TestNewerOrForeignVolumeAndStoreAreLeftUntouched(t *testing.T) {
 	onHost(t, func(h *host) {
 		const volume = "/mnt/disks/main-a/mnt"
-		must(t, os.MkdirAll(volume, 0o755))
+		need.NoError(t, os.MkdirAll(volume, 0o755))
 		store, otherStore := t.TempDir(), t.TempDir()
 		start := func(log, cluster, store string, place ...string) *rig.Process {
 			return h.start(log, nil, append(place, "--cluster-name="+cluster, "--backup-store="+store, "--address=127.0.0.1", "--member-count=1", "--backup-interval=1s")...)

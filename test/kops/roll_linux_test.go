@@ -11,6 +11,7 @@ import (
 
 	"etcd-manager/test/etcdbin"
 	"etcd-manager/test/machines"
+	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 )
 
@@ -31,7 +32,7 @@ func TestMigrationOntoNewMachines(t *testing.T) {
 	for _, n := range old {
 		n.Daemon(w.Main).Stop()
 	}
-	must(t, os.RemoveAll(filepath.Join(w.Main.Store, "control", "etcd-manager")))
+	need.NoError(t, os.RemoveAll(filepath.Join(w.Main.Store, "control", "etcd-manager")))
 	plains, volumes := map[*machines.Node]*rig.Process{}, map[string]*machines.ScalewayVolume{}
 	for _, n := range old {
 		v := w.VolumeOf(n, w.Main)

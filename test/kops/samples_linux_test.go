@@ -19,6 +19,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"etcd-manager/internal/model"
+	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 )
 
@@ -44,29 +45,29 @@ func samplePath(name string) string {
 func unpack(t *testing.T, name, dir string) {
 	t.Helper()
 	unzipped, err := gzip.NewReader(strings.NewReader(read(t, samplePath(name))))
-	must(t, err)
+	need.NoError(t, err)
 	block, zeros := make([]byte, 1<<16), make([]byte, 1<<16)
 	for archive := tar.NewReader(unzipped); ; {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
 			return
 		}
-		must(t, err)
+		need.NoError(t, err)
 		path := filepath.Join(dir, header.Name)
 		if header.Typeflag == tar.TypeDir {
-			must(t, os.MkdirAll(path, 0o700))
+			need.NoError(t, os.MkdirAll(path, 0o700))
 			continue
 		}
 		f, err := os.Create(path)
-		must(t, err)
+		need.NoError(t, err)
 		for at := int64(0); at < header.Size; at += int64(len(block)) {
 			part := block[:min(int64(len(block)), header.Size-at)]
 			if _, err = io.ReadFull(archive, part); err == nil && !bytes.Equal(part, zeros[:len(part)]) {
 				_, err = f.WriteAt(part, at)
 			}
-			must(t, err)
+			need.NoError(t, err)
 		}
-		must(t, errors.Join(f.Truncate(header.Size), f.Close()))
+		need.NoError(t, errors.Join(f.Truncate(header.Size), f.Close()))
 	}
 }
 
@@ -105,7 +106,7 @@ func (h *host) sampleCluster() *cluster {
 	c := h.blankCluster()
 	unpack(h.t, "volumes.tar.gz", c.dir)
 	unpack(h.t, "store.tar.gz", c.store)
-	must(h.t, os.RemoveAll(filepath.Join(c.store, sampleCommand)))
+	need.NoError(h.t, os.RemoveAll(filepath.Join(c.store, sampleCommand)))
 	return c
 }
 

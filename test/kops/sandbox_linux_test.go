@@ -58,20 +58,20 @@ func onHost(t *testing.T, body func(*host)) {
 }
 
 func boot(t *testing.T) *host {
-	must(t, unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""))
-	must(t, unix.Mount("proc", "/proc", "proc", 0, ""))
+	need.NoError(t, unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""))
+	need.NoError(t, unix.Mount("proc", "/proc", "proc", 0, ""))
 	h := &host{t: t, logs: rig.Logs(t), binary: os.Getenv(binaryVariable)}
 	loopdev.Run(t, "ip", "link", "set", "lo", "up")
-	must(t, unix.Mount(os.Getenv(releasesVariable), "/opt", "", unix.MS_BIND, ""))
+	need.NoError(t, unix.Mount(os.Getenv(releasesVariable), "/opt", "", unix.MS_BIND, ""))
 	for _, dir := range []string{"/etc", "/mnt", "/var/lib"} {
-		must(t, unix.Mount("tmpfs", dir, "tmpfs", 0, "mode=755"))
+		need.NoError(t, unix.Mount("tmpfs", dir, "tmpfs", 0, "mode=755"))
 	}
 	// Like a pod's, the hosts file is a bind mount.
 	hosts := filepath.Join(t.TempDir(), "hosts")
 	write(t, hosts, "127.0.0.1\tlocalhost\n")
 	write(t, "/etc/hosts", "")
-	must(t, unix.Mount(hosts, "/etc/hosts", "", unix.MS_BIND, ""))
-	must(t, os.CopyFS(pkiDir, os.DirFS(rig.PKI(t))))
+	need.NoError(t, unix.Mount(hosts, "/etc/hosts", "", unix.MS_BIND, ""))
+	need.NoError(t, os.CopyFS(pkiDir, os.DirFS(rig.PKI(t))))
 	return h
 }
 
@@ -85,7 +85,7 @@ func (h *host) start(name string, env []string, args ...string) *rig.Process {
 func (h *host) run(args ...string) string {
 	h.t.Helper()
 	out, err := rig.Command(h.t.Context(), rig.Env(), append([]string{h.binary}, args...)...)
-	must(h.t, err)
+	need.NoError(h.t, err)
 	return out
 }
 
@@ -96,23 +96,16 @@ func (h *host) addAddresses(addresses ...string) {
 	}
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func write(t *testing.T, path, content string) {
 	t.Helper()
-	must(t, os.MkdirAll(filepath.Dir(path), 0o755))
-	must(t, os.WriteFile(path, []byte(content), 0o644))
+	need.NoError(t, os.MkdirAll(filepath.Dir(path), 0o755))
+	need.NoError(t, os.WriteFile(path, []byte(content), 0o644))
 }
 
 func read(t *testing.T, path string) string {
 	t.Helper()
 	data, err := os.ReadFile(path)
-	must(t, err)
+	need.NoError(t, err)
 	return string(data)
 }
 

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"etcd-manager/internal/model"
+	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 )
 
@@ -20,7 +21,7 @@ func TestF16NoEmptyClusterWhereThereWasData(t *testing.T) {
 	earlier.Nodes[0].Stop()
 
 	const record, marker = "control/etcd-manager/generations", "control/etcd-cluster-created"
-	copyDir := func(t *testing.T, from, to string) { must(t, os.CopyFS(to, os.DirFS(from))) }
+	copyDir := func(t *testing.T, from, to string) { need.NoError(t, os.CopyFS(to, os.DirFS(from))) }
 	for title, evidence := range map[string]struct {
 		leave func(*testing.T, *rig.Cluster)
 		says  string
@@ -32,8 +33,8 @@ func TestF16NoEmptyClusterWhereThereWasData(t *testing.T) {
 			copyDir(t, filepath.Join(earlier.Store, record), filepath.Join(c.Store, record))
 		}, "bring back the old volumes"},
 		"an empty marker": {func(t *testing.T, c *rig.Cluster) {
-			must(t, os.MkdirAll(filepath.Join(c.Store, "control"), 0o700))
-			must(t, os.WriteFile(filepath.Join(c.Store, marker), nil, 0o600))
+			need.NoError(t, os.MkdirAll(filepath.Join(c.Store, "control"), 0o700))
+			need.NoError(t, os.WriteFile(filepath.Join(c.Store, marker), nil, 0o600))
 		}, "the store has the marker"},
 		"data that was set aside": {func(t *testing.T, c *rig.Cluster) {
 			copyDir(t, filepath.Join(earlier.Nodes[0].DataDir, "data", string(token), "member", "snap"), filepath.Join(c.Nodes[0].DataDir, "data-trashcan", "old", "member", "snap"))
@@ -64,7 +65,7 @@ func TestF16DataOnOneMemberForbidsAnEmptyCluster(t *testing.T) {
 	old, survivor, client := c.Await().Generation, c.Nodes[2], c.Client()
 	rig.Put(t, client, "/k/a", "precious")
 	kill(c.Nodes...)
-	must(t, os.RemoveAll(c.Store))
+	need.NoError(t, os.RemoveAll(c.Store))
 
 	// The blank ones are a majority, come first by name, and are there first.
 	loseDisks(c.Nodes[:2]...)

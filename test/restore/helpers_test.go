@@ -24,13 +24,6 @@ import (
 
 const quickLog = "--change-log-interval=100ms"
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // listing runs a command with --json.
 func listing[T any](c *rig.Cluster, args ...string) (value T) {
 	c.T.Helper()
@@ -138,7 +131,7 @@ func generations(c *rig.Cluster) int {
 func contents(t *testing.T, dir string) map[string]string {
 	t.Helper()
 	files := map[string]string{}
-	must(t, fs.WalkDir(os.DirFS(dir), ".", func(path string, e fs.DirEntry, err error) error {
+	need.NoError(t, fs.WalkDir(os.DirFS(dir), ".", func(path string, e fs.DirEntry, err error) error {
 		if err != nil || e.IsDir() {
 			return err
 		}

@@ -16,6 +16,7 @@ import (
 
 	"etcd-manager/backup"
 	"etcd-manager/internal/model"
+	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 )
 
@@ -80,7 +81,7 @@ func TestF27RevisionRisesAndOldWatchesFail(t *testing.T) {
 	}
 	for seen < last {
 		r := <-watch
-		must(t, errors.Join(r.Err(), ctx.Err()))
+		need.NoError(t, errors.Join(r.Err(), ctx.Err()))
 		seen = r.Events[len(r.Events)-1].Kv.ModRevision
 	}
 
@@ -166,7 +167,7 @@ func TestF20F26EveryDiskIsLost(t *testing.T) {
 	alive, stop := context.WithCancel(t.Context())
 	defer stop()
 	_, err := client.KeepAlive(alive, short)
-	must(t, err)
+	need.NoError(t, err)
 	awaitStored(c, rig.Put(t, client, "/registry/masterleases/a", "a", clientv3.WithLease(short)))
 	stop()
 

@@ -18,6 +18,7 @@ import (
 
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/wait"
+	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 	"etcd-manager/test/s3server"
 )
@@ -34,11 +35,11 @@ type onS3 struct {
 func startOnS3(t *testing.T, server *s3server.Server, env ...string) onS3 {
 	t.Helper()
 	key, err := age.GenerateX25519Identity()
-	must(t, err)
+	need.NoError(t, err)
 	keyFile := filepath.Join(t.TempDir(), "key.txt")
-	must(t, os.WriteFile(keyFile, []byte(key.String()+"\n"), 0o600))
+	need.NoError(t, os.WriteFile(keyFile, []byte(key.String()+"\n"), 0o600))
 	l, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	need.NoError(t, err)
 	port := l.Addr().(*net.TCPAddr).Port
 
 	c := onS3{
@@ -48,7 +49,7 @@ func startOnS3(t *testing.T, server *s3server.Server, env ...string) onS3 {
 	// The commands go straight to the server, and so meet none of the faults.
 	c.Store, c.Env = "s3://"+server.Bucket(t)+"/main", s3server.Env(server.URL)
 	c.Nodes[0].Env = append(s3server.Env(c.proxy.URL), env...)
-	must(t, l.Close())
+	need.NoError(t, l.Close())
 	c.Form(1)
 	return c
 }
@@ -138,7 +139,7 @@ func testF30ThrottledStore(t *testing.T, server *s3server.Server) {
 	}
 	rig.Put(t, client, "/k/b", "writable")
 	status, err := client.Status(t.Context(), n.ClientURL())
-	if must(t, err); status.DbSizeQuota != configured {
+	if need.NoError(t, err); status.DbSizeQuota != configured {
 		t.Errorf("etcd runs with a quota of %d", status.DbSizeQuota)
 	}
 }

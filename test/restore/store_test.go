@@ -24,9 +24,9 @@ func TestARequestOfKopsRunsOnBlankDisks(t *testing.T) {
 	t.Parallel()
 	c := rig.NewCluster(t, 3)
 	c.EtcdDir = etcdbin.Dir(t, etcdbin.V36)
-	must(t, os.Mkdir(c.Store, 0o700))
+	need.NoError(t, os.Mkdir(c.Store, 0o700))
 	_, err := rig.Command(t.Context(), rig.Env(), need.Program(t, "tar"), "-xzf", filepath.Join(rig.Root(), "test", "testdata", "kops-etcd-manager", "store.tar.gz"), "-C", c.Store)
-	must(t, err)
+	need.NoError(t, err)
 	start(c.Nodes...)
 	awaitQueue(c)
 	s, client := oneCluster(c), c.Client()
@@ -59,20 +59,20 @@ func TestABadBackupFailsTheCommandAndDisturbsNothing(t *testing.T) {
 	// Damage at the end gets past the command's own check, and so reaches the daemon.
 	path := filepath.Join(c.Store, corrupt, "etcd.backup.gz")
 	data, err := os.ReadFile(path)
-	must(t, err)
+	need.NoError(t, err)
 	data[len(data)-6] ^= 1
-	must(t, os.WriteFile(path, data, 0o600))
+	need.NoError(t, os.WriteFile(path, data, 0o600))
 	refused(c, "restore-backup failed: preparing backup "+corrupt, "restore-backup", corrupt, "--wait")
 	if out := c.Run("list-commands"); !strings.Contains(out, "checksum") {
 		t.Errorf("the result does not name the cause:\n%s", out)
 	}
 
 	// kOps' tool queues a restore without looking for the backup.
-	must(t, os.RemoveAll(filepath.Join(c.Store, vanishing)))
+	need.NoError(t, os.RemoveAll(filepath.Join(c.Store, vanishing)))
 	request := filepath.Join(t.TempDir(), "request")
-	must(t, os.Mkdir(request, 0o700))
-	must(t, os.WriteFile(filepath.Join(request, "_command.json"), kopsRequest(vanishing), 0o600))
-	must(t, os.Rename(request, filepath.Join(c.Store, "control", "2026-01-01T00:00:00Z-000000")))
+	need.NoError(t, os.Mkdir(request, 0o700))
+	need.NoError(t, os.WriteFile(filepath.Join(request, "_command.json"), kopsRequest(vanishing), 0o600))
+	need.NoError(t, os.Rename(request, filepath.Join(c.Store, "control", "2026-01-01T00:00:00Z-000000")))
 	c.Await(rig.That("the request has failed", func(s model.Status) bool {
 		return slices.ContainsFunc(s.Recent, func(a model.Activity) bool { return strings.Contains(a.Reason, "there is no backup "+vanishing) })
 	}))
@@ -110,7 +110,7 @@ func TestAForeignStoreIsLeftUntouchedAndAnEmptiedOneFilledIn(t *testing.T) {
 	c.Store, n.Args = own, nil
 	n.Start()
 	awaitStored(c, rig.Put(t, client, "/k/b", "before"))
-	must(t, os.Rename(own, own+".gone"))
+	need.NoError(t, os.Rename(own, own+".gone"))
 	awaitStored(c, rig.Put(t, client, "/k/b", "after"))
 	c.Await(rig.Healthy())
 
@@ -132,7 +132,7 @@ func TestTheDrillPassesAndFindsDamage(t *testing.T) {
 	pid, name := n.EtcdPID(), takeBackup(c)
 	c.Await(rig.That("a drill has passed", func(s model.Status) bool { return !s.Backup.Verified.IsZero() }))
 
-	must(t, os.Truncate(filepath.Join(c.Store, name, "etcd.backup.gz"), 100))
+	need.NoError(t, os.Truncate(filepath.Join(c.Store, name, "etcd.backup.gz"), 100))
 	damaged := c.Await(rig.Says("verify: "), rig.Says("truncated"))
 	if damaged.Verdict != model.Degraded {
 		t.Errorf("the verdict is %s", damaged.Verdict)

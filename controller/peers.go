@@ -116,24 +116,6 @@ func (p *peers) call(ctx context.Context, to netip.AddrPort, l *link) *model.Rep
 	return &r
 }
 
-// glance returns the brief reports that come within the limit.
-func (p *peers) glance(ctx context.Context, self model.Name, limit time.Duration) []model.Report {
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	endpoints := p.endpoints(p.opts.Gossiping())
-	reports := make([]model.Report, len(endpoints))
-	var calls sync.WaitGroup
-	for i, to := range endpoints {
-		calls.Go(func() {
-			if r, err := peerapi.Call[reportRequest, model.Report](ctx, p.opts.Transport, to, routeReport, reportRequest{Brief: true}); err == nil {
-				reports[i] = r
-			}
-		})
-	}
-	calls.Wait()
-	return slices.DeleteFunc(reports, func(r model.Report) bool { return r.Name == "" || r.Name == self })
-}
-
 // endpoints lists, once each, where discovery or gossip expects a peer.
 func (p *peers) endpoints(gossiping []model.Peer) []netip.AddrPort {
 	all := slices.Clone(p.opts.Discovery.Endpoints())

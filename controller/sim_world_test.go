@@ -1,6 +1,6 @@
 package controller_test
 
-// The simulator runs the real Plan, Gate, State.Apply, State.Notice and timers
+// The simulator runs the real plan, Gate, State.Apply, State.Notice and timers
 // against a model of etcd, the store, the provider and the network. Everything
 // follows from one seed. The checks judge by the model's own truth, never by what
 // a manager observed.

@@ -2,11 +2,14 @@ package controller
 
 import (
 	"context"
+	"maps"
+	"net/netip"
 	"slices"
 	"time"
 
 	"etcd-manager/internal/member"
 	"etcd-manager/internal/model"
+	"etcd-manager/internal/peerapi"
 	"etcd-manager/internal/wait"
 )
 
@@ -19,11 +22,11 @@ const vetPatience = 3 * time.Second
 func (c *Controller) vet(ctx context.Context) {
 	var o model.Observation
 	defer func() { c.opts.Member.Release(o.Peers) }()
-	ctx, cancel := context.WithTimeout(ctx, member.ReleaseLimit)
-	defer cancel()
-	for began, limit := time.Now(), doubtLimit; ; limit = min(2*limit, vetPatience/3) {
+	g := newGlances(c.peers)
+	defer close(g.over)
+	for began := time.Now(); time.Since(began) < member.ReleaseLimit; {
 		o.Self = c.opts.Member.Describe(ctx)
-		o.Peers = c.peers.glance(ctx, o.Self.Name, limit)
+		o.Peers = slices.DeleteFunc(g.next(ctx), func(r model.Report) bool { return r.Name == o.Self.Name })
 		if mayStart(&o, time.Since(began)) || wait.For(ctx, paceBrisk) != nil {
 			return
 		}
@@ -41,4 +44,54 @@ func mayStart(o *model.Observation, waited time.Duration) bool {
 	voters := o.Roster().Voters
 	heard := slices.DeleteFunc(slices.Clone(voters), func(n model.Name) bool { return o.Report(n) == nil })
 	return len(voters) == 0 || len(heard) >= model.Quorum(len(voters)) || waited >= vetPatience
+}
+
+// glances collects brief reports. A slow call is never cut off for the next round,
+// since a machine that has just booted may need long for a handshake.
+type glances struct {
+	*peers
+	answers chan answer
+	over    chan struct{} // Closed once nobody takes answers.
+	asking  map[netip.AddrPort]bool
+	heard   map[netip.AddrPort]model.Report
+}
+
+func newGlances(p *peers) *glances {
+	return &glances{p, make(chan answer), make(chan struct{}), map[netip.AddrPort]bool{}, map[netip.AddrPort]model.Report{}}
+}
+
+// next asks again, waits for a moment, and returns each peer's latest answer.
+func (g *glances) next(ctx context.Context) []model.Report {
+	for _, to := range g.endpoints(g.opts.Gossiping()) {
+		if !g.asking[to] {
+			g.asking[to] = true
+			g.work.Go(func() { g.ask(ctx, to) })
+		}
+	}
+	doubt := time.After(doubtLimit)
+	for patient := true; patient && len(g.asking) > 0; {
+		select {
+		case <-doubt:
+			patient = false
+		case a := <-g.answers:
+			delete(g.asking, a.from)
+			if delete(g.heard, a.from); a.report != nil {
+				g.heard[a.from] = *a.report
+			}
+		}
+	}
+	return slices.Collect(maps.Values(g.heard))
+}
+
+func (g *glances) ask(ctx context.Context, to netip.AddrPort) {
+	ctx, cancel := context.WithTimeout(ctx, vetPatience)
+	defer cancel()
+	a := answer{from: to}
+	if r, err := peerapi.Call[reportRequest, model.Report](ctx, g.opts.Transport, to, routeReport, reportRequest{Brief: true}); err == nil {
+		a.report = &r
+	}
+	select {
+	case g.answers <- a:
+	case <-g.over:
+	}
 }

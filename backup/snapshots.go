@@ -38,6 +38,10 @@ func (k *Keeper) snapshotIfDue(ctx context.Context, d Duty) (time.Duration, erro
 	var newest catalog.Snapshot
 	var wanted bool
 	k.locked(func() { newest, wanted = k.newest, k.wanted })
+	// After a downgrade, the cluster could not be restored from its newest snapshot.
+	if running := d.Spec().EtcdVersion; !running.IsZero() && running.CompareMinor(newest.Version) < 0 {
+		wanted = true
+	}
 	// A snapshot from a clock that ran far ahead must not hold the next one up.
 	if left := k.opts.Interval - time.Since(newest.Time).Abs(); !wanted && newest.Token == d.Token && left > 0 {
 		var c *catalog.Catalog

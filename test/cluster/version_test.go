@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 	"strings"
@@ -47,6 +48,11 @@ func TestF24F25UpgradeThroughEveryVersionAndBack(t *testing.T) {
 		t.Errorf("the cluster ID changed from %s to %s", id, s.ClusterID)
 	}
 	w.Verify()
+	// The next routine backup is 15 minutes away, and those from before are too new for 3.5.
+	rig.Try(t, "a backup that can be restored", func(context.Context) error {
+		_, err := c.Try("restore-backup", "latest")
+		return err
+	})
 }
 
 func TestF23OtherPatchesAndUnusableTargets(t *testing.T) {

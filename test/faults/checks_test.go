@@ -140,13 +140,14 @@ func (s *soak) finish() {
 	s.checkLogs()
 }
 
-// awaitStored waits until a snapshot and its change log reach a revision.
+// awaitStored waits until a snapshot and its change log reach a revision. If the last
+// round was a downgrade, that is the snapshot which follows it.
 func (s *soak) awaitStored(c *cluster, revision int64) {
 	s.T.Helper()
 	need.Eventually(s.T, rig.Patience, fmt.Sprint("revision ", revision, " to reach the store"), func(context.Context) error {
 		var all []backup.Info
 		need.NoError(s.T, json.Unmarshal([]byte(c.Run("list-backups", "--json")), &all))
-		if !slices.ContainsFunc(all, func(b backup.Info) bool { return b.ToRevision >= revision }) {
+		if !slices.ContainsFunc(all, func(b backup.Info) bool { return b.ToRevision >= revision && b.EtcdVersion.CompareMinor(c.spec.EtcdVersion) <= 0 }) {
 			return fmt.Errorf("it holds %+v", all)
 		}
 		return nil

@@ -121,7 +121,10 @@ func (m *Member) Notice(o model.Observation) {
 	current := next.Seated() && o.Self.State.Disk == next.Disk && o.Self.State.Known.Token() == next.Known.Token()
 
 	m.mu.Lock()
-	m.successors, m.managed = successors(o), managedURLs(o.Peers)
+	m.successors = successors(o)
+	if m.run.starts > 0 { // Until then Release knows better: the loop's first looks miss slow peers.
+		m.managed = managedURLs(o.Peers)
+	}
 	ran, answered := m.run.binary, m.run.answered
 	listed := current && o.Self.Etcd != nil && o.Self.Etcd.Quorum && !sameMembers(m.members, o.Self.Etcd.Members)
 	if listed {

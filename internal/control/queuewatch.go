@@ -10,8 +10,8 @@ import (
 
 const glanceInterval = 250 * time.Millisecond
 
-// WatchQueue calls changed soon after a command is queued or taken off the queue,
-// until the context ends. It only hastens the regular Read, and does nothing on a
+// WatchQueue calls changed soon after a command is queued or taken off the queue, or
+// the spec is replaced, until the context ends. It only hastens the regular Read, and does nothing on a
 // store where each look is a paid request.
 func (f *Files) WatchQueue(ctx context.Context, changed func()) {
 	s, cheap := f.store.(store.Glancer)
@@ -19,8 +19,8 @@ func (f *Files) WatchQueue(ctx context.Context, changed func()) {
 		<-ctx.Done()
 		return
 	}
-	for last := (time.Time{}); wait.For(ctx, glanceInterval) == nil; {
-		if now := s.Glance(commandsDir); !now.Equal(last) {
+	for last := ([2]time.Time{}); wait.For(ctx, glanceInterval) == nil; {
+		if now := [2]time.Time{s.Glance(commandsDir), s.Glance(specKey)}; now != last {
 			last = now
 			changed()
 		}

@@ -10,7 +10,7 @@ import (
 	"etcd-manager/internal/wait"
 )
 
-func TestWatchQueueTellsOfCommandsAlone(t *testing.T) {
+func TestWatchQueueTellsOfCommandsAndTheSpecAlone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, err := store.Open(t.TempDir())
 		if err != nil {
@@ -30,5 +30,6 @@ func TestWatchQueueTellsOfCommandsAlone(t *testing.T) {
 		expect(0, f.SetStatus(ctx, model.Status{}))
 		_, err = f.Queue(ctx, model.Command{Kind: model.CommandBackup})
 		expect(1, err)
+		expect(2, f.SetSpec(ctx, model.Spec{MemberCount: 3}))
 	})
 }

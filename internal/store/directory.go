@@ -167,8 +167,8 @@ func (d *directory) List(ctx context.Context, prefix string) ([]Object, error) {
 	return all, nil
 }
 
-func (d *directory) Glance(folder string) time.Time {
-	info, err := os.Stat(d.path(folder))
+func (d *directory) Glance(key string) time.Time {
+	info, err := os.Stat(d.path(key))
 	if err != nil {
 		return time.Time{}
 	}

@@ -43,11 +43,11 @@ type Store interface {
 	String() string
 }
 
-// Glancer is a Store that can tell, for next to nothing, that a folder has changed.
+// Glancer is a Store that can tell, for next to nothing, that a key or a folder has changed.
 type Glancer interface {
-	// Glance returns when a key was last added to or removed from a folder, or zero
-	// if it cannot tell. It is only a hint: a change may leave the time as it was.
-	Glance(folder string) time.Time
+	// Glance returns when a key was last written, or one added to or removed from a folder,
+	// or zero if it cannot tell. It is only a hint: a change may leave the time as it was.
+	Glance(key string) time.Time
 }
 
 // contextReader fails once its context has ended.

@@ -53,7 +53,7 @@ func BenchmarkRestartAll(b *testing.B) {
 		return untilServing(b, began, rest...)
 	}
 	var ours, hand []float64
-	for range samples(3) {
+	for range samples(5) {
 		ours = append(ours, restart(rig.StartCluster(b, 5), (*rig.Node).Start))
 		e := startBare(b, 5)
 		hand = append(hand, restart(e.Cluster, func(n *rig.Node) { e.start(n) }))

@@ -75,7 +75,8 @@ func BenchmarkThroughput(b *testing.B) {
 		return float64(done.Load()) / window.Seconds()
 	}
 	var ours, hand []float64
-	for range samples(3) {
+	// Single runs differ by a fifth on a shared machine, and the margin is a tenth.
+	for range samples(9) {
 		ours = append(ours, rate(rig.StartCluster(b, 3)))
 		hand = append(hand, rate(startBare(b, 3).Cluster))
 	}

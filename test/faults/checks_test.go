@@ -147,7 +147,9 @@ func (s *soak) awaitStored(c *cluster, revision int64) {
 	need.Eventually(s.T, rig.Patience, fmt.Sprint("revision ", revision, " to reach the store"), func(context.Context) error {
 		var all []backup.Info
 		need.NoError(s.T, json.Unmarshal([]byte(c.Run("list-backups", "--json")), &all))
-		if !slices.ContainsFunc(all, func(b backup.Info) bool { return b.ToRevision >= revision && b.EtcdVersion.CompareMinor(c.spec.EtcdVersion) <= 0 }) {
+		if !slices.ContainsFunc(all, func(b backup.Info) bool {
+			return b.ToRevision >= revision && b.EtcdVersion.CompareMinor(c.spec.EtcdVersion) <= 0
+		}) {
 			return fmt.Errorf("it holds %+v", all)
 		}
 		return nil

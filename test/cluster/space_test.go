@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -41,16 +42,15 @@ func TestF36NoSpaceClearsOnceThereIsRoom(t *testing.T) {
 	client := c.Client()
 	w, first := rig.Write(t, client), rig.Put(t, client, "/big", "first")
 	value := strings.Repeat("x", 512<<10)
-	rig.Try(t, "the quota to be reached", func(ctx context.Context) (err error) {
-		for err == nil {
-			_, err = client.Put(ctx, "/big", value)
+	// Defragmenting alone may make enough room to clear the first alarm.
+	rig.Await(t, func(ctx context.Context) (model.Status, error) {
+		filling, cancel := context.WithTimeout(ctx, 5*time.Second)
+		defer cancel()
+		for err := error(nil); err == nil; {
+			_, err = client.Put(filling, "/big", value)
 		}
-		if errors.Is(err, rpctypes.ErrNoSpace) {
-			return nil
-		}
-		return err
-	})
-	c.Await(rig.Says("etcdctl compact"))
+		return c.Status(ctx)
+	}, rig.Says("etcdctl compact"))
 	rig.Try(t, "the history to be intact", func(ctx context.Context) error {
 		_, err := client.Get(ctx, "/big", clientv3.WithRev(first))
 		return err

@@ -96,6 +96,9 @@ func tendLearner(p *planner) *model.Step {
 		return about(m, model.StepRemove, r, "dropping the learner %s, whose disk is blank again", m.Called())
 	case m.Healthy && m.Report.Etcd.Applied+promoteWithin >= p.Self.Etcd.Committed:
 		return about(m, model.StepPromote, r, "promoting %s, which has caught up", m.Called())
+	case !p.Self.Etcd.DowngradeTo.IsZero():
+		// Not before the learner is listed: until it starts, it keeps the cluster's version still.
+		return step(model.StepCancelDowngrade, r, "ending etcd's downgrade, during which %s cannot join", m.Called())
 	case p.Stalled[m.ID] >= learnerPatience:
 		return about(m, model.StepRemove, r, "dropping the learner %s, which made no progress for %s, to try again%s", m.Called(), learnerPatience, p.etcdErrors())
 	}

@@ -118,7 +118,8 @@ func join(p *planner) *model.Step {
 		return nil
 	}
 	m, found := p.cluster.Find(func(m model.Member) bool { return m.Learner && m.Name == "" && m.Report == &p.Self })
-	if !found {
+	// etcd admits no release while a downgrade is enabled.
+	if !found || !p.cluster.Witness.Etcd.DowngradeTo.IsZero() {
 		return nil
 	}
 	// The list was read after Applied, so the entry may be later than that. The

@@ -10,13 +10,11 @@ import (
 
 // joinVersion is what a new member must run to be let in.
 func (p *planner) joinVersion() model.Version {
-	w := p.cluster.Witness.Etcd
 	if f := p.fleet(); len(f) > 0 {
-		if lowest, _ := f.span(); w.DowngradeTo.IsZero() || lowest.CompareMinor(w.DowngradeTo) == 0 {
-			return lowest
-		}
+		lowest, _ := f.span()
+		return lowest
 	}
-	return cmp.Or(w.DowngradeTo, w.Version)
+	return p.cluster.Witness.Etcd.Version
 }
 
 // changeVersion moves one member one hop towards the spec's version.

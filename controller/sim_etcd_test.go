@@ -21,6 +21,9 @@ func (w *world) status(n *node) *model.EtcdStatus {
 		ID: d.id, Learner: !d.last.votes(d.id), Term: d.term, Committed: d.last.index, Applied: d.last.index, Revision: d.last.revision,
 		Version: n.etcd.version, StorageVersion: d.storage, DowngradeTo: d.downgradeTo, DBSize: d.size, DBInUse: d.inUse, Alarms: d.alarms,
 	}
+	if s.Version.Minor == 5 && d.last.voters() == len(d.last.members) {
+		s.DowngradeTo = model.Version{}
+	}
 	if leader != nil {
 		if s.Leader = leader.disk.data.id; !s.Learner {
 			s.Quorum, s.Members = true, d.last.members
@@ -62,6 +65,9 @@ func (w *world) joinerData(n *node) (*data, error) {
 		d := peer.disk.data
 		same := slices.EqualFunc(d.last.members, seat.Initial, func(a, b model.EtcdMember) bool { return a.PeerURLs[0] == b.PeerURLs[0] })
 		i := slices.IndexFunc(d.last.members, func(m model.EtcdMember) bool { return m.PeerURLs[0] == w.url(n) })
+		if !d.downgradeTo.IsZero() {
+			return nil, errors.New("incompatible with current running cluster")
+		}
 		if same && i >= 0 {
 			return &data{group: d.group, id: d.last.members[i].ID, last: &entry{members: d.last.members}, size: mib}, nil
 		}

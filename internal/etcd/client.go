@@ -97,7 +97,20 @@ func (c *Client) Status(ctx context.Context) (*model.EtcdStatus, error) {
 			})
 		}
 	}
+	if s.Version.Minor == 5 && slices.ContainsFunc(s.Members, func(m model.EtcdMember) bool { return m.Learner }) {
+		s.DowngradeTo = c.downgradeTo35(limited)
+	}
 	return s, nil
+}
+
+// downgradeTo35 finds the downgrade that a 3.5 member's status leaves out, by asking
+// whether a further one would be allowed.
+func (c *Client) downgradeTo35(ctx context.Context) model.Version {
+	_, err := c.maintenance.Downgrade(ctx, &pb.DowngradeRequest{Action: pb.DowngradeRequest_VALIDATE, Version: "3.4.0"})
+	if errors.Is(rpctypes.Error(err), rpctypes.ErrDowngradeInProcess) {
+		return model.Version{Major: 3, Minor: 5}
+	}
+	return model.Version{}
 }
 
 func readStatus(r *pb.StatusResponse) *model.EtcdStatus {
@@ -185,15 +198,18 @@ func (c *Client) Hash(ctx context.Context) (model.KVHash, error) {
 	return hash, failed(ctx, "hashing the keyspace", err)
 }
 
-// EnableDowngrade lets members of the minor version below join.
+// EnableDowngrade lets members restart on the minor version below.
 func (c *Client) EnableDowngrade(ctx context.Context, to model.Version) error {
 	_, err := c.maintenance.Downgrade(ctx, &pb.DowngradeRequest{Action: pb.DowngradeRequest_ENABLE, Version: to.Series() + ".0"})
 	return failed(ctx, "enabling the downgrade to "+to.Series(), err)
 }
 
-// CancelDowngrade undoes EnableDowngrade.
+// CancelDowngrade undoes EnableDowngrade, if that is in force.
 func (c *Client) CancelDowngrade(ctx context.Context) error {
 	_, err := c.maintenance.Downgrade(ctx, &pb.DowngradeRequest{Action: pb.DowngradeRequest_CANCEL})
+	if errors.Is(rpctypes.Error(err), rpctypes.ErrNoInflightDowngrade) {
+		return nil
+	}
 	return failed(ctx, "cancelling the downgrade", err)
 }
 

@@ -42,7 +42,8 @@ type EtcdStatus struct {
 	Members []EtcdMember `json:"members,omitempty"`
 
 	Version Version `json:"version"`
-	// StorageVersion is zero on 3.5. DowngradeTo is zero unless one is enabled.
+	// StorageVersion is zero on 3.5. DowngradeTo is zero unless one is enabled; 3.5
+	// takes another call to tell, which is made only while there is a learner.
 	StorageVersion Version `json:"storageVersion,omitzero"`
 	DowngradeTo    Version `json:"downgradeTo,omitzero"`
 

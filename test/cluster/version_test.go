@@ -2,10 +2,13 @@ package cluster
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"etcd-manager/internal/model"
 	"etcd-manager/test/etcdbin"
@@ -52,6 +55,46 @@ func TestF24F25UpgradeThroughEveryVersionAndBack(t *testing.T) {
 	rig.Try(t, "a backup that can be restored", func(context.Context) error {
 		_, err := c.Try("restore-backup", "latest")
 		return err
+	})
+}
+
+func TestADiskIsReplacedWhileADowngradeIsEnabled(t *testing.T) {
+	t.Parallel()
+	t.Run("before the first restart", func(t *testing.T) {
+		t.Parallel()
+		c := rig.NewCluster(t, 3)
+		c.EtcdDir = etcdbin.Dir(t, etcdbin.V36)
+		c.Form(3)
+		client := c.Client()
+		w := rig.Write(t, client)
+		c.Run("pause")
+		c.Await(rig.Says("paused"))
+		c.Run("configure-cluster", "--etcd-version="+etcdbin.V36)
+		rig.Try(t, "the cluster's version to fall", func(ctx context.Context) error {
+			_, _ = client.Downgrade(ctx, clientv3.DowngradeEnable, "3.6")
+			s, err := client.Status(ctx, c.Nodes[0].ClientURL())
+			if err == nil && (!s.DowngradeInfo.GetEnabled() || s.StorageVersion != "3.6.0") {
+				err = fmt.Errorf("the storage version is %s", s.StorageVersion)
+			}
+			return err
+		})
+		n := c.WithRole(model.RoleVoter)
+		replaced(c, n, func() { n.Kill(); n.Wipe(); n.Start(); c.Run("resume") })
+		c.Await(rig.Voters(3), rig.Runs(etcdbin.V36), rig.Healthy())
+		w.Verify()
+	})
+	t.Run("after the last restart, on a release that does not report it", func(t *testing.T) {
+		t.Parallel()
+		c := rig.NewCluster(t, 3, "--etcd-version="+etcdbin.V36)
+		// etcd would end the downgrade by itself in a few seconds.
+		c.EtcdDir, c.Env = etcdbin.Dir(t, etcdbin.V35, etcdbin.V36), []string{"ETCD_EXPERIMENTAL_DOWNGRADE_CHECK_TIME=1h"}
+		c.Form(3)
+		w := rig.Write(t, c.Client())
+		c.Run("configure-cluster", "--etcd-version="+etcdbin.V35)
+		c.Await(rig.Voters(3), rig.Runs(etcdbin.V35), rig.Healthy())
+		n := c.WithRole(model.RoleVoter)
+		replaced(c, n, func() { n.Kill(); n.Wipe(); n.Start() })
+		w.Verify()
 	})
 }
 

@@ -29,7 +29,7 @@ func (k *Keeper) keepLog(ctx context.Context, d Duty, position int64) {
 		}
 		position = s.Revision
 	}
-	log := newRecorder(d.Client, position)
+	log := newRecorder(d, position)
 	k.locked(func() { k.log, k.stored = log, position })
 	var jobs sync.WaitGroup
 	jobs.Go(func() { k.keepRecording(ctx, d.Token, log) })

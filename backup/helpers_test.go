@@ -91,7 +91,7 @@ func (s *server) kill() {
 
 func (s *server) duty() Duty {
 	return Duty{
-		Client: s.Client, Token: "first",
+		Client: s.Client, Feed: s.api.Feed, Token: "first",
 		Spec:   func() model.Spec { return model.Spec{MemberCount: 3} },
 		Binary: func() model.Binary { return s.binary },
 	}

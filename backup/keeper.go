@@ -51,6 +51,8 @@ type KeeperOptions struct {
 // Duty is the cluster that a Keeper backs up.
 type Duty struct {
 	Client *clientv3.Client // Of the local member.
+	// Feed opens a connection to the same member, for the change log alone.
+	Feed   func() (*clientv3.Client, error)
 	Token  model.Token
 	Spec   func() model.Spec
 	Binary func() model.Binary

@@ -40,6 +40,7 @@ type batch struct {
 // recorder follows etcd's changes into a bounded queue of batches.
 type recorder struct {
 	client *clientv3.Client
+	feed   func() (*clientv3.Client, error)
 	// ready is sent when a batch has reached segmentSize, drained when one has
 	// left the queue, and newLease when there is a lease to look up.
 	ready, drained, newLease wait.Signal
@@ -53,8 +54,8 @@ type recorder struct {
 	lookups  []leaseLookup
 }
 
-func newRecorder(client *clientv3.Client, position int64) *recorder {
-	return &recorder{client: client, position: position, ready: wait.NewSignal(), drained: wait.NewSignal(), newLease: wait.NewSignal()}
+func newRecorder(d Duty, position int64) *recorder {
+	return &recorder{client: d.Client, feed: d.Feed, position: position, ready: wait.NewSignal(), drained: wait.NewSignal(), newLease: wait.NewSignal()}
 }
 
 // follow records until the watch fails. It reads etcd's stream itself, because the
@@ -63,7 +64,12 @@ func (r *recorder) follow(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer r.setCurrent(false)
-	stream, err := etcdserverpb.NewWatchClient(r.client.ActiveConnection()).Watch(ctx, grpc.MaxCallRecvMsgSize(math.MaxInt32))
+	feed, err := r.feed()
+	if err != nil {
+		return err
+	}
+	defer feed.Close()
+	stream, err := etcdserverpb.NewWatchClient(feed.ActiveConnection()).Watch(ctx, grpc.MaxCallRecvMsgSize(math.MaxInt32))
 	if err != nil {
 		return err
 	}

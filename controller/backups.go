@@ -66,8 +66,9 @@ func (b *backups) follow(ctx context.Context, o *model.Observation, onDuty bool)
 
 // duty describes the running generation. The caller holds b.mu.
 func (b *backups) duty() backup.Duty {
+	client := b.opts.Member.Client()
 	return backup.Duty{
-		Client: b.opts.Member.Client().Raw(), Token: b.token,
+		Client: client.Raw(), Feed: client.Feed, Token: b.token,
 		Spec: func() model.Spec {
 			b.mu.Lock()
 			defer b.mu.Unlock()

@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 	"time"
@@ -27,31 +28,53 @@ const quorumLimit = time.Second
 // Client calls one member. Its own methods make one attempt, and fail at once
 // while nothing listens.
 type Client struct {
+	target      target
 	raw         *clientv3.Client
 	cluster     pb.ClusterClient
 	maintenance pb.MaintenanceClient
 }
 
 // Dial prepares a connection to one client URL, and does not wait for it.
-func Dial(url string, tls *tls.Config) (*Client, error) { return dial(url, tls) }
+func Dial(url string, tls *tls.Config) (*Client, error) {
+	return target{url: url, tls: tls, dial: func(ctx context.Context, address string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "tcp", address)
+	}}.client()
+}
 
-func dial(url string, tls *tls.Config, options ...grpc.DialOption) (*Client, error) {
+type dialer func(ctx context.Context, address string) (net.Conn, error)
+
+// target is how a member is reached.
+type target struct {
+	url  string
+	tls  *tls.Config
+	dial dialer
+}
+
+func (t target) client() (*Client, error) {
+	raw, err := t.connect(t.dial)
+	if err != nil {
+		return nil, err
+	}
+	conn := raw.ActiveConnection()
+	return &Client{target: t, raw: raw, cluster: pb.NewClusterClient(conn), maintenance: pb.NewMaintenanceClient(conn)}, nil
+}
+
+func (t target) connect(dial dialer, options ...grpc.DialOption) (*clientv3.Client, error) {
 	raw, err := clientv3.New(clientv3.Config{
-		Endpoints:          []string{url},
-		TLS:                tls,
+		Endpoints:          []string{t.url},
+		TLS:                t.tls,
 		Logger:             zap.NewNop(),
 		MaxUnaryRetries:    1,       // Counts attempts.
 		MaxCallSendMsgSize: 1 << 30, // The server has its own limit, which an operator can raise.
-		DialOptions: append(options, grpc.WithNoProxy(), grpc.WithConnectParams(grpc.ConnectParams{
+		DialOptions: append(options, grpc.WithContextDialer(dial), grpc.WithNoProxy(), grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 10 * time.Millisecond, Multiplier: 1.5, MaxDelay: 50 * time.Millisecond},
 			MinConnectTimeout: 20 * time.Second,
 		})),
 	})
 	if err != nil {
-		return nil, fmt.Errorf("preparing a connection to etcd at %s: %w", url, err)
+		return nil, fmt.Errorf("preparing a connection to etcd at %s: %w", t.url, err)
 	}
-	conn := raw.ActiveConnection()
-	return &Client{raw: raw, cluster: pb.NewClusterClient(conn), maintenance: pb.NewMaintenanceClient(conn)}, nil
+	return raw, nil
 }
 
 // Raw is etcd's own client on the same connection. Its calls wait for the connection.

@@ -10,7 +10,6 @@ import (
 	"slices"
 	"time"
 
-	"google.golang.org/grpc"
 	"k8s.io/klog/v2"
 
 	"etcd-manager/internal/fsutil"
@@ -54,12 +53,12 @@ func StartScratch(ctx context.Context, s Scratch) (*Process, *Client, error) {
 		cleanUp()
 		return nil, nil, err
 	}
-	c, err := dial(scratchClientURL, nil, grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
+	c, err := target{url: scratchClientURL, dial: func(ctx context.Context, _ string) (net.Conn, error) {
 		if p.Exit() != (Exit{}) { // The path may now lead to another directory.
 			return nil, net.ErrClosed
 		}
 		return new(net.Dialer).DialContext(ctx, "unix", path)
-	}))
+	}}.client()
 	if err == nil {
 		if err = awaitQuorum(ctx, p, c); err == nil {
 			return p, c, nil

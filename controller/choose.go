@@ -9,17 +9,6 @@ import (
 
 // The rules choose among members by chaining the comparisons here.
 
-// compareBool puts false before true.
-func compareBool(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case b:
-		return -1
-	}
-	return 1
-}
-
 // compareCrowding puts first the member whose zone has the fewest of others.
 func compareCrowding(others []*model.Report, a, b *model.Report) int {
 	crowd := func(r *model.Report) (n int) {
@@ -37,12 +26,12 @@ func (p *planner) leads(m model.Member) bool { return m.ID == p.cluster.Witness.
 
 // ailingFirstLeaderLast orders members by how little it costs to take them out.
 func (p *planner) ailingFirstLeaderLast(a, b model.Member) int {
-	return cmp.Or(compareBool(a.Healthy, b.Healthy), compareBool(p.leads(a), p.leads(b)))
+	return cmp.Or(model.FalseFirst(a.Healthy, b.Healthy), model.FalseFirst(p.leads(a), p.leads(b)))
 }
 
 // leaderLast returns the healthy voters, followers first.
 func (p *planner) leaderLast() []model.Member {
 	voters := slices.DeleteFunc(slices.Clone(p.cluster.Voters), func(m model.Member) bool { return !m.Healthy })
-	slices.SortStableFunc(voters, func(a, b model.Member) int { return compareBool(p.leads(a), p.leads(b)) })
+	slices.SortStableFunc(voters, func(a, b model.Member) int { return model.FalseFirst(p.leads(a), p.leads(b)) })
 	return voters
 }

@@ -83,7 +83,7 @@ func New(opts Options) *Controller {
 // Run returns when the context has ended, and all that it started has too.
 func (c *Controller) Run(ctx context.Context) {
 	c.work.Go(func() { _ = contain(func() error { c.vet(ctx); return nil }) })
-	for _, part := range []func(context.Context){c.store.run, c.store.watchQueue, c.census.run, c.journal.publish, c.loop} {
+	for _, part := range []func(context.Context){c.store.run, c.store.hasten, c.census.run, c.journal.publish, c.loop} {
 		c.work.Go(func() { keepRunning(ctx, part) })
 	}
 	c.work.Wait()

@@ -126,7 +126,7 @@ func grow(p *planner) *model.Step {
 	}
 	voters := p.voterReports()
 	spare := slices.MinFunc(spares, func(a, b *model.Report) int {
-		return cmp.Or(compareBool(a.Process.Error != "", b.Process.Error != ""), compareCrowding(voters, a, b), compareBool(a.SetAside, b.SetAside))
+		return cmp.Or(model.FalseFirst(a.Process.Error != "", b.Process.Error != ""), compareCrowding(voters, a, b), model.FalseFirst(a.SetAside, b.SetAside))
 	})
 	s := step(model.StepAddLearner, r, "adding %s as a learner, to take the voters from %d to %d", spare.Name, len(p.cluster.Voters), count)
 	s.PeerURLs = spare.PeerURLs
@@ -164,7 +164,7 @@ func shrink(p *planner) *model.Step {
 	failing := func(m model.Member) bool { return p.dead(m) || m.Report != nil && !m.Healthy }
 	voters := p.voterReports()
 	victim := slices.MaxFunc(slices.DeleteFunc(slices.Clone(p.cluster.Voters), p.leads), func(a, b model.Member) int {
-		return cmp.Or(compareBool(p.dead(a), p.dead(b)), compareBool(failing(a), failing(b)), compareBool(a.Healthy, b.Healthy),
+		return cmp.Or(model.FalseFirst(p.dead(a), p.dead(b)), model.FalseFirst(failing(a), failing(b)), model.FalseFirst(a.Healthy, b.Healthy),
 			compareCrowding(voters, a.Report, b.Report), cmp.Compare(a.Called(), b.Called()))
 	})
 	if !failing(victim) && !victim.Healthy {

@@ -33,7 +33,7 @@ func (p *planner) proposeSurvivor(c *model.Command, promised []*model.Report) (m
 	best := slices.MaxFunc(survivors, func(a, b *model.Report) int {
 		return cmp.Or(
 			cmp.Compare(slices.Index(lineage, a.State.Seat.Token), slices.Index(lineage, b.State.Seat.Token)),
-			compareBool(a.State.Fault != model.FaultCorrupt, b.State.Fault != model.FaultCorrupt),
+			model.FalseFirst(a.State.Fault != model.FaultCorrupt, b.State.Fault != model.FaultCorrupt),
 			a.Position.Compare(*b.Position),
 		)
 	})
@@ -66,7 +66,7 @@ func (p *planner) proposal(c *model.Command, g model.Generation, promised []*mod
 	var chosen []*model.Report
 	for len(chosen) < p.spec.MemberCount && len(able) > 0 {
 		next := slices.MinFunc(able, func(a, b *model.Report) int {
-			return cmp.Or(compareBool(slices.Contains(voters, b.Name), slices.Contains(voters, a.Name)), compareCrowding(chosen, a, b))
+			return cmp.Or(model.FalseFirst(slices.Contains(voters, b.Name), slices.Contains(voters, a.Name)), compareCrowding(chosen, a, b))
 		})
 		chosen, able = append(chosen, next), slices.DeleteFunc(able, func(r *model.Report) bool { return r == next })
 		g.Founders = append(g.Founders, model.Founder{Name: next.Name, Disk: next.State.Disk, Address: next.Location.Address, PeerURLs: next.PeerURLs})

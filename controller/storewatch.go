@@ -52,7 +52,7 @@ func (w *storeWatch) run(ctx context.Context) {
 	}
 }
 
-func (w *storeWatch) watchQueue(ctx context.Context) { w.opts.Files.WatchQueue(ctx, w.now.Send) }
+func (w *storeWatch) hasten(ctx context.Context) { w.opts.Files.Watch(ctx, w.now.Send) }
 
 func (w *storeWatch) refresh(ctx context.Context) {
 	w.mu.Lock()

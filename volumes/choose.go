@@ -133,23 +133,12 @@ func (w view) partnerFree(v Volume) bool {
 // compare puts the better volume first.
 func (w view) compare(a, b Volume) int {
 	return cmp.Or(
-		trueFirst(a.Member != w.shunned, b.Member != w.shunned),
-		trueFirst(w.votes(a), w.votes(b)),
-		trueFirst(w.partnerFree(a), w.partnerFree(b)),
-		trueFirst(a.Member == w.had, b.Member == w.had),
+		model.TrueFirst(a.Member != w.shunned, b.Member != w.shunned),
+		model.TrueFirst(w.votes(a), w.votes(b)),
+		model.TrueFirst(w.partnerFree(a), w.partnerFree(b)),
+		model.TrueFirst(a.Member == w.had, b.Member == w.had),
 		byName(a, b),
 	)
-}
-
-func trueFirst(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case a:
-		return -1
-	default:
-		return 1
-	}
 }
 
 // mixed reports a volume here that belongs to another slot than v does. Names

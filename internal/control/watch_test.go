@@ -10,7 +10,7 @@ import (
 	"etcd-manager/internal/wait"
 )
 
-func TestWatchQueueTellsOfCommandsAndTheSpecAlone(t *testing.T) {
+func TestWatchTellsOfCommandsAndTheSpecAlone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, err := store.Open(t.TempDir())
 		if err != nil {
@@ -19,7 +19,7 @@ func TestWatchQueueTellsOfCommandsAndTheSpecAlone(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
 		f, changes := New(s), make(chan struct{}, 100)
-		go f.WatchQueue(ctx, func() { changes <- struct{}{} })
+		go f.Watch(ctx, func() { changes <- struct{}{} })
 		expect := func(want int, err error) {
 			t.Helper()
 			if _ = wait.For(ctx, 10*glanceInterval); err != nil || len(changes) != want {

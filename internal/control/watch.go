@@ -10,10 +10,10 @@ import (
 
 const glanceInterval = 250 * time.Millisecond
 
-// WatchQueue calls changed soon after a command is queued or taken off the queue, or
-// the spec is replaced, until the context ends. It only hastens the regular Read, and does nothing on a
-// store where each look is a paid request.
-func (f *Files) WatchQueue(ctx context.Context, changed func()) {
+// Watch calls changed soon after a command is queued or taken off the queue, or
+// the spec is replaced, until the context ends. It only hastens the regular Read,
+// and does nothing on a store where each look is a paid request.
+func (f *Files) Watch(ctx context.Context, changed func()) {
 	s, cheap := f.store.(store.Glancer)
 	if !cheap {
 		<-ctx.Done()

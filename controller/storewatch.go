@@ -52,13 +52,18 @@ func (w *storeWatch) run(ctx context.Context) {
 	}
 }
 
-func (w *storeWatch) hasten(ctx context.Context) { w.opts.Files.Watch(ctx, w.now.Send) }
+// hasten matters most without a quorum, when the wait for a command is an outage.
+func (w *storeWatch) hasten(ctx context.Context) { w.opts.Files.Watch(ctx, w.isSurveying, w.now.Send) }
+
+func (w *storeWatch) isSurveying() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.surveying
+}
 
 func (w *storeWatch) refresh(ctx context.Context) {
-	w.mu.Lock()
-	began, surveying := time.Now(), w.surveying
-	w.mu.Unlock()
-	view, err := w.fetch(ctx, surveying)
+	began := time.Now()
+	view, err := w.fetch(ctx, w.isSurveying())
 	if ctx.Err() != nil {
 		return
 	}

@@ -21,25 +21,22 @@ const restored = "50,000 keys of 2 KiB are restored to three members"
 
 func BenchmarkRestore(b *testing.B) {
 	c := rig.NewCluster(b, 3, noLog)
-	asked, _, hand := restores(b, c, 250*time.Millisecond, func(key string) (io.ReadCloser, error) { return os.Open(filepath.Join(c.Store, key)) })
-	record(b, atMostTwice(restored+", from a directory", asked, hand))
+	ours, hand := restores(b, c, 250*time.Millisecond, func(key string) (io.ReadCloser, error) { return os.Open(filepath.Join(c.Store, key)) })
+	record(b, atMostTwice(restored+", from a directory", ours, hand))
 }
 
-// BenchmarkRestoreFromS3 holds the restore itself to the target. The time that the
-// command lies in the queue is set by the polls, which S3 bills for.
 func BenchmarkRestoreFromS3(b *testing.B) {
 	server, c := s3server.Start(b), rig.NewCluster(b, 3, noLog)
 	bucket := server.Bucket(b)
 	c.Store, c.Env = "s3://"+bucket+"/main", s3server.Env(server.URL)
-	asked, noticed, hand := restores(b, c, 5*time.Second, func(key string) (io.ReadCloser, error) {
+	ours, hand := restores(b, c, time.Second, func(key string) (io.ReadCloser, error) {
 		object, err := server.Client.GetObject(b.Context(), &s3.GetObjectInput{Bucket: &bucket, Key: aws.String("main/" + key)})
 		if err != nil {
 			return nil, err
 		}
 		return object.Body, nil
 	})
-	record(b, figure{Name: restored + ", from S3, timed from the command", Unit: "s", Ours: asked, Bare: hand})
-	record(b, atMostTwice(restored+", from S3, timed from its pick-up", noticed, hand))
+	record(b, atMostTwice(restored+", from S3", ours, hand))
 }
 
 func atMostTwice(name string, ours, hand []float64) figure {
@@ -47,9 +44,9 @@ func atMostTwice(name string, ours, hand []float64) figure {
 }
 
 // restores starts from blank disks, and gives its commands at points spread between
-// two polls of the store. Ours are timed from the command, and from when the daemon
-// notices it. By hand, the backup is unpacked once, as it is fetched.
-func restores(b *testing.B, c *rig.Cluster, poll time.Duration, fetch func(key string) (io.ReadCloser, error)) (asked, noticed, hand []float64) {
+// two polls of the store. Ours are timed from the command. By hand, the backup is
+// unpacked once, as it is fetched.
+func restores(b *testing.B, c *rig.Cluster, poll time.Duration, fetch func(key string) (io.ReadCloser, error)) (ours, hand []float64) {
 	c.Form(3)
 	client := c.Client()
 	writePods(b, client, podKeys)
@@ -61,9 +58,7 @@ func restores(b *testing.B, c *rig.Cluster, poll time.Duration, fetch func(key s
 		need.NoError(b, wait.For(b.Context(), poll*time.Duration(i)/time.Duration(count)))
 		all, began := clients(c), time.Now()
 		c.Run("restore-backup", name)
-		took := untilServing(b, began, all...)
-		waited := stepTime(b, c.Await(), "beginning restore-backup").Sub(began).Seconds()
-		asked, noticed = append(asked, took), append(noticed, took-waited)
+		ours = append(ours, untilServing(b, began, all...))
 		expectPods(b, all[0], podKeys)
 		c.Await(rig.Voters(3), rig.Healthy())
 		kill(c)
@@ -84,5 +79,5 @@ func restores(b *testing.B, c *rig.Cluster, poll time.Duration, fetch func(key s
 		kill(e.Cluster)
 		closeAll(all)
 	}
-	return asked, noticed, hand
+	return ours, hand
 }

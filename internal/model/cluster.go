@@ -19,7 +19,7 @@ func (m Member) Called() Name {
 	if m.Report != nil && m.Name == "" {
 		return m.Report.Name
 	}
-	return m.Label()
+	return m.label()
 }
 
 // Cluster is a generation that has a quorum, as one observation shows it.

@@ -44,7 +44,7 @@ func (o *Observation) Electorate(lost []Name) Electorate {
 	e.Unsure = !o.Census.Complete && e.Voters == nil
 	for _, n := range e.Voters {
 		switch r := o.Report(n); {
-		case slices.Contains(lost, n), r != nil && r.Blank() && !o.Self.State.Known.Generation.Awaits(r.State.Disk):
+		case slices.Contains(lost, n), r != nil && r.Blank() && !o.Self.State.Known.Generation.awaits(r.State.Disk):
 			e.Gone = append(e.Gone, n)
 		case r == nil && !o.Census.Complete:
 			e.Unsure = true

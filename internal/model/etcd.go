@@ -72,14 +72,14 @@ func (s *EtcdStatus) VoterNames() []Name {
 	var names []Name
 	for _, m := range s.Members {
 		if !m.Learner {
-			names = append(names, m.Label())
+			names = append(names, m.label())
 		}
 	}
 	return Union(names)
 }
 
-// Label is the member's name, or its ID while it has none.
-func (m EtcdMember) Label() Name {
+// label is the member's name, or its ID while it has none.
+func (m EtcdMember) label() Name {
 	if m.Name == "" {
 		return Name(m.ID.String())
 	}

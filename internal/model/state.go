@@ -57,7 +57,7 @@ func (s State) Runs() bool { return s.Seated() && !s.Held() && s.Fault == "" }
 // Founding reports whether the member has yet to start as a founder of the known
 // generation. The disk ID makes sure that it does so only once.
 func (s State) Founding() bool {
-	return !s.Seated() && s.Known.Generation.Awaits(s.Disk)
+	return !s.Seated() && s.Known.Generation.awaits(s.Disk)
 }
 
 // Apply returns the state after a step, or says why the member must refuse it.

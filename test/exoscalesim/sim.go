@@ -21,7 +21,7 @@ import (
 const (
 	Key         = "EXOtest"
 	Secret      = "simulated-secret"
-	DefaultZone = "ch-gva-2"
+	defaultZone = "ch-gva-2"
 )
 
 // Options configure a simulator. The zero value is a fast and friendly one.
@@ -129,7 +129,7 @@ type Sim struct {
 // New makes an empty zone. A reply that breaks the schema fails the test.
 func New(t testing.TB, o Options) *Sim {
 	t.Helper()
-	o.Zone = cmp.Or(o.Zone, DefaultZone)
+	o.Zone = cmp.Or(o.Zone, defaultZone)
 	s := &Sim{
 		t: t, options: o, random: rand.New(rand.NewPCG(o.Seed, 1)),
 		operations: map[string]*operation{}, faults: map[string][]Fault{}, calls: map[string]int{},

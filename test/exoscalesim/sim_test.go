@@ -89,17 +89,17 @@ func TestCallsThatOnlyOtherToolsMake(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if err := compute.ScaleInstancePool(ctx, DefaultZone, &v2.InstancePool{ID: &backing.ID}, 1); err == nil {
+	if err := compute.ScaleInstancePool(ctx, defaultZone, &v2.InstancePool{ID: &backing.ID}, 1); err == nil {
 		t.Error("a nodepool's backing pool was scaled")
 	}
-	if err := compute.ScaleInstancePool(ctx, DefaultZone, &v2.InstancePool{ID: &plain.ID}, 1); err != nil {
+	if err := compute.ScaleInstancePool(ctx, defaultZone, &v2.InstancePool{ID: &plain.ID}, 1); err != nil {
 		t.Fatal(err)
 	}
-	left, err := compute.ListInstances(ctx, DefaultZone, v2.ListInstancesByManagerID(plain.ID))
+	left, err := compute.ListInstances(ctx, defaultZone, v2.ListInstancesByManagerID(plain.ID))
 	if err != nil || len(left) != 1 || *left[0].ID != youngest.ID || left[0].Labels == nil {
 		t.Errorf("left: %v, %v; want the youngest, with the pool's labels", left, err)
 	}
-	if networks, err := compute.ListPrivateNetworks(ctx, DefaultZone); err != nil || len(networks) != 1 || networks[0].Leases != nil {
+	if networks, err := compute.ListPrivateNetworks(ctx, defaultZone); err != nil || len(networks) != 1 || networks[0].Leases != nil {
 		t.Errorf("networks: %v, %v; want one, without leases", networks, err)
 	}
 	storage, err := v3.NewClient(credentials.NewStaticCredentials(Key, Secret), v3.ClientOptWithEndpoint(v3.Endpoint(url+"/v2")))

@@ -30,9 +30,9 @@ func (m *Machine) Plug(d *Disk, link string) {
 	}
 }
 
-// Unplug pulls a disk out, even if it is mounted: the link goes, and all I/O fails.
+// unplug pulls a disk out, even if it is mounted: the link goes, and all I/O fails.
 // Any goroutine may call this.
-func (m *Machine) Unplug(d *Disk) {
+func (m *Machine) unplug(d *Disk) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.report(m.disconnect(d))

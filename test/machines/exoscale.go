@@ -41,7 +41,7 @@ type Exoscale struct {
 // sets the options' hooks.
 func NewExoscale(t testing.TB, o exoscalesim.Options) *Exoscale {
 	t.Helper()
-	w := &Exoscale{Fleet: NewFleet(t), jobs: make(chan func()), instances: map[string]*Node{}, disks: map[string]*Disk{}}
+	w := &Exoscale{Fleet: newFleet(t), jobs: make(chan func()), instances: map[string]*Node{}, disks: map[string]*Disk{}}
 	o.Hooks = w.hooks()
 	w.Sim = exoscalesim.New(t, o)
 	w.inside, w.outside = w.Serve(w.Sim), w.Sim.Serve()
@@ -73,7 +73,7 @@ func (w *Exoscale) hooks() exoscalesim.Hooks {
 		},
 		OnDetach: func(v exoscalesim.Volume, i exoscalesim.Instance) {
 			if w.T.Context().Err() == nil {
-				w.Node(i.ID).Unplug(w.disk(v.ID))
+				w.Node(i.ID).unplug(w.disk(v.ID))
 			}
 		},
 	}
@@ -119,7 +119,7 @@ func (w *Exoscale) During(change func()) {
 // build makes an instance's machine. A private one has a cidata drive, and gets no
 // answer from the metadata service.
 func (w *Exoscale) build(i exoscalesim.Instance) {
-	n := w.Add(w.NewMachine(i.Name, i.Address))
+	n := w.Add(w.newMachine(i.Name, i.Address))
 	n.ID, n.Follows, n.Flags = i.ID, true, []string{"--metadata-url=" + exoscalesim.MetadataURL(w.inside, i.ID)}
 	if i.Private {
 		image := w.Sim.CIData(i)

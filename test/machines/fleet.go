@@ -59,10 +59,10 @@ type Cluster struct {
 	following []*clientv3.Client
 }
 
-// NewFleet makes a network, certificates and stores, and no node.
-func NewFleet(t testing.TB) *Fleet {
+// newFleet makes a network, certificates and stores, and no node.
+func newFleet(t testing.TB) *Fleet {
 	t.Helper()
-	f := &Fleet{Network: NewNetwork(t), Members: 3, Binary: rig.Binary(t), PKI: rig.PKI(t), EtcdDir: t.TempDir()}
+	f := &Fleet{Network: newNetwork(t), Members: 3, Binary: rig.Binary(t), PKI: rig.PKI(t), EtcdDir: t.TempDir()}
 	stores := t.TempDir()
 	cluster := func(name, role string, i int) *Cluster {
 		return &Cluster{
@@ -98,7 +98,7 @@ func (f *Fleet) Isolate(n *Node, ports ...int) {
 	for _, other := range f.Nodes {
 		all = append(all, other.Machine)
 	}
-	f.Partition([]*Machine{n.Machine}, all, ports...)
+	f.partition([]*Machine{n.Machine}, all, ports...)
 }
 
 func (f *Fleet) setNodes(nodes []*Node) {

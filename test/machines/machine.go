@@ -39,8 +39,8 @@ type Machine struct {
 	loops   []*os.File
 }
 
-// NewMachine makes a machine, and powers it on. It runs nothing yet.
-func (n *Network) NewMachine(name string, address netip.Addr) *Machine {
+// newMachine makes a machine, and powers it on. It runs nothing yet.
+func (n *Network) newMachine(name string, address netip.Addr) *Machine {
 	n.T.Helper()
 	dir := n.T.TempDir()
 	m := &Machine{

@@ -17,8 +17,8 @@ import (
 
 func TestPowerLossKeepsOnlyWhatWasSynced(t *testing.T) {
 	t.Parallel()
-	n := NewNetwork(t)
-	m, disk := n.NewMachine("a", n.NewAddress()), n.NewDisk(64<<20)
+	n := newNetwork(t)
+	m, disk := n.newMachine("a", n.NewAddress()), n.NewDisk(64<<20)
 	link := filepath.Join(m.DeviceDir, "disk")
 	if m.Plug(disk, link); !disk.Untouched() {
 		t.Error("a new disk counts as written")
@@ -33,7 +33,7 @@ func TestPowerLossKeepsOnlyWhatWasSynced(t *testing.T) {
 	if m.PowerOff(); program.Running() {
 		t.Error("a program outlived the power")
 	}
-	m.Unplug(disk)
+	m.unplug(disk)
 	m.Plug(disk.Clone(), link)
 	m.PowerOn()
 	m.Run("mount", link, m.MountRoot)
@@ -57,8 +57,8 @@ func TestMain(m *testing.M) {
 func TestPartitions(t *testing.T) {
 	t.Parallel()
 	need.Program(t, "bash")
-	n := NewNetwork(t)
-	a, b := n.NewMachine("a", n.NewAddress()), n.NewMachine("b", n.NewAddress())
+	n := newNetwork(t)
+	a, b := n.newMachine("a", n.NewAddress()), n.newMachine("b", n.NewAddress())
 	self, err := os.Executable()
 	n.must(err)
 	for _, m := range []*Machine{a, b} {
@@ -85,7 +85,7 @@ func TestPartitions(t *testing.T) {
 	open(a, b.HostPort(81))
 	open(b, a.HostPort(80))
 	shut(a, b.HostPort(80))
-	n.Partition([]*Machine{a}, []*Machine{b})
+	n.partition([]*Machine{a}, []*Machine{b})
 	shut(b, a.HostPort(80))
 	open(a, n.Listen(0).Addr().String())
 	conn, err := n.DialContext(t.Context(), "tcp", b.HostPort(80))

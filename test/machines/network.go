@@ -40,8 +40,8 @@ type Network struct {
 	disks     []*Disk
 }
 
-// NewNetwork makes a network with no machines.
-func NewNetwork(t testing.TB) *Network {
+// newNetwork makes a network with no machines.
+func newNetwork(t testing.TB) *Network {
 	t.Helper()
 	need.Root(t)
 	for _, program := range []string{"ip", "unshare", "nsenter", "mount", "mkfs.ext4"} {

@@ -54,12 +54,12 @@ func (n *Node) Start() {
 	n.f.T.Helper()
 	n.PowerOn()
 	for _, c := range n.f.Clusters {
-		n.StartDaemon(c)
+		n.startDaemon(c)
 	}
 }
 
-// StartDaemon starts the daemon that serves a cluster, unless it runs.
-func (n *Node) StartDaemon(c *Cluster) {
+// startDaemon starts the daemon that serves a cluster, unless it runs.
+func (n *Node) startDaemon(c *Cluster) {
 	n.f.T.Helper()
 	if n.Daemon(c).Running() {
 		return

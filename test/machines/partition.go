@@ -25,8 +25,8 @@ func (n *Network) Block(from, to *Machine, ports ...int) {
 	n.nft(dropRule(from, to, ports))
 }
 
-// Partition blocks both directions between two sides, on all ports or those given.
-func (n *Network) Partition(side, other []*Machine, ports ...int) {
+// partition blocks both directions between two sides, on all ports or those given.
+func (n *Network) partition(side, other []*Machine, ports ...int) {
 	n.T.Helper()
 	var rules []string
 	for _, a := range side {
@@ -39,7 +39,7 @@ func (n *Network) Partition(side, other []*Machine, ports ...int) {
 	n.nft(rules...)
 }
 
-// Heal ends every Block and Partition.
+// Heal ends every Block and partition.
 func (n *Network) Heal() {
 	n.T.Helper()
 	n.nft("flush chain bridge cuts forward")

@@ -61,7 +61,7 @@ func GroupTag(group string) string { return "noprefix=kops.k8s.io/instance-group
 // willing API. The seed is the simulator's.
 func NewScaleway(t testing.TB, seed uint64) *Scaleway {
 	t.Helper()
-	w := &Scaleway{Fleet: NewFleet(t), Sim: scalewaysim.New(seed), servers: map[string]*Node{}, volumes: map[string]*ScalewayVolume{}}
+	w := &Scaleway{Fleet: newFleet(t), Sim: scalewaysim.New(seed), servers: map[string]*Node{}, volumes: map[string]*ScalewayVolume{}}
 	w.URL = w.Serve(w.Sim)
 	t.Cleanup(w.Sim.Close)
 	w.Flags, w.Env = []string{"--volume-provider=scaleway"}, scalewaysim.Env(w.URL)
@@ -75,7 +75,7 @@ func NewScaleway(t testing.TB, seed uint64) *Scaleway {
 	})
 	w.Sim.OnDetach(func(server, volume string) {
 		if n, v := w.find(server, volume); n != nil && v != nil {
-			n.Unplug(v.Disk)
+			n.unplug(v.Disk)
 		}
 	})
 	return w
@@ -138,7 +138,7 @@ func (w *Scaleway) AddServer(group string) *Node {
 func (w *Scaleway) AddServerAs(group string, spec scalewaysim.Server) *Node {
 	w.T.Helper()
 	spec.Name = fmt.Sprintf("%s-%d", group, spec.Private.As4()[3])
-	n := w.Add(w.NewMachine(spec.Name, spec.Private))
+	n := w.Add(w.newMachine(spec.Name, spec.Private))
 	n.ID, n.Group = w.Sim.AddServer(spec), group
 	n.Flags = []string{"--metadata-url=" + scalewaysim.MetadataURL(w.URL, n.ID), "--volume-name-tag=" + GroupTag(group)}
 	w.mu.Lock()

@@ -48,7 +48,7 @@ bench: etcd-releases
 	go run ./test/bench/table < bin/bench.jsonl > bin/benchmarks.md && cat bin/benchmarks.md && exit $$status
 
 soak: etcd-releases
-	SOAK_DURATION=$(SOAK_DURATION) SOAK_MEMBERS=$(SOAK_MEMBERS) go test ./test/faults -run '^TestSoak$$' -count 1 -v -timeout 0
+	SOAK_SEED=$${SOAK_SEED:-$$(date +%s)} SOAK_DURATION=$(SOAK_DURATION) SOAK_MEMBERS=$(SOAK_MEMBERS) go test ./test/faults -run '^TestSoak$$' -count 1 -v -timeout 0
 
 fuzz:
 	test/fuzz.sh

@@ -5,7 +5,6 @@ package faults
 import (
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -58,7 +57,7 @@ func TestSoak(t *testing.T) {
 	t.Parallel()
 	duration := setting(t, "SOAK_DURATION", time.Minute, time.ParseDuration)
 	members := setting(t, "SOAK_MEMBERS", 3, strconv.Atoi)
-	seed := setting(t, "SOAK_SEED", uint64(rand.Uint32()), func(s string) (uint64, error) { return strconv.ParseUint(s, 10, 64) })
+	seed := setting[uint64](t, "SOAK_SEED", 3, func(s string) (uint64, error) { return strconv.ParseUint(s, 10, 64) })
 	if members != 3 && members != 5 && members != 7 {
 		t.Fatalf("SOAK_MEMBERS is %d: use 3, 5 or 7", members)
 	}

@@ -3,6 +3,8 @@ package backup
 import (
 	"context"
 	"io"
+	"runtime"
+	"runtime/debug"
 	"strings"
 	"time"
 
@@ -74,6 +76,7 @@ func (k *Keeper) snapshot(ctx context.Context, d Duty) (name string, err error) 
 	case <-ctx.Done():
 		return "", ctx.Err()
 	}
+	defer releaseMemory()
 	k.locked(func() { k.writing = time.Now() })
 	defer k.locked(func() { k.writing = time.Time{} })
 	var s catalog.Snapshot
@@ -103,6 +106,13 @@ func (k *Keeper) snapshot(ctx context.Context, d Duty) (name string, err error) 
 	k.wakePrune.Send()
 	klog.FromContext(ctx).Info("Took a backup", "name", s.Name, "revision", s.Revision, "bytes", s.Size)
 	return s.Name, nil
+}
+
+// releaseMemory gives a snapshot's buffers back. An idle daemon allocates so little
+// that the runtime would hold them for minutes. Pooled ones go at the second collection.
+func releaseMemory() {
+	runtime.GC()
+	debug.FreeOSMemory()
 }
 
 func (d Duty) openSnapshot(ctx context.Context, s *catalog.Snapshot) (io.ReadCloser, error) {

@@ -30,16 +30,24 @@ func cpuTime(b *testing.B, pid int) (total time.Duration) {
 	return total
 }
 
+// BenchmarkIdle starts after a backup, whose buffers must not stay.
 func BenchmarkIdle(b *testing.B) {
 	const settle, window = 20 * time.Second, time.Minute
 	c := rig.StartCluster(b, 3)
+	client := c.Client()
+	writePods(b, client, podKeys/10)
+	awaitLog(b, c, rig.Put(b, client, "/last", ""))
+	_ = client.Close()
+	snapshotNow(c)
 	_ = wait.For(b.Context(), settle)
 	var before []time.Duration
+	var memory []float64
 	for _, n := range c.Nodes {
 		before = append(before, cpuTime(b, n.PID()))
+		memory = append(memory, float64(n.AnonymousMemory())/(1<<20))
 	}
 	_ = wait.For(b.Context(), window)
-	var cpu, memory []float64
+	var cpu []float64
 	for i, n := range c.Nodes {
 		cpu = append(cpu, 100*float64(cpuTime(b, n.PID())-before[i])/float64(window))
 		memory = append(memory, float64(n.AnonymousMemory())/(1<<20))

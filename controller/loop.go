@@ -93,6 +93,7 @@ func (c *Controller) act(ctx context.Context, o *model.Observation, step model.S
 		return false
 	}
 	c.journal.end(ctx, step, err)
+	c.timers.noteResult(o.Now, step, err)
 	if err == nil {
 		delete(c.resting, step.Rule)
 		c.peers.wake(ctx)

@@ -62,7 +62,7 @@ func (p *planner) coordinate() *model.Step {
 			"automatic steps are paused: run `etcd-manager resume` to release them"))
 	}
 	return p.first(
-		updateAddress, replaceLost, mendCorrupt, mendNoSpace, runCommand, tendLearner, grow, shrink,
+		updateAddress, mendLinks, replaceLost, mendCorrupt, mendNoSpace, runCommand, tendLearner, grow, shrink,
 		recordGeneration, writeSpec, changeVersion, reloadTrust, defragment, reportHealth,
 	)
 }

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"slices"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
 	"etcd-manager/internal/model"
 )
 
@@ -118,6 +120,9 @@ func (w *world) etcdStep(n *node, s model.Step) error {
 	target := w.holder(d.group, s.Member)
 	switch s.Kind {
 	case model.StepAddLearner:
+		if n.etcd.staleLink && d.last.voters() == 2 {
+			return rpctypes.ErrUnhealthy
+		}
 		if d.last.voters() < len(d.last.members) || slices.ContainsFunc(d.last.members, func(m model.EtcdMember) bool { return model.SharesURL(m.PeerURLs, s.PeerURLs) }) {
 			return errors.New("etcdserver: too many learners, or the peer URL exists")
 		}

@@ -1,11 +1,19 @@
 package controller
 
-import "etcd-manager/internal/model"
+import (
+	"time"
+
+	"etcd-manager/internal/model"
+)
 
 // SimTimers lets the simulator run the real timers.
 type SimTimers struct{ t timers }
 
 func (s *SimTimers) Update(o *model.Observation) { s.t.update(o) }
+
+func (s *SimTimers) NoteResult(now time.Time, step model.Step, err error) {
+	s.t.noteResult(now, step, err)
+}
 
 func SimSummarize(o *model.Observation) model.Status { return summarize(o) }
 

@@ -95,6 +95,8 @@ type process struct {
 	answered bool
 	hung     bool
 	paused   bool // For a defragmentation.
+	// staleLink makes it hold a peer to be disconnected, until it restarts.
+	staleLink bool
 	// match is how far each follower has acknowledged. Only a leader has it.
 	match map[model.MemberID]uint64
 }

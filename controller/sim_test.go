@@ -108,7 +108,7 @@ func randomRun(seed uint64, b bug) (w *world) {
 		w.round()
 	}
 	w.chaos = true
-	w.faults = w.repertoire("crash", "crash", "reboot", "reboot", "wipe", "wipe", "delete", "corrupt", "lose-data", "hang", "move",
+	w.faults = w.repertoire("crash", "crash", "reboot", "reboot", "wipe", "wipe", "delete", "corrupt", "lose-data", "hang", "stale-link", "move",
 		"diverge", "roll-back", "roll-back", "isolate", "isolate", "isolate-managers", "mute", "store down", "cloud down", "store emptied")
 	w.orders = w.repertoire("count", "count", "version", "version", "restore-backup", "restore-backup", "recover", "recover", "reset",
 		"replace-member", "remove-members", "defrag", "backup", "pause", "change-ca", "withdraw", "fill")

@@ -177,6 +177,10 @@ func (w *world) strike(verb string, n *node, args []string) {
 	case "move":
 		n.crash()
 		n.address += 20
+	case "stale-link":
+		if n.etcd != nil {
+			n.etcd.staleLink = true
+		}
 	case "hang":
 		if n.etcd != nil {
 			n.etcd.hung = true

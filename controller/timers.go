@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"etcd-manager/internal/etcd"
 	"etcd-manager/internal/model"
 )
 
@@ -14,6 +15,23 @@ type timers struct {
 	away, unmanaged, ailing, stalled stopwatches
 	progress                         map[model.MemberID]learnerProgress
 	leaderless                       time.Time
+	refusals                         refusals
+}
+
+// refusals is a run of steps that etcd turned down as "unhealthy cluster".
+type refusals struct {
+	first, last time.Time
+	handedOver  bool
+}
+
+// noteResult hears how a step ended.
+func (t *timers) noteResult(now time.Time, step model.Step, err error) {
+	switch r := &t.refusals; {
+	case etcd.IsUnhealthy(err):
+		r.first, r.last = cmp.Or(r.first, now), now
+	case err == nil && step.Rule == model.RuleHealth:
+		*r = refusals{handedOver: step.Kind == model.StepMoveLeader}
+	}
 }
 
 // stopwatches hold since when a condition has been true of each member.
@@ -41,8 +59,12 @@ type learnerProgress struct {
 // update notes the observation, and fills in its durations.
 func (t *timers) update(o *model.Observation) {
 	c := o.Cluster()
+	if c == nil || !o.Self.Etcd.IsLeader() || len(c.Unready(0)) > 0 || o.Now.Sub(t.refusals.last) > refusalPatience/2 {
+		t.refusals = refusals{handedOver: t.refusals.handedOver}
+	}
+	o.Refusal = model.Refusal{For: t.refusals.last.Sub(t.refusals.first), HandedOver: t.refusals.handedOver}
 	if c == nil {
-		*t = timers{leaderless: cmp.Or(t.leaderless, o.Now)}
+		*t = timers{leaderless: cmp.Or(t.leaderless, o.Now), refusals: t.refusals}
 		o.Leaderless = o.Now.Sub(t.leaderless)
 		return
 	}

@@ -236,6 +236,10 @@ func (c *Client) CancelDowngrade(ctx context.Context) error {
 	return failed(ctx, "cancelling the downgrade", err)
 }
 
+// IsUnhealthy reports that etcd refused a change of membership, since it has not
+// been connected to enough of its peers for the last 5 s.
+func IsUnhealthy(err error) bool { return errors.Is(err, rpctypes.ErrUnhealthy) }
+
 // IsNotYet reports that etcd refused a call for now, and may soon accept it.
 // It goes by the text, so it also knows an error that a peer passed on.
 func IsNotYet(err error) bool {

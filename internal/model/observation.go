@@ -31,9 +31,18 @@ type Observation struct {
 	Ailing map[MemberID]time.Duration `json:"ailing,omitempty"`
 	// Leaderless is how long no quorum has been in sight.
 	Leaderless time.Duration `json:"leaderless,omitempty"`
+	Refusal    Refusal       `json:"refusal,omitzero"`
 	// Resting holds the error of each rule whose last step failed a moment ago.
 	// Other rules go first meanwhile.
 	Resting map[Rule]string `json:"resting,omitempty"`
+}
+
+// Refusal is for how long the own etcd, as the leader of healthy voters, has refused
+// changes of membership for want of health.
+type Refusal struct {
+	For time.Duration `json:"for"`
+	// HandedOver means that it has already given up leadership once for that.
+	HandedOver bool `json:"handedOver,omitempty"`
 }
 
 // StoreView is the store as last read.

@@ -62,6 +62,14 @@ func TestMembership(t *testing.T) {
 		if s, err := second.Status(ctx); err != nil || s.Quorum || s.Members != nil {
 			t.Errorf("without quorum: %+v, %v", s, err)
 		}
+		need.Eventually(t, patience, "a refusal for want of health", func(ctx context.Context) error {
+			ctx, cancel := context.WithTimeout(ctx, quorumLimit)
+			defer cancel()
+			if _, err := second.AddLearner(ctx, []string{"http://127.0.0.1:1"}); !IsUnhealthy(err) {
+				return errors.Join(errors.New("not yet"), err)
+			}
+			return nil
+		})
 	})
 }
 

@@ -48,7 +48,7 @@ func (c crowded) Delete(context.Context, string) error { c.deletes.Add(1); retur
 func TestManyBackupsCostNoReads(t *testing.T) {
 	t.Parallel()
 	s := crowd(newStore(t), 10_000)
-	r := must(Open(s, nil, ""))
+	r := must(Open(s, Encryption{}))
 	must(NewKeeper(r, options(t)).Snapshot(t.Context(), start(t, etcd.BuiltIn()).duty()))
 	// What a daemon and an operator do with a store every day.
 	k := NewKeeper(r, options(t))

@@ -163,7 +163,7 @@ func (s *testStore) Delete(ctx context.Context, key string) error {
 	return s.Store.Delete(ctx, key)
 }
 
-func (s *testStore) repo() *Repository { return must(Open(s, nil, "")) }
+func (s *testStore) repo() *Repository { return must(Open(s, Encryption{})) }
 
 func (s *testStore) path(key string) string { return filepath.Join(s.dir, key) }
 

@@ -190,9 +190,9 @@ func TestEncryption(t *testing.T) {
 	withKey := func(key *age.X25519Identity) *Repository {
 		file := filepath.Join(t.TempDir(), "key")
 		check(os.WriteFile(file, []byte("\ufeff# a comment\r\n"+key.String()+" \r\n"), 0o600))
-		return must(Open(s, nil, file))
+		return must(Open(s, Encryption{IdentityFile: file}))
 	}
-	writer, opts := must(Open(s, []string{key.Recipient().String() + "\n"}, "")), options(t)
+	writer, opts := must(Open(s, Encryption{Recipients: []string{key.Recipient().String() + "\n"}})), options(t)
 	opts.VerifyInterval = time.Millisecond
 	k, stop := keep(t, writer, opts, live.duty())
 	awaitLog(t, writer, live.put("/secret", "x"))
@@ -217,8 +217,8 @@ func TestEncryption(t *testing.T) {
 	_, err = withKey(must(age.GenerateX25519Identity())).Resolve(t.Context(), Request{Name: Latest})
 	wantRefusal(t, err, "cannot be decrypted")
 
-	_, asRecipient := Open(s, []string{key.String()}, "")
-	_, asPath := Open(s, nil, key.String())
+	_, asRecipient := Open(s, Encryption{Recipients: []string{key.String()}})
+	_, asPath := Open(s, Encryption{IdentityFile: key.String()})
 	for _, err := range []error{asRecipient, asPath} {
 		if err == nil || strings.Contains(err.Error(), key.String()[16:30]) {
 			t.Errorf("a misplaced private key gave %v", err)

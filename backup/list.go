@@ -68,6 +68,33 @@ func (r *Repository) Names(ctx context.Context) ([]string, error) {
 	return names, nil
 }
 
+// Holdings says how far the backups reach, from listings alone.
+func (r *Repository) Holdings(ctx context.Context) (model.Holdings, error) {
+	c, err := r.catalog(ctx)
+	if err != nil {
+		return model.Holdings{}, err
+	}
+	latest, ok := c.Latest()
+	h := model.Holdings{Newest: latest.Name, Spans: map[model.Token]model.Span{}}
+	if !ok && len(c.Hollow) > 0 {
+		h.Newest = c.Hollow[len(c.Hollow)-1]
+	}
+	for _, s := range c.Snapshots {
+		if _, seen := h.Spans[s.Token]; seen || s.Token == "" {
+			continue
+		}
+		history, _ := c.History(s.Token)
+		newest, _ := c.NewestOf(history)
+		span := model.Span{From: newest.Revision}
+		span.To, span.Time = c.Reach(newest)
+		if run, ok := c.RunAt(history, span.To); ok {
+			span.From = run.First - 1
+		}
+		h.Spans[s.Token] = span
+	}
+	return h, nil
+}
+
 // Newest names the latest backup, or returns "" if there is none. Where there are
 // only damaged ones it names one of those: they too show that there was data.
 func (r *Repository) Newest(ctx context.Context) (name string, err error) {

@@ -102,7 +102,7 @@ func TestBadBackupsAreRefused(t *testing.T) {
 	})
 	t.Run("an outage is no refusal", func(t *testing.T) {
 		for _, key := range []string{data, segments[1]} {
-			r := must(Open(cutOff{good, key}, nil, ""))
+			r := must(Open(cutOff{good, key}, Encryption{}))
 			_, err := r.Prepare(t.Context(), model.RestorePoint{Backup: name, Revision: 24}, workspace(t, live.binary))
 			if !errors.Is(err, io.ErrUnexpectedEOF) || IsRefusal(err) {
 				t.Errorf("a broken connection at %s gave %v", key, err)

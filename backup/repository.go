@@ -40,15 +40,24 @@ type Repository struct {
 	identities []age.Identity
 }
 
-// Open makes a Repository, with no network I/O. What it writes is encrypted if
-// there are recipients. The identity file, if any, lets it read what is encrypted.
-func Open(s store.Store, recipients []string, identityFile string) (r *Repository, err error) {
+// Encryption is the keys of a Repository.
+type Encryption struct {
+	// Recipients are the public keys to which backups are encrypted.
+	Recipients []string
+	// IdentityFile holds the private keys that decrypt them.
+	IdentityFile string
+	// Off is the operator's explicit wish for plain backups.
+	Off bool
+}
+
+// Open makes a Repository, with no network I/O.
+func Open(s store.Store, e Encryption) (r *Repository, err error) {
 	r = &Repository{store: s}
-	if r.recipients, err = parseRecipients(recipients); err != nil {
+	if r.recipients, err = parseRecipients(e.Recipients); err != nil {
 		return nil, err
 	}
-	if identityFile != "" {
-		if r.identities, err = readIdentities(identityFile); err != nil {
+	if e.IdentityFile != "" {
+		if r.identities, err = readIdentities(e.IdentityFile); err != nil {
 			return nil, err
 		}
 	}

@@ -2,6 +2,7 @@ package backup
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -87,3 +88,7 @@ func lastWrite(dataDir string) (last time.Time) {
 	}
 	return last
 }
+
+// ErrMustChoose marks the refusal of a recovery that cannot keep both the survivor's
+// writes and the store's: they have forked, or the store's cannot be read or joined.
+var ErrMustChoose = errors.New("the operator must choose")

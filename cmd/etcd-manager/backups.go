@@ -33,7 +33,7 @@ func (g *globals) openBackups(recipients []string, identityFile string) (*backup
 	if err != nil {
 		return nil, err
 	}
-	repo, err := backup.Open(s, recipients, identityFile)
+	repo, err := backup.Open(s, backup.Encryption{Recipients: recipients, IdentityFile: identityFile})
 	return repo, usageError(err)
 }
 

@@ -133,7 +133,7 @@ func (c *ctl) configure(ctx context.Context) error {
 }
 
 func (c *ctl) listBackups(ctx context.Context) error {
-	repo, err := backup.Open(c.store, nil, "")
+	repo, err := backup.Open(c.store, backup.Encryption{})
 	if err != nil {
 		return err
 	}
@@ -159,7 +159,7 @@ func (c *ctl) listCommands(ctx context.Context) error {
 }
 
 func (c *ctl) restore(ctx context.Context, name string) error {
-	repo, err := backup.Open(c.store, nil, "")
+	repo, err := backup.Open(c.store, backup.Encryption{})
 	if err != nil {
 		return err
 	}

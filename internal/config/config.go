@@ -96,6 +96,7 @@ type Cluster struct {
 
 	BackupRecipients   []string
 	BackupIdentityFile string
+	BackupUnencrypted  bool
 	AutoRecover        bool
 
 	InitialSpec model.Spec // Zero if absent.

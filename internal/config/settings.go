@@ -42,7 +42,7 @@ type group struct {
 func variableOf(flag string) string {
 	switch flag {
 	case "hourly-backups-retention", "daily-backups-retention", "cert-duration", "cert-min-time-left", "use-public-ip", "private-network",
-		"backup-recipient", "backup-identity-file", "auto-recover":
+		"backup-recipient", "backup-identity-file", "backup-unencrypted", "auto-recover":
 		return "ETCD_MANAGER_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 	}
 	return ""
@@ -138,6 +138,7 @@ func clusterSettings(c *Cluster) []group {
 			{"backup-verify-interval", kindDuration, "24h", "Time between restore drills; 0 turns them off", one(&c.VerifyInterval, parseDuration)},
 			{"backup-recipient", kindRepeated, "", "age public key to which backups are encrypted", each(&c.BackupRecipients, parseRecipient)},
 			{"backup-identity-file", kindPath, "", "File of age private keys that decrypt backups", one(&c.BackupIdentityFile, parsePath)},
+			{"backup-unencrypted", kindBool, "", "Write plain backups although there is an identity file, or the store's are encrypted", one(&c.BackupUnencrypted, parseBool)},
 		}},
 		{"Certificates", []setting{
 			{"pki-dir", kindPath, "/etc/kubernetes/pki/etcd-manager", "Directory of the three CAs, which init-pki creates", one(&c.PKIDir, parsePath)},

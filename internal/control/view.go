@@ -22,6 +22,9 @@ const (
 
 // View is everything that the control files say, from one listing.
 type View struct {
+	// Owner is the name of the cluster to which the store belongs. It is empty for a
+	// new store, and for one that only kOps or the first release has used.
+	Owner string
 	// Spec is zero if it is missing or broken.
 	Spec        model.Spec
 	SpecMissing bool

@@ -48,7 +48,7 @@ func newNode(cfg config.Cluster, daemon config.Daemon, registry *metrics.Registr
 		return nil, err
 	}
 	n.files = control.New(s)
-	if n.repository, err = backup.Open(s, cfg.BackupRecipients, cfg.BackupIdentityFile); err != nil {
+	if n.repository, err = backup.Open(s, backup.Encryption{Recipients: cfg.BackupRecipients, IdentityFile: cfg.BackupIdentityFile, Off: cfg.BackupUnencrypted}); err != nil {
 		return nil, err
 	}
 	n.authority, err = pki.Load(pki.Options{

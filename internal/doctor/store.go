@@ -24,7 +24,7 @@ func (e *exam) checkStore(ctx context.Context) {
 		e.add(Fail, check, err.Error(), storeFix)
 		return
 	}
-	if _, err := backup.Open(s, c.BackupRecipients, c.BackupIdentityFile); err != nil {
+	if _, err := backup.Open(s, backup.Encryption{Recipients: c.BackupRecipients, IdentityFile: c.BackupIdentityFile, Off: c.BackupUnencrypted}); err != nil {
 		e.add(Fail, check, err.Error(), "correct --backup-recipient and --backup-identity-file; `age-keygen` makes a pair")
 	} else if len(c.BackupRecipients) > 0 && c.BackupIdentityFile == "" {
 		e.add(Warn, check, "backups are encrypted, and this node cannot read them", "set --backup-identity-file, for restores and restore drills")

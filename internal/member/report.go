@@ -33,7 +33,7 @@ func (m *Member) Report(ctx context.Context) model.Report {
 // Describe is Report without etcd's own answer.
 func (m *Member) Describe(ctx context.Context) model.Report {
 	r := model.Report{
-		Name: m.opts.Name, Time: time.Now(), Boot: m.boot, BootBeat: m.bootBeat, Location: m.opts.Location,
+		Name: m.opts.Name, Time: time.Now(), Boot: m.boot, Protocol: model.CurrentProtocol, BootBeat: m.bootBeat, Location: m.opts.Location,
 		PeerURLs: m.urls.Peer, ClientURLs: m.urls.Client, Binaries: m.finder.Binaries(ctx), Quota: etcd.Quota(m.opts.Env),
 	}
 	m.mu.Lock()

@@ -27,17 +27,13 @@ func (k CommandKind) Founds() bool {
 	return k == CommandRestore || k == CommandRecover || k == CommandReset
 }
 
-// RestorePoint is one exact state: a snapshot, and its change log up to a revision.
-type RestorePoint struct {
-	Backup   string `json:"backup"`
-	Revision int64  `json:"revision,omitempty"` // Zero means the snapshot alone.
-}
-
 // Command is a request that reaches the coordinator through the store.
 type Command struct {
 	ID      CommandID   `json:"id"`
 	Kind    CommandKind `json:"kind"`
 	Created time.Time   `json:"created"`
+	// Cluster is the name of the cluster that it was meant for, if the operator's side knew.
+	Cluster string `json:"cluster,omitempty"`
 	// Generation is the one it was meant for; empty if the store knew of none.
 	Generation Token `json:"generation,omitempty"`
 	// Upstream marks a request of kOps' etcd-manager-ctl, which never expires.
@@ -46,6 +42,8 @@ type Command struct {
 	Restore RestorePoint `json:"restore,omitzero"`
 	// Lost names members that the operator declares gone for good.
 	Lost []Name `json:"lost,omitempty"`
+	// SurvivorOnly has a recovery give up the writes that only the store holds.
+	SurvivorOnly bool `json:"survivorOnly,omitempty"`
 	// Members are those to replace (one) or to remove.
 	Members []Name `json:"members,omitempty"`
 	// MemberCount is what the spec becomes once Members are removed.

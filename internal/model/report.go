@@ -27,23 +27,13 @@ func (j Job) Running() bool { return j.ID != "" && j.Ended.IsZero() }
 // Succeeded reports whether this is the named job, and it ended well.
 func (j Job) Succeeded(id JobID) bool { return j.ID == id && !j.Ended.IsZero() && j.Error == "" }
 
-// Process is what a manager knows of its etcd without asking it.
-type Process struct {
-	Running bool `json:"running"`
-	// Silent is how long it has run without answering; Answered says whether
-	// this process ever did.
-	Silent   time.Duration `json:"silent,omitempty"`
-	Answered bool          `json:"answered,omitempty"`
-	// Crashes counts the exits since it last ran for a while. Error is the last.
-	Crashes int    `json:"crashes,omitempty"`
-	Error   string `json:"error,omitempty"`
-}
-
 // Report is what a manager says of its member.
 type Report struct {
 	Name Name      `json:"name"`
 	Time time.Time `json:"time"`
 	Boot BootID    `json:"boot"`
+	// Protocol is what this manager understands.
+	Protocol Protocol `json:"protocol,omitempty"`
 	// BootBeat is the beat that this boot found on the disk.
 	BootBeat   uint64   `json:"bootBeat"`
 	Location   Location `json:"location"`

@@ -55,6 +55,8 @@ type MemberStatus struct {
 	Lag        uint64    `json:"lag"` // Raft entries behind the leader.
 	CertExpiry time.Time `json:"certExpiry,omitzero"`
 	Problem    string    `json:"problem,omitempty"`
+	// Protocol is its manager's, as last heard.
+	Protocol Protocol `json:"protocol,omitempty"`
 }
 
 // Activity is a step, or a wait, with its reason.
@@ -72,6 +74,7 @@ type Status struct {
 	Cluster    string    `json:"cluster"`
 	Time       time.Time `json:"time"`
 	ReportedBy Name      `json:"reportedBy,omitempty"`
+	Protocol   Protocol  `json:"protocol,omitempty"` // Of the manager that reports.
 	Verdict    Verdict   `json:"verdict"`
 	Summary    string    `json:"summary"` // The verdict's reason, in one line.
 	Generation Token     `json:"generation,omitempty"`
@@ -85,21 +88,4 @@ type Status struct {
 	Recent   []Activity     `json:"recent,omitempty"` // Oldest first.
 	Backup   BackupStatus   `json:"backup"`
 	Warnings []string       `json:"warnings,omitempty"`
-}
-
-// BackupStatus is what the manager that takes backups knows of them.
-type BackupStatus struct {
-	// Newest is the latest snapshot; Taken and Size describe it.
-	Newest string    `json:"newest,omitempty"`
-	Taken  time.Time `json:"taken,omitzero"`
-	Size   int64     `json:"size,omitempty"`
-	// From and To bound the unbroken span that can be restored.
-	From time.Time `json:"from,omitzero"`
-	To   time.Time `json:"to,omitzero"`
-	// LogPendingSince is the time of the oldest change that the store lacks.
-	LogPendingSince time.Time `json:"logPendingSince,omitzero"`
-	// Verified is when a restore drill last passed.
-	Verified time.Time `json:"verified,omitzero"`
-	// Error is the current failure of snapshots, log, retention or drill.
-	Error string `json:"error,omitempty"`
 }

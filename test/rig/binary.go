@@ -24,9 +24,13 @@ const Patience = 3 * time.Minute
 
 var plainBinary = sync.OnceValues(func() (string, error) { return Build("") })
 
-// Binary is the etcd-manager of this checkout, built once for each test process.
+// Binary is the etcd-manager of this checkout, built once for each test process. With
+// TEST_RELEASE set it is the release instead, to show that a test fails there.
 func Binary(t testing.TB) string {
 	t.Helper()
+	if os.Getenv("TEST_RELEASE") != "" {
+		return Release(t)
+	}
 	path, err := plainBinary()
 	if err != nil {
 		t.Fatal(err)
@@ -43,11 +47,16 @@ func Root() string {
 // Build builds the binary with build tags into the user's cache. Test processes
 // take turns, so all but the first find it up to date.
 func Build(tags string) (string, error) {
+	return cached(fmt.Sprintf("build-%.4x", sha256.Sum256([]byte(Root()+tags))), func(path string) error { return compile(Root(), tags, path) })
+}
+
+// cached has build make a binary in a folder of the user's cache, under a lock.
+func cached(folder string, build func(path string) error) (string, error) {
 	cache, err := os.UserCacheDir()
 	if err != nil {
 		return "", err
 	}
-	dir := filepath.Join(cache, "etcd-manager-test", fmt.Sprintf("build-%.4x", sha256.Sum256([]byte(Root()+tags))))
+	dir := filepath.Join(cache, "etcd-manager-test", folder)
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return "", err
 	}
@@ -60,12 +69,16 @@ func Build(tags string) (string, error) {
 		return "", err
 	}
 	path := filepath.Join(dir, "etcd-manager")
+	return path, build(path)
+}
+
+func compile(source, tags, path string) error {
 	cmd := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-w", "-tags="+tags, "-o", path, "./cmd/etcd-manager")
-	cmd.Dir, cmd.Env = Root(), append(os.Environ(), "CGO_ENABLED=0")
+	cmd.Dir, cmd.Env = source, append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := cmd.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("building etcd-manager: %w\n%s", err, out)
+		return fmt.Errorf("building etcd-manager: %w\n%s", err, out)
 	}
-	return path, nil
+	return nil
 }
 
 // Env is the whole environment of a program under test. It inherits no keys, no

@@ -1,0 +1,37 @@
+package model
+
+import "time"
+
+// BackupStatus is what the manager that takes backups knows of them.
+type BackupStatus struct {
+	// Newest is the latest snapshot; Taken and Size describe it.
+	Newest string    `json:"newest,omitempty"`
+	Taken  time.Time `json:"taken,omitzero"`
+	Size   int64     `json:"size,omitempty"`
+	// From and To bound the unbroken span that can be restored.
+	From time.Time `json:"from,omitzero"`
+	To   time.Time `json:"to,omitzero"`
+	// LogPendingSince is the time of the oldest change that the store lacks.
+	LogPendingSince time.Time `json:"logPendingSince,omitzero"`
+	// Verified is when a restore drill last passed.
+	Verified time.Time `json:"verified,omitzero"`
+	// Error is the current failure of snapshots, log, retention or drill.
+	Error string `json:"error,omitempty"`
+}
+
+// Holdings is how far the backups in a store reach.
+type Holdings struct {
+	// Newest names the latest backup, and is empty if there is none.
+	Newest string `json:"newest,omitempty"`
+	// Spans has an entry for each generation that was ever backed up.
+	Spans map[Token]Span `json:"spans,omitempty"`
+}
+
+// Span is the end of a generation's latest history, as the store has it.
+type Span struct {
+	// The change log holds every revision after From, up to To.
+	From int64 `json:"from"`
+	To   int64 `json:"to"`
+	// Time is when To was recorded.
+	Time time.Time `json:"time"`
+}

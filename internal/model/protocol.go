@@ -1,0 +1,24 @@
+package model
+
+import "time"
+
+// Protocol says what a manager understands of requests and steps. A manager ignores
+// fields that it does not know, so it is never sent what it would misread.
+type Protocol int
+
+// The protocols. A report without one is of the first release.
+const (
+	// ProtocolWeighsStore resolves the time of a restore, weighs the store in a
+	// recovery, and renews its report often while a voter is missing.
+	ProtocolWeighsStore Protocol = 1
+	CurrentProtocol              = ProtocolWeighsStore
+)
+
+// QuorumSilence is how long a stored report of a quorum must stay unchanged before
+// that quorum is taken to be gone. Whoever watches measures it by its own clock.
+func (p Protocol) QuorumSilence() time.Duration {
+	if p < ProtocolWeighsStore {
+		return 35 * time.Second
+	}
+	return 15 * time.Second
+}

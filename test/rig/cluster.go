@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -52,6 +53,8 @@ type Node struct {
 	DataDir, StateDir string
 	// Args and Env are added to the cluster's, at the next Start.
 	Args, Env []string
+	// Binary, if set, is run in place of the cluster's from the next Start.
+	Binary string
 
 	c *Cluster
 }
@@ -119,7 +122,7 @@ func (n *Node) Argv() []string {
 		}
 	}
 	argv := []string{
-		n.c.Binary, "--cluster-name=etcd", "--backup-store=" + n.c.Store, "--pki-dir=" + n.c.PKI, "--etcd-dir=" + n.c.EtcdDir,
+		cmp.Or(n.Binary, n.c.Binary), "--cluster-name=etcd", "--backup-store=" + n.c.Store, "--pki-dir=" + n.c.PKI, "--etcd-dir=" + n.c.EtcdDir,
 		"--data-dir=" + n.DataDir, "--state-dir=" + n.StateDir, "--address=" + n.Address.String(), "--etcd-address=" + n.Address.String(),
 		fmt.Sprintf("--grpc-port=%d", ManagerPort), fmt.Sprintf("--client-urls=https://__address__:%d", ClientPort), fmt.Sprintf("--peer-urls=https://__address__:%d", PeerPort),
 	}

@@ -104,6 +104,9 @@ func describeRequest(c model.Command) string {
 	if c.Restore.Revision != 0 {
 		words = append(words, fmt.Sprint("--to-revision ", c.Restore.Revision))
 	}
+	if c.SurvivorOnly {
+		words = append(words, "--survivor-only")
+	}
 	for _, name := range c.Members {
 		words = append(words, string(name))
 	}

@@ -7,17 +7,29 @@ import (
 )
 
 func newRecoverCommand(g *globals) *cobra.Command {
-	return queuePlain(g, model.CommandRecover, &cobra.Command{
+	var flags queueFlags
+	request := model.Command{Kind: model.CommandRecover}
+	cmd := &cobra.Command{
 		Use:   "recover",
-		Short: "After lost quorum, found a new cluster from the best survivor",
-		Long: `Found a new generation from the surviving member whose log is furthest on. Writes
-that reached only the missing members are lost, so bring those back if you can.
+		Short: "After lost quorum, found a new cluster from the best survivor and the store",
+		Long: `Found a new generation from the surviving member whose log is furthest on, and
+replay onto it the further writes that the store holds. Writes that reached only
+the missing members are lost, so bring those back if you can. If the survivor and
+the store have forked, or the store's writes cannot be read, it fails: choose
+--survivor-only or restore-backup.
 
-A majority of the members must agree; --lost takes a member out of that count.
-Name only those that cannot run again unnoticed. One that does return later
-moves its data aside and joins as a learner.`,
+It is refused while a quorum still reports. A majority of the members must agree;
+--lost takes a member out of that count. Name only those that cannot run again
+unnoticed. One that does return later moves its data aside and joins as a learner.`,
 		Example: "  etcd-manager recover --backup-store s3://backups/main --lost vol-2 --lost vol-3 --wait",
-	})
+		Args:    cobra.NoArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return flags.submit(cmd, g, request) },
+	}
+	cmd.Flags().BoolVar(&request.SurvivorOnly, "survivor-only", false, "Give up the writes that only the store holds")
+	flags.bindWait(cmd)
+	flags.bindLost(cmd)
+	flags.bindYes(cmd)
+	return cmd
 }
 
 func newResetCommand(g *globals) *cobra.Command {

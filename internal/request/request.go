@@ -102,7 +102,7 @@ func Expired(c model.Command, now time.Time) bool {
 }
 
 func sameRequest(a, b model.Command) bool {
-	return a.Kind == b.Kind && a.Restore == b.Restore && a.MemberCount == b.MemberCount &&
+	return a.Kind == b.Kind && a.Restore == b.Restore && a.MemberCount == b.MemberCount && a.SurvivorOnly == b.SurvivorOnly &&
 		slices.Equal(a.Lost, b.Lost) && slices.Equal(a.Members, b.Members)
 }
 

@@ -35,7 +35,7 @@ func (m *Member) load() error {
 	}
 	// Either may have forgotten a promise or a vote, so neither serves again.
 	if damaged || m.opts.Cloned {
-		fault := model.FaultCorrupt
+		fault := model.FaultStateLost
 		if m.opts.Cloned {
 			fault = model.FaultCloned
 		}

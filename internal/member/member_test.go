@@ -79,7 +79,7 @@ func TestDataBesideADamagedStateIsKeptAndNeverServes(t *testing.T) {
 	plantData(t, dir.data("T"))
 	need.NoError(t, fsutil.WriteFile(dir.state(), []byte(`{"format": 1, "clus`), 0o600))
 	r := mustOpen(t, string(dir)).Describe(t.Context())
-	if r.State.Runs() || !r.State.Seated() || r.Blank() || r.State.Fault != model.FaultCorrupt {
+	if r.State.Runs() || !r.State.Seated() || r.Blank() || r.State.Fault != model.FaultStateLost {
 		t.Fatalf("the report is %+v", r)
 	}
 }

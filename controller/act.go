@@ -14,6 +14,7 @@ import (
 	"etcd-manager/internal/member"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/store"
+	"etcd-manager/internal/wait"
 )
 
 const etcdCallLimit = 10 * time.Second
@@ -74,7 +75,7 @@ func (c *Controller) delegate(ctx context.Context, self model.Name, step model.S
 	var calls sync.WaitGroup
 	for i, name := range step.On {
 		calls.Go(func() {
-			errs[i] = contain(func() error {
+			errs[i] = wait.Contain(func() error {
 				if name == self {
 					return c.obey(ctx, step)
 				}

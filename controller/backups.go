@@ -10,6 +10,7 @@ import (
 
 	"etcd-manager/backup"
 	"etcd-manager/internal/model"
+	"etcd-manager/internal/wait"
 )
 
 // dutyGrace keeps one slow answer from etcd from ending a snapshot half-way.
@@ -60,7 +61,7 @@ func (b *backups) follow(ctx context.Context, o *model.Observation, onDuty bool)
 		if previous != nil {
 			<-previous
 		}
-		keepRunning(ctx, func(ctx context.Context) { b.opts.Keeper.Run(ctx, duty) })
+		wait.KeepRunning(ctx, func(ctx context.Context) { b.opts.Keeper.Run(ctx, duty) })
 	})
 }
 
@@ -99,7 +100,7 @@ func (b *backups) take(ctx context.Context, id model.JobID) error {
 	b.work.Go(func() {
 		defer b.opts.Wake.Send()
 		job := model.Job{ID: id}
-		err := contain(func() (err error) {
+		err := wait.Contain(func() (err error) {
 			job.Backup, err = b.opts.Keeper.Snapshot(ctx, duty)
 			return err
 		})

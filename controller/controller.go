@@ -3,12 +3,9 @@ package controller
 import (
 	"context"
 	"crypto/tls"
-	"fmt"
-	"runtime/debug"
+	"slices"
 	"sync"
 	"time"
-
-	"k8s.io/klog/v2"
 
 	"etcd-manager/backup"
 	"etcd-manager/discovery"
@@ -82,41 +79,27 @@ func New(opts Options) *Controller {
 
 // Run returns when the context has ended, and all that it started has too.
 func (c *Controller) Run(ctx context.Context) {
-	c.work.Go(func() { _ = contain(func() error { c.vet(ctx); return nil }) })
+	c.work.Go(func() { wait.LogPanic(ctx, func() { c.vet(ctx) }) })
 	for _, part := range []func(context.Context){c.store.run, c.store.hasten, c.census.run, c.journal.publish, c.loop} {
-		c.work.Go(func() { keepRunning(ctx, part) })
+		c.work.Go(func() { wait.KeepRunning(ctx, part) })
 	}
 	c.work.Wait()
-}
-
-// keepRunning starts a part again after a panic, which must never stop etcd.
-func keepRunning(ctx context.Context, part func(context.Context)) {
-	backoff := wait.Backoff{Min: time.Second, Max: time.Minute}
-	for ctx.Err() == nil {
-		if err := contain(func() error { part(ctx); return nil }); err != nil {
-			klog.FromContext(ctx).Error(err, "A part of the manager failed, and starts again")
-			_ = wait.For(ctx, backoff.Next())
-		}
-	}
-}
-
-// contain turns a panic into an error.
-func contain(f func() error) (err error) {
-	defer func() {
-		if p := recover(); p != nil {
-			err = fmt.Errorf("panic: %v\n%s", p, debug.Stack())
-		}
-	}()
-	return f()
 }
 
 // Status is the account from the last observation. It answers from memory.
 func (c *Controller) Status() model.Status { return c.journal.status() }
 
 // FreshStatus looks at the cluster first.
-func (c *Controller) FreshStatus(ctx context.Context) model.Status {
-	o := c.observe(ctx)
-	return c.journal.account(&o)
+func (c *Controller) FreshStatus(ctx context.Context) (status model.Status) {
+	panicked := wait.LogPanic(ctx, func() {
+		o := c.observe(ctx)
+		status = c.journal.account(&o)
+	})
+	if panicked {
+		status = c.Status()
+		status.Warnings = append(slices.Clone(status.Warnings), "this is the last status that could be built: the daemon's log has the cause")
+	}
+	return status
 }
 
 // Looked is when the loop last went round, or now while it carries out a step.

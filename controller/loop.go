@@ -82,7 +82,7 @@ func (c *Controller) digest(ctx context.Context, o *model.Observation) {
 	if p.cluster != nil && len(p.cluster.Unready(0)) == 0 && len(p.holding()) == 0 && o.Self.SetAside && o.Now.Sub(c.pruned) >= pruneInterval {
 		c.pruned = o.Now
 		taken := c.Status().Backup.Taken
-		c.work.Go(func() { c.opts.Member.Prune(taken) })
+		c.work.Go(func() { wait.LogPanic(ctx, func() { c.opts.Member.Prune(taken) }) })
 	}
 }
 

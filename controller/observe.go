@@ -9,6 +9,7 @@ import (
 
 	"etcd-manager/internal/etcd"
 	"etcd-manager/internal/model"
+	"etcd-manager/internal/wait"
 )
 
 const aliveLimit = 500 * time.Millisecond
@@ -46,11 +47,10 @@ func (c *Controller) alive(ctx context.Context, o *model.Observation) (ids []mod
 	for i, m := range members {
 		if m.Report == nil {
 			probes.Go(func() {
-				answers[i] = slices.ContainsFunc(m.PeerURLs, func(url string) bool {
-					// Another member may have taken over its address.
-					taken := slices.ContainsFunc(o.Reports(), func(r *model.Report) bool { return slices.Contains(r.PeerURLs, url) })
-					return !taken && etcd.Alive(ctx, url, c.opts.EtcdPeerTLS)
-				})
+				// A probe that failed by our own fault does not show that the member is dead.
+				if wait.LogPanic(ctx, func() { answers[i] = c.etcdAnswers(ctx, o, m) }) {
+					answers[i] = true
+				}
 			})
 		}
 	}
@@ -61,4 +61,12 @@ func (c *Controller) alive(ctx context.Context, o *model.Observation) (ids []mod
 		}
 	}
 	return ids
+}
+
+func (c *Controller) etcdAnswers(ctx context.Context, o *model.Observation, m model.Member) bool {
+	return slices.ContainsFunc(m.PeerURLs, func(url string) bool {
+		// Another member may have taken over its address.
+		taken := slices.ContainsFunc(o.Reports(), func(r *model.Report) bool { return slices.Contains(r.PeerURLs, url) })
+		return !taken && etcd.Alive(ctx, url, c.opts.EtcdPeerTLS)
+	})
 }

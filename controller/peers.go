@@ -12,6 +12,7 @@ import (
 
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/peerapi"
+	"etcd-manager/internal/wait"
 )
 
 const (
@@ -99,7 +100,7 @@ func (p *peers) callAll(ctx context.Context, gossiping []model.Peer) (_ <-chan a
 func (p *peers) call(ctx context.Context, to netip.AddrPort, l *link) *model.Report {
 	limited, cancel := context.WithTimeout(ctx, reportLimit)
 	defer cancel()
-	r, err := peerapi.Call[reportRequest, model.Report](limited, p.opts.Transport, to, routeReport, reportRequest{})
+	r, err := callPeer[model.Report](limited, p, to, routeReport, reportRequest{})
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	l.inFlight = false
@@ -114,6 +115,14 @@ func (p *peers) call(ctx context.Context, to netip.AddrPort, l *link) *model.Rep
 	}
 	l.name = r.Name
 	return &r
+}
+
+// callPeer makes one call. Most run in a goroutine of their own, so it contains a panic.
+func callPeer[Reply, Request any](ctx context.Context, p *peers, to netip.AddrPort, route string, request Request) (reply Reply, err error) {
+	if wait.LogPanic(ctx, func() { reply, err = peerapi.Call[Request, Reply](ctx, p.opts.Transport, to, route, request) }) {
+		err = fmt.Errorf("calling %s failed in this manager: its log has the cause", to)
+	}
+	return reply, err
 }
 
 // endpoints lists, once each, where discovery or gossip expects a peer.
@@ -185,7 +194,7 @@ func (p *peers) order(ctx context.Context, name model.Name, step model.Step) err
 	}
 	ctx, cancel := context.WithTimeout(ctx, orderLimit)
 	defer cancel()
-	if _, err := peerapi.Call[model.Step, struct{}](ctx, p.opts.Transport, to, routeStep, step); err != nil {
+	if _, err := callPeer[struct{}](ctx, p, to, routeStep, step); err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
 	return nil
@@ -210,7 +219,7 @@ func (p *peers) wake(ctx context.Context) {
 			p.work.Go(func() {
 				ctx, cancel := context.WithTimeout(ctx, reportLimit)
 				defer cancel()
-				_, _ = peerapi.Call[struct{}, struct{}](ctx, p.opts.Transport, to, routeWake, struct{}{})
+				_, _ = callPeer[struct{}](ctx, p, to, routeWake, struct{}{})
 			})
 		}
 	}

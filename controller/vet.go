@@ -9,7 +9,6 @@ import (
 
 	"etcd-manager/internal/member"
 	"etcd-manager/internal/model"
-	"etcd-manager/internal/peerapi"
 	"etcd-manager/internal/wait"
 )
 
@@ -87,7 +86,7 @@ func (g *glances) ask(ctx context.Context, to netip.AddrPort) {
 	ctx, cancel := context.WithTimeout(ctx, vetPatience)
 	defer cancel()
 	a := answer{from: to}
-	if r, err := peerapi.Call[reportRequest, model.Report](ctx, g.opts.Transport, to, routeReport, reportRequest{Brief: true}); err == nil {
+	if r, err := callPeer[model.Report](ctx, g.peers, to, routeReport, reportRequest{Brief: true}); err == nil {
 		a.report = &r
 	}
 	select {

@@ -61,6 +61,9 @@ func (f *Files) Read(ctx context.Context) (View, error) {
 	marker, created := listed[markerKey]
 	v.Created, v.MarkerEmpty = created, created && marker.Size == 0
 	_, v.Paused = listed[pausedKey]
+	if v.Owner, err = f.readOwner(ctx, listed); err != nil {
+		return View{}, err
+	}
 	if err := f.readSpec(ctx, &v, listed); err != nil {
 		return View{}, err
 	}

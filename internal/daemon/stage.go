@@ -3,6 +3,8 @@ package daemon
 import (
 	"context"
 	"sync"
+
+	"etcd-manager/internal/wait"
 )
 
 // stage is a group of goroutines that stops when told, and not before.
@@ -18,7 +20,9 @@ func newStage(ctx context.Context) *stage {
 	return s
 }
 
-func (s *stage) run(part func(context.Context)) { s.running.Go(func() { part(s.ctx) }) }
+func (s *stage) run(part func(context.Context)) {
+	s.running.Go(func() { wait.KeepRunning(s.ctx, part) })
+}
 
 func (s *stage) stop() {
 	s.cancel()

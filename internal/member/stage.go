@@ -15,6 +15,7 @@ import (
 	"etcd-manager/backup"
 	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
+	"etcd-manager/internal/wait"
 )
 
 const (
@@ -79,7 +80,12 @@ func (m *Member) Stage(step model.Step, from Sources) error {
 		if previous != nil {
 			<-previous
 		}
-		snapshot, err := m.makeSnapshot(ctx, step, from, func(percent int) { update(func(j *model.Job) { j.Percent = percent }) })
+		var snapshot model.Snapshot
+		var err error
+		progress := func(percent int) { update(func(j *model.Job) { j.Percent = percent }) }
+		if wait.LogPanic(ctx, func() { snapshot, err = m.makeSnapshot(ctx, step, from, progress) }) {
+			err = fmt.Errorf("%w: the manager of %s failed, and its log has the cause", errRefused, m.opts.Name)
+		}
 		if err != nil && ctx.Err() == nil {
 			m.log().Error(err, "Cannot stage the snapshot")
 		}
@@ -94,11 +100,6 @@ func (m *Member) Stage(step model.Step, from Sources) error {
 }
 
 func (m *Member) makeSnapshot(ctx context.Context, step model.Step, from Sources, progress func(int)) (s model.Snapshot, err error) {
-	defer func() {
-		if p := recover(); p != nil {
-			err = fmt.Errorf("%w: panic: %v", errRefused, p)
-		}
-	}()
 	if err := m.opts.Mounted(); err != nil {
 		return s, err
 	}

@@ -1,4 +1,4 @@
-package controller
+package wait
 
 import (
 	"context"
@@ -10,7 +10,7 @@ func TestAPartThatPanicsStartsAgain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		runs := 0
-		keepRunning(ctx, func(context.Context) {
+		KeepRunning(ctx, func(context.Context) {
 			if runs++; runs < 3 {
 				panic("planted")
 			}

@@ -41,11 +41,15 @@ type Options struct {
 type Authority struct {
 	managers, peers, clients *ca // Nil if not needed.
 	lifetime                 lifetime
+	dir                      string
+
+	mu   sync.Mutex
+	seen seenClient
 }
 
 // Load reads and checks the CAs.
 func Load(o Options) (*Authority, error) {
-	a := &Authority{lifetime: lifetime{duration: cmp.Or(o.Duration, defaultDuration), minLeft: o.MinTimeLeft}}
+	a := &Authority{dir: o.Dir, lifetime: lifetime{duration: cmp.Or(o.Duration, defaultDuration), minLeft: o.MinTimeLeft}}
 	if o.Duration < 0 {
 		return nil, fmt.Errorf("the certificate lifetime %s is negative: give one like 8760h", o.Duration)
 	}
@@ -59,14 +63,14 @@ func Load(o Options) (*Authority, error) {
 		a.peers = &ca{path: filepath.Join(o.Dir, peersCA)}
 		a.clients = &ca{path: filepath.Join(o.Dir, clientsCA)}
 	}
-	if err := a.Problem(); err != nil {
+	if err := a.check(); err != nil {
 		return nil, err
 	}
 	return a, nil
 }
 
-// Problem reports a CA whose files are now broken, or that has expired.
-func (a *Authority) Problem() error {
+// check reports a CA whose files are now broken, or that has expired.
+func (a *Authority) check() error {
 	for _, c := range a.all() {
 		if _, err := c.read(); err != nil {
 			return err
@@ -115,11 +119,7 @@ type ca struct {
 func (c *ca) read() (*keyset, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	certFile, err := readFile(c.path + ".crt")
-	if err != nil {
-		return c.good, err
-	}
-	keyFile, err := readFile(c.path + ".key")
+	certFile, keyFile, err := readPair(c.path)
 	if err != nil {
 		return c.good, err
 	}
@@ -174,6 +174,14 @@ func (c *ca) roots() *x509.CertPool {
 	return pool
 }
 
+func readPair(path string) (certFile, keyFile []byte, err error) {
+	if certFile, err = readFile(path + ".crt"); err != nil {
+		return nil, nil, err
+	}
+	keyFile, err = readFile(path + ".key")
+	return certFile, keyFile, err
+}
+
 func readFile(path string) ([]byte, error) {
 	data, err := fsutil.ReadFile(path, maxFile)
 	switch {
@@ -186,7 +194,21 @@ func readFile(path string) ([]byte, error) {
 	return data, nil
 }
 
-func parseKeyset(path string, certFile, keyFile []byte, now time.Time) (k *keyset, err error) {
+func parseKeyset(path string, certFile, keyFile []byte, now time.Time) (*keyset, error) {
+	k, err := findSigner(path, certFile, keyFile, now)
+	switch {
+	case err != nil:
+		return nil, err
+	case now.After(k.signer.NotAfter):
+		return nil, fmt.Errorf("%s.crt expired at %s: if this machine's clock is right, %s", path, date(k.signer.NotAfter), caFix(path, k.signer))
+	case now.Before(k.signer.NotBefore):
+		return nil, fmt.Errorf("%s.crt is not valid until %s: correct this machine's clock", path, date(k.signer.NotBefore))
+	}
+	return k, nil
+}
+
+// findSigner is parseKeyset for a CA that may have expired.
+func findSigner(path string, certFile, keyFile []byte, now time.Time) (k *keyset, err error) {
 	k = &keyset{certFile: certFile, keyFile: keyFile}
 	if k.trusted, err = parseCerts(certFile); err != nil {
 		return nil, fmt.Errorf("%s.crt %w: replace it with the CA's certificate", path, err)
@@ -205,10 +227,6 @@ func parseKeyset(path string, certFile, keyFile []byte, now time.Time) (k *keyse
 		return nil, fmt.Errorf("%[1]s.key matches no certificate in %[1]s.crt: add the key's certificate to that file, or put back the right key", path)
 	case s.Version == 3 && !s.IsCA || s.KeyUsage != 0 && s.KeyUsage&x509.KeyUsageCertSign == 0:
 		return nil, fmt.Errorf("%s.crt may not sign certificates: replace it and its key with a CA's", path)
-	case now.After(s.NotAfter):
-		return nil, fmt.Errorf("%s.crt expired at %s: replace the CA, or correct this machine's clock", path, s.NotAfter.Format(time.RFC3339))
-	case now.Before(s.NotBefore):
-		return nil, fmt.Errorf("%s.crt is not valid until %s: correct this machine's clock", path, s.NotBefore.Format(time.RFC3339))
 	}
 	return k, nil
 }

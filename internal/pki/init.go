@@ -5,6 +5,7 @@ import (
 	"crypto/x509/pkix"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -26,15 +27,11 @@ func Init(dir string) error {
 	if err := fsutil.MkdirAll(dir); err != nil {
 		return fmt.Errorf("making %s: %w", dir, err)
 	}
-	d, err := os.Open(dir)
+	lock, err := lockDir(dir)
 	if err != nil {
 		return err
 	}
-	defer d.Close()
-	// Two runs at once could leave one's key beside the other's certificate.
-	if err := unix.Flock(int(d.Fd()), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
-		return fmt.Errorf("another process is creating CAs in %s: wait for it", dir)
-	}
+	defer lock.Close()
 	missing, err := missingPairs(dir)
 	if err != nil {
 		return err
@@ -51,8 +48,24 @@ func Init(dir string) error {
 	return nil
 }
 
+// lockDir keeps two runs at once from leaving one's key beside the other's certificate.
+func lockDir(dir string) (io.Closer, error) {
+	d, err := os.Open(dir)
+	if err != nil {
+		return nil, fmt.Errorf("%w: name the directory of the CAs, as a user who may change it", err)
+	}
+	if err := unix.Flock(int(d.Fd()), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
+		d.Close()
+		return nil, fmt.Errorf("another process is writing certificates in %s: wait for it", dir)
+	}
+	return d, nil
+}
+
+// pairNames has the client last, since it needs its CA.
+func pairNames() []string { return []string{managersCA, peersCA, clientsCA, clientName} }
+
 func missingPairs(dir string) (missing []string, err error) {
-	for _, name := range []string{managersCA, peersCA, clientsCA, clientName} {
+	for _, name := range pairNames() {
 		var found []string
 		for _, path := range []string{filepath.Join(dir, name+".crt"), filepath.Join(dir, name+".key")} {
 			if _, err := os.Lstat(path); err == nil {
@@ -83,7 +96,7 @@ func create(dir, name string) (*leaf, error) {
 }
 
 func newCA(name string) (*leaf, error) {
-	key, err := newKey()
+	key, err := newKey(x509.ECDSA)
 	if err != nil {
 		return nil, err
 	}

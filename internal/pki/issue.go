@@ -3,8 +3,6 @@ package pki
 import (
 	"bytes"
 	"crypto"
-	"crypto/ecdsa"
-	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/x509"
 	"crypto/x509/pkix"
@@ -25,7 +23,8 @@ type subject struct {
 	cluster string // Only managers' certificates have one.
 	dns     []string
 	ips     []net.IP
-	server  bool // Every certificate allows client use.
+	server  bool                    // Every certificate allows client use.
+	keyKind x509.PublicKeyAlgorithm // Of a new key; ECDSA if zero.
 }
 
 // withHosts adds host names and addresses, sorted and without repeats.
@@ -58,8 +57,6 @@ type leaf struct {
 	signer *x509.Certificate
 }
 
-func newKey() (crypto.Signer, error) { return ecdsa.GenerateKey(elliptic.P256(), rand.Reader) }
-
 type lifetime struct{ duration, minLeft time.Duration }
 
 // due reports whether l, which may be nil, must be issued again by k.
@@ -78,7 +75,7 @@ func (t lifetime) due(l *leaf, k *keyset, now time.Time) bool {
 // issue makes a certificate for key, or for a new key if that is nil.
 func (k *keyset) issue(s subject, key crypto.Signer, duration time.Duration) (l *leaf, err error) {
 	if key == nil {
-		if key, err = newKey(); err != nil {
+		if key, err = newKey(s.keyKind); err != nil {
 			return nil, err
 		}
 	}
@@ -88,8 +85,8 @@ func (k *keyset) issue(s subject, key crypto.Signer, duration time.Duration) (l 
 		DNSNames:              s.dns,
 		IPAddresses:           s.ips,
 		NotBefore:             now.Add(-backdate),
-		NotAfter:              slices.MinFunc([]time.Time{now.Add(duration), k.signer.NotAfter}, time.Time.Compare),
-		KeyUsage:              x509.KeyUsageDigitalSignature,
+		NotAfter:              k.endAfter(now, duration),
+		KeyUsage:              usageOf(key),
 		ExtKeyUsage:           []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 		BasicConstraintsValid: true,
 	}
@@ -104,6 +101,11 @@ func (k *keyset) issue(s subject, key crypto.Signer, duration time.Duration) (l 
 		return nil, err
 	}
 	return &leaf{cert: cert, key: key, signer: k.signer}, nil
+}
+
+// endAfter is when a certificate that is issued now ends: with its CA at the latest.
+func (k *keyset) endAfter(now time.Time, duration time.Duration) time.Time {
+	return slices.MinFunc([]time.Time{now.Add(duration), k.signer.NotAfter}, time.Time.Compare)
 }
 
 func sign(template, parent *x509.Certificate, public crypto.PublicKey, key crypto.Signer) (*x509.Certificate, error) {

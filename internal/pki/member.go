@@ -23,6 +23,8 @@ type Identity struct {
 	Name                   model.Name
 	Address                netip.Addr
 	PeerHosts, ClientHosts []string
+	// CipherSuites are those to which etcd is limited, if any. They decide the kind of key.
+	CipherSuites []string
 }
 
 // Member keeps one etcd's certificates in a directory.
@@ -54,7 +56,7 @@ func (a *Authority) Member(dir string, id Identity) *Member {
 		return pair{
 			ca:      c,
 			files:   Files{Cert: base + ".crt", Key: base + ".key", CA: base + "-ca.crt"},
-			subject: subject{name: string(id.Name), server: true}.withHosts(slices.Concat(hosts, more)...),
+			subject: subject{name: string(id.Name), server: true, keyKind: keyFor(id.CipherSuites)}.withHosts(slices.Concat(hosts, more)...),
 		}
 	}
 	return &Member{authority: a, peer: newPair(a.peers, "peer", id.PeerHosts), serving: newPair(a.clients, "serving", id.ClientHosts)}
@@ -105,23 +107,17 @@ func (m *Member) TrustStale() bool {
 	})
 }
 
-// Expiry is when the first of the member's certificates or the signing CAs ends.
+// Expiry is when the first of the member's certificates ends, or of those that the Authority watches.
 func (m *Member) Expiry() time.Time {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	var ends []time.Time
-	for _, c := range m.authority.all() {
-		ends = append(ends, c.current().signer.NotAfter)
-	}
+	first := m.authority.Expiry()
 	for _, p := range m.pairs() {
-		if p.leaf != nil {
-			ends = append(ends, p.leaf.cert.NotAfter)
+		if p.leaf != nil && p.leaf.cert.NotAfter.Before(first) {
+			first = p.leaf.cert.NotAfter
 		}
 	}
-	if len(ends) == 0 {
-		return time.Time{}
-	}
-	return slices.MinFunc(ends, time.Time.Compare)
+	return first
 }
 
 // ensure leaves a good pair on disk. At each handshake etcd reads the two files
@@ -129,7 +125,7 @@ func (m *Member) Expiry() time.Time {
 // the key stays and only the certificate changes.
 func (p *pair) ensure(k *keyset, t lifetime, running bool) error {
 	found := p.read(k)
-	if !t.due(found, k, time.Now()) {
+	if !t.due(found, k, time.Now()) && (running || found.cert.PublicKeyAlgorithm == p.subject.keyKind) {
 		p.leaf = found
 		return nil
 	}

@@ -1,0 +1,154 @@
+package pki
+
+import (
+	"bytes"
+	"crypto"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"time"
+
+	"etcd-manager/internal/fsutil"
+)
+
+// Renewal is a certificate that Renew gave a new end.
+type Renewal struct {
+	File        string
+	IsCA        bool
+	Before, End time.Time
+}
+
+// Renew signs the client certificate in dir again, and each CA that ends soon. Keys and
+// names stay, so all that was issued remains valid, and nodes can be renewed in any order.
+// One that cannot be renewed does not hold up the others.
+func Renew(dir string) (done []Renewal, err error) {
+	lock, err := lockDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer lock.Close()
+	var errs []error
+	found := false
+	for _, name := range pairNames() {
+		path := filepath.Join(dir, name)
+		if _, err := os.Lstat(path + ".crt"); errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		renew := renewCA
+		if name == clientName {
+			renew = renewClient
+		}
+		r, err := renew(path, time.Now())
+		found = true
+		if err != nil {
+			errs = append(errs, err)
+		} else if r != nil {
+			done = append(done, *r)
+		}
+	}
+	if !found {
+		return nil, fmt.Errorf("%s holds no certificate to renew: name the daemon's --pki-dir", dir)
+	}
+	return done, errors.Join(errs...)
+}
+
+func selfSigned(cert *x509.Certificate) bool { return bytes.Equal(cert.RawIssuer, cert.RawSubject) }
+
+// renewCA leaves alone a CA with time left, since etcd must restart to load a new one.
+func renewCA(path string, now time.Time) (*Renewal, error) {
+	certFile, keyFile, err := readPair(path)
+	if err != nil {
+		return nil, err
+	}
+	k, err := findSigner(path, certFile, keyFile, now)
+	switch {
+	case err != nil || k.signer.NotAfter.Sub(now) >= notice:
+		return nil, err
+	case !selfSigned(k.signer):
+		return nil, fmt.Errorf("%s.crt ends at %s, and is not ours to renew: %s", path, date(k.signer.NotAfter), caFix(path, k.signer))
+	}
+	template := extended(k.signer, now, now.Add(caDuration))
+	template.BasicConstraintsValid, template.IsCA = true, true // A certificate of version 1 says neither.
+	cert, err := sign(template, template, k.key.Public(), k.key)
+	if err != nil {
+		return nil, err
+	}
+	return &Renewal{path + ".crt", true, k.signer.NotAfter, cert.NotAfter}, replaceCert(path+".crt", certFile, k.signer, cert)
+}
+
+// renewClient keeps the subject, which is the user's name to etcd. It also keeps the key:
+// clients read the two files at each handshake, and only one can be replaced atomically.
+func renewClient(path string, now time.Time) (*Renewal, error) {
+	k, err := (&ca{path: filepath.Join(filepath.Dir(path), clientsCA)}).read()
+	if err != nil {
+		return nil, err
+	}
+	old, key, file, err := readClient(path)
+	if err != nil {
+		return nil, fmt.Errorf("%w: move %s.crt and %[2]s.key away, and run init-pki without --renew for a new pair", err, path)
+	}
+	cert, err := sign(extended(old, now, k.endAfter(now, defaultDuration)), k.signer, key.Public(), k.key)
+	if err != nil {
+		return nil, err
+	}
+	return &Renewal{path + ".crt", false, old.NotAfter, cert.NotAfter}, replaceCert(path+".crt", file, old, cert)
+}
+
+func readClient(path string) (cert *x509.Certificate, key crypto.Signer, certFile []byte, err error) {
+	certFile, certErr := fsutil.ReadFile(path+".crt", maxFile)
+	keyFile, keyErr := fsutil.ReadFile(path+".key", maxFile)
+	if err := errors.Join(certErr, keyErr); err != nil {
+		return nil, nil, nil, err
+	}
+	chain, err := parseCerts(certFile)
+	if err != nil {
+		return nil, nil, nil, fmt.Errorf("%s.crt %w", path, err)
+	}
+	if key, err = parseKey(keyFile); err != nil {
+		return nil, nil, nil, fmt.Errorf("%s.key %w", path, err)
+	}
+	return chain[0], key, certFile, nil
+}
+
+// extended is the template of a certificate that differs from old only in its dates.
+func extended(old *x509.Certificate, now, end time.Time) *x509.Certificate {
+	template := *old
+	template.SerialNumber, template.SignatureAlgorithm, template.AuthorityKeyId = nil, x509.UnknownSignatureAlgorithm, nil
+	template.NotBefore, template.NotAfter = now.Add(-backdate), end
+	return &template
+}
+
+// replaceCert changes one block of a PEM file. The file keeps its owner and mode, as
+// its reader may be another user, and a link to it stays a link.
+func replaceCert(path string, file []byte, old, cert *x509.Certificate) error {
+	blocks, err := decodePEM(file)
+	if err != nil {
+		return fmt.Errorf("%s %w", path, err)
+	}
+	blocks[slices.IndexFunc(blocks, func(b *pem.Block) bool { return bytes.Equal(b.Bytes, old.Raw) })].Bytes = cert.Raw
+	var data []byte
+	for _, block := range blocks {
+		data = append(data, pem.EncodeToMemory(block)...)
+	}
+	if path, err = filepath.EvalSymlinks(path); err != nil {
+		return err
+	}
+	info, err := os.Stat(path)
+	if err != nil {
+		return err
+	}
+	if err := fsutil.WriteFile(path, data, info.Mode().Perm()); err != nil {
+		return err
+	}
+	owner := info.Sys().(*syscall.Stat_t)
+	if err := os.Chown(path, int(owner.Uid), int(owner.Gid)); err != nil {
+		return fmt.Errorf("%s is renewed, but has another owner now: %w", path, err)
+	}
+	return nil
+}

@@ -42,23 +42,10 @@ func lacksGate(v model.Version, gate string) bool {
 func wasExperimental(key string) bool {
 	return strings.Contains(key, "DISTRIBUTED_TRACING") || slices.Contains([]string{
 		"BOOTSTRAP_DEFRAG_THRESHOLD_MEGABYTES", "COMPACT_HASH_CHECK_TIME", "COMPACTION_BATCH_LIMIT",
-		"COMPACTION_SLEEP_INTERVAL", "CORRUPT_CHECK_TIME", "MAX_LEARNERS", "MEMORY_MLOCK",
+		"COMPACTION_SLEEP_INTERVAL", "CORRUPT_CHECK_TIME", "DOWNGRADE_CHECK_TIME", "MAX_LEARNERS", "MEMORY_MLOCK",
 		"PEER_SKIP_CLIENT_SAN_VERIFICATION", "SNAPSHOT_CATCHUP_ENTRIES", "WARNING_APPLY_DURATION",
 		"WARNING_UNARY_REQUEST_DURATION", "WATCH_PROGRESS_NOTIFY_INTERVAL",
 	}, key)
-}
-
-// reserved reports a setting that is ours alone: identity, membership, TLS
-// files, and the log, from which we learn why etcd ended. Secrets are held back too.
-func reserved(key string) bool {
-	switch strings.TrimPrefix(key, "PEER_") {
-	case "NAME", "DATA_DIR", "WAL_DIR", "CONFIG_FILE", "VERSION", "FORCE_NEW_CLUSTER", "STRICT_RECONFIG_CHECK",
-		"INITIAL_ADVERTISE_PEER_URLS", "ADVERTISE_CLIENT_URLS", "LISTEN_PEER_URLS", "LISTEN_CLIENT_URLS",
-		"CERT_FILE", "KEY_FILE", "CLIENT_CERT_FILE", "CLIENT_KEY_FILE", "TRUSTED_CA_FILE", "CLIENT_CERT_AUTH", "AUTO_TLS",
-		"LOGGER", "LOG_OUTPUTS", "LOG_FORMAT", "ENABLE_LOG_ROTATION", "LOG_ROTATION_CONFIG_JSON":
-		return true
-	}
-	return containsAny(key, "INITIAL_CLUSTER", "DISCOVERY", "PROXY", "PASSWORD", "SECRET")
 }
 
 func containsAny(text string, parts ...string) bool {
@@ -76,16 +63,6 @@ func given(env []string) settings {
 	}
 	maps.DeleteFunc(s, func(_, value string) bool { return value == "" })
 	return s
-}
-
-// CheckEnv names the ETCD_* variables in env that never reach etcd.
-func CheckEnv(env []string) (ignored []string) {
-	for _, key := range slices.Sorted(maps.Keys(given(env))) {
-		if reserved(key) {
-			ignored = append(ignored, "ETCD_"+key)
-		}
-	}
-	return ignored
 }
 
 // Quota is the database size at which an etcd started with env raises NOSPACE.
@@ -119,11 +96,17 @@ func (s settings) override(g gates, env []string) {
 	}
 	delete(in, "FEATURE_GATES")
 	for key, value := range in {
-		if plain := strings.TrimPrefix(key, experimental); wasExperimental(plain) {
-			key, value = plain, cmp.Or(in[plain], value)
-		}
-		s[key] = value
+		s[newestName(key)] = cmp.Or(in[newestName(key)], value)
 	}
+	if s.mutesWarnings() {
+		s["LOG_LEVEL"] = "warn"
+	}
+}
+
+// mutesWarnings reports a log level above warnings. Some of those say why etcd
+// ends, so it prints them all the same, and we leave them out of our log.
+func (s settings) mutesWarnings() bool {
+	return slices.Contains([]string{"error", "dpanic", "panic", "fatal"}, strings.ToLower(s["LOG_LEVEL"]))
 }
 
 // render spells the settings as version v does, and adds what tunes Go's runtime.

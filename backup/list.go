@@ -24,6 +24,10 @@ type Info struct {
 	// revision from Revision to ToRevision.
 	To         time.Time `json:"to"`
 	ToRevision int64     `json:"toRevision,omitempty"`
+	// Latest marks the backup from which "latest" starts.
+	Latest bool `json:"latest,omitempty"`
+	// Fork is set if the cluster has left this backup's history behind.
+	Fork *model.Fork `json:"fork,omitempty"`
 }
 
 // List describes every backup, oldest first. Only backups of kOps' etcd-manager

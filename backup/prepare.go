@@ -114,11 +114,16 @@ func (r *Repository) Verify(ctx context.Context, point model.RestorePoint, w Wor
 // shrinkAbove leaves a restored cluster room to write before its quota.
 func (w *work) shrinkAbove() int64 { return etcd.Quota(w.Env) / 10 * 9 }
 
-// build writes the snapshot file, in one pass if there is no log to replay.
 func (r *Repository) build(ctx context.Context, rec recipe, w *work, job offline.Finish) (model.Snapshot, error) {
+	result, err := r.assemble(ctx, rec, w, job)
+	return w.describe(result), err
+}
+
+// assemble writes the snapshot file, in one pass if there is no log to replay.
+func (r *Repository) assemble(ctx context.Context, rec recipe, w *work, job offline.Finish) (offline.Result, error) {
 	d, err := r.download(ctx, rec.base)
 	if err != nil {
-		return model.Snapshot{}, err
+		return offline.Result{}, err
 	}
 	need := d.size
 	if !job.Target.IsZero() {
@@ -132,20 +137,20 @@ func (r *Repository) build(ctx context.Context, rec recipe, w *work, job offline
 		})
 	}
 	if d.Close(); err != nil {
-		return model.Snapshot{}, err
+		return offline.Result{}, err
 	}
 
 	job.File, job.Revision, job.Reserve = w.file(), rec.revision, w.reserve
 	result, err := r.replay(ctx, rec.segments, w, job)
 	if err != nil {
-		return model.Snapshot{}, fmt.Errorf("backup %s cannot be used: %w", rec.base.Name, err)
+		return offline.Result{}, fmt.Errorf("backup %s cannot be used: %w", rec.base.Name, err)
 	}
 	w.report(replayedPercent)
 	if result.Time.Before(rec.base.Time) {
 		result.Time = rec.base.Time
 	}
 	result.SHA256 = cmp.Or(result.SHA256, sum)
-	return w.describe(result), nil
+	return result, nil
 }
 
 func (r *Repository) replay(ctx context.Context, segments []catalog.Segment, w *work, job offline.Finish) (offline.Result, error) {

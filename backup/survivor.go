@@ -2,7 +2,6 @@ package backup
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -18,7 +17,18 @@ import (
 // only reads. Every entry in the member's log is applied, even one not known to be
 // committed, since the leader may have acknowledged it. The member may be a learner,
 // or may have been removed.
-func PrepareSurvivor(ctx context.Context, dataDir string, w Workspace) (snapshot model.Snapshot, err error) {
+func PrepareSurvivor(ctx context.Context, dataDir string, w Workspace) (model.Snapshot, error) {
+	return w.recover(dataDir, func(w *work) (model.Snapshot, error) {
+		own, err := w.applyLog(ctx, dataDir, false)
+		if err != nil {
+			return model.Snapshot{}, err
+		}
+		return w.sealSurvivor(ctx, own)
+	})
+}
+
+// recover runs f, which makes the snapshot file from a survivor's data.
+func (w Workspace) recover(dataDir string, f func(*work) (model.Snapshot, error)) (snapshot model.Snapshot, err error) {
 	if err := w.apart(dataDir); err != nil {
 		return snapshot, err
 	}
@@ -31,21 +41,8 @@ func PrepareSurvivor(ctx context.Context, dataDir string, w Workspace) (snapshot
 		if err := w.checkSpace(2*db.Size() + offline.WALSpace); err != nil {
 			return err
 		}
-		logged, err := w.applyLog(ctx, dataDir)
-		if err != nil {
-			return err
-		}
-		w.report(replayedPercent)
-		result, err := offline.Run(ctx, offline.Job{Finish: &offline.Finish{File: w.file(), Bare: true, ShrinkAbove: w.shrinkAbove(), Reserve: w.reserve}}, nil)
-		if err != nil {
-			return err
-		}
-		if result.Index < logged {
-			return fmt.Errorf("etcd stopped at entry %d of %d", result.Index, logged)
-		}
-		result.Time = lastWrite(dataDir)
-		snapshot = w.describe(result)
-		return nil
+		snapshot, err = f(w)
+		return err
 	})
 	if err != nil {
 		return model.Snapshot{}, fmt.Errorf("recovering from %s: %w", dataDir, err)
@@ -54,28 +51,44 @@ func PrepareSurvivor(ctx context.Context, dataDir string, w Workspace) (snapshot
 }
 
 // applyLog lets etcd apply the survivor's log to a copy of its database, which
-// becomes the snapshot file. It returns the index that the copy must have reached.
-func (w *work) applyLog(ctx context.Context, dataDir string) (uint64, error) {
+// becomes the snapshot file, as yet without a checksum.
+func (w *work) applyLog(ctx context.Context, dataDir string, committedOnly bool) (offline.Result, error) {
 	job := w.scratchJob()
-	job.Survivor = dataDir
-	result, err := offline.Run(ctx, offline.Job{Install: &job}, nil)
+	job.Survivor, job.CommittedOnly = dataDir, committedOnly
+	logged, err := offline.Run(ctx, offline.Job{Install: &job}, nil)
 	if err != nil {
-		return 0, err
+		return logged, err
 	}
 	w.report(downloadedPercent)
 	// An etcd that serves has applied its whole log, and one that stops cleanly has saved it.
 	process, client, err := w.startScratch(ctx, job.DataDir)
 	if err != nil {
-		return 0, err
+		return logged, err
 	}
 	_ = client.Close()
 	if process.Stop(ctx); ctx.Err() != nil {
-		return 0, ctx.Err()
+		return logged, ctx.Err()
 	}
 	if err := os.Rename(datadir.ToBackendFileName(job.DataDir), w.file()); err != nil {
-		return 0, err
+		return logged, err
 	}
-	return result.Index, os.RemoveAll(job.DataDir)
+	own, err := offline.Run(ctx, offline.Job{Finish: &offline.Finish{File: w.file()}}, nil)
+	if err != nil {
+		return own, err
+	}
+	if own.Index < logged.Index {
+		return own, fmt.Errorf("etcd stopped at entry %d of %d", own.Index, logged.Index)
+	}
+	w.report(replayedPercent)
+	own.Unsure, own.Time = logged.Unsure, lastWrite(dataDir)
+	return own, os.RemoveAll(job.DataDir)
+}
+
+// sealSurvivor makes a snapshot of what applyLog left.
+func (w *work) sealSurvivor(ctx context.Context, own offline.Result) (model.Snapshot, error) {
+	result, err := offline.Run(ctx, offline.Job{Finish: &offline.Finish{File: w.file(), Bare: true, ShrinkAbove: w.shrinkAbove(), Reserve: w.reserve}}, nil)
+	result.Time = own.Time
+	return w.describe(result), err
 }
 
 // lastWrite is when the member last added to its log.
@@ -88,7 +101,3 @@ func lastWrite(dataDir string) (last time.Time) {
 	}
 	return last
 }
-
-// ErrMustChoose marks the refusal of a recovery that cannot keep both the survivor's
-// writes and the store's: they have forked, or the store's cannot be read or joined.
-var ErrMustChoose = errors.New("the operator must choose")

@@ -17,6 +17,18 @@ type BackupStatus struct {
 	Verified time.Time `json:"verified,omitzero"`
 	// Error is the current failure of snapshots, log, retention or drill.
 	Error string `json:"error,omitempty"`
+	// Fork is set for a week after the cluster was found to have gone back in time.
+	Fork *Fork `json:"fork,omitempty"`
+}
+
+// Fork is the end of a history that the cluster has left behind. Restoring Backup to
+// Revision brings it back.
+type Fork struct {
+	Backup   string    `json:"backup"`
+	Revision int64     `json:"revision"`
+	Time     time.Time `json:"time"`
+	// Unproven is true if the cluster may well have gone on from there, but nothing was left to show it.
+	Unproven bool `json:"unproven,omitempty"`
 }
 
 // Holdings is how far the backups in a store reach.

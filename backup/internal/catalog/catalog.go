@@ -217,6 +217,15 @@ func (c *Catalog) LogEnd(token model.Token) int64 {
 	return 0
 }
 
+// End is the last state of a history that the store has, whether or not it can be restored.
+func (c *Catalog) End(token model.Token) (revision int64, at time.Time) {
+	newest, _ := c.NewestOf(token)
+	if runs := c.Logs[token]; c.LogEnd(token) > newest.Revision {
+		return runs[len(runs)-1].Last, runs[len(runs)-1].LastTime
+	}
+	return newest.Revision, newest.Time
+}
+
 // Cover returns segments that hold every revision after one and up to another,
 // leaving out those that add nothing. It reports false if there is a gap.
 func (c *Catalog) Cover(token model.Token, after, upTo int64) (cover []Segment, whole bool) {

@@ -25,6 +25,7 @@ const childName = "etcd-manager-restore"
 type Job struct {
 	Finish  *Finish
 	Install *Install
+	Hash    *Hash
 }
 
 // Result describes the database that a job left.
@@ -38,6 +39,12 @@ type Result struct {
 	Size   int64
 	// Index is the last Raft entry that the data directory or database holds.
 	Index uint64
+	// Unsure is true if a survivor's log ends in changes that it does not know to be committed.
+	Unsure bool
+	// Compacted is the revision before which the database has no history.
+	Compacted int64
+	// Hash is the answer of a Hash job.
+	Hash uint32
 }
 
 // Failure is a job's own verdict on its input, as opposed to an interruption.
@@ -75,6 +82,8 @@ func do(text string) (Result, error) {
 		return job.Finish.run(os.Stdin)
 	case job.Install != nil:
 		return job.Install.run()
+	case job.Hash != nil:
+		return job.Hash.run()
 	}
 	return Result{}, errors.New("the job is empty")
 }

@@ -12,8 +12,10 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/server/v3/storage/mvcc"
 	"go.etcd.io/etcd/server/v3/storage/schema"
+	"google.golang.org/protobuf/proto"
 
 	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
@@ -64,7 +66,8 @@ func inspect(path string) (f facts, err error) {
 		}
 		last, _ := keys.Cursor().Last()
 		f.lastKey = int64(leading(last))
-		f.Revision = max(1, f.lastKey, int64(leading(meta.Get(schema.ScheduledCompactKeyName))), int64(leading(meta.Get(schema.FinishedCompactKeyName))))
+		f.Compacted = int64(max(leading(meta.Get(schema.ScheduledCompactKeyName)), leading(meta.Get(schema.FinishedCompactKeyName))))
+		f.Revision = max(1, f.lastKey, f.Compacted)
 		f.Index, f.term = leading(meta.Get(schema.MetaConsistentIndexKeyName)), leading(meta.Get(schema.MetaTermKeyName))
 		version := meta.Get(schema.MetaStorageVersionName)
 		if cluster := tx.Bucket(schema.Cluster.Name()); len(version) == 0 && cluster != nil {
@@ -110,7 +113,25 @@ func checkPages(path string) error {
 				first = fmt.Errorf("the database is corrupt: %w", err)
 			}
 		}
-		return first
+		if first != nil {
+			return first
+		}
+		return checkEntries(tx.Bucket(schema.Key.Name()))
+	})
+}
+
+// checkEntries finds what bbolt's own check cannot: a page whose content is not etcd's.
+func checkEntries(keys *bolt.Bucket) error {
+	var kv mvccpb.KeyValue
+	return keys.ForEach(func(k, v []byte) error {
+		if len(v) == 0 {
+			return nil // A restore raises the revision with an empty entry.
+		}
+		revision := int64(leading(k))
+		if proto.Unmarshal(v, &kv) != nil || len(kv.Key) == 0 || !mvcc.IsTombstone(k) && kv.ModRevision != revision {
+			return fmt.Errorf("the database is corrupt: its entry for revision %d makes no sense", revision)
+		}
+		return nil
 	})
 }
 

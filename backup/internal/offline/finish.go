@@ -79,7 +79,7 @@ func shrink(path string, revision, reserve int64) (facts, error) {
 	defer db.Close()
 	small := path + ".small"
 	err = db.View(func(tx *bolt.Tx) error {
-		live, err := liveRevisions(tx.Bucket(schema.Key.Name()))
+		live, err := liveRevisions(tx.Bucket(schema.Key.Name()), revision)
 		if err != nil {
 			return err
 		}
@@ -94,10 +94,13 @@ func shrink(path string, revision, reserve int64) (facts, error) {
 	return inspect(path)
 }
 
-// liveRevisions finds the entries that hold a key's current value.
-func liveRevisions(keys *bolt.Bucket) (map[mvcc.Revision]bool, error) {
+// liveRevisions finds the entries that hold a key's value at a revision.
+func liveRevisions(keys *bolt.Bucket, at int64) (map[mvcc.Revision]bool, error) {
 	current := map[string]mvcc.Revision{}
 	err := keys.ForEach(func(k, v []byte) error {
+		if int64(leading(k)) > at {
+			return nil
+		}
 		var kv mvccpb.KeyValue
 		if err := proto.Unmarshal(v, &kv); err != nil {
 			return err

@@ -29,6 +29,8 @@ type Install struct {
 	// DataDir then continues its history: no revision is skipped, alarms stay,
 	// and etcd has the rest of the survivor's log to apply when it starts.
 	Survivor string
+	// CommittedOnly leaves out the entries that the survivor does not know to be committed.
+	CommittedOnly bool
 
 	DataDir    string
 	Name       model.Name

@@ -28,7 +28,7 @@ func (j *Install) continueSurvivor() (Result, error) {
 		return Result{}, err
 	}
 	defer held.Close()
-	start, entries, err := readLog(datadir.ToWALDir(j.Survivor))
+	start, commit, entries, err := readLog(datadir.ToWALDir(j.Survivor))
 	if err != nil {
 		return Result{}, fmt.Errorf("reading the write-ahead log: %w", err)
 	}
@@ -45,10 +45,18 @@ func (j *Install) continueSurvivor() (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
+	if err := checkPages(file); err != nil {
+		return Result{}, err
+	}
 	// An entry of an older term than the database's last was overruled.
 	entries = slices.DeleteFunc(entries, func(e *raftpb.Entry) bool {
 		return e.GetIndex() <= f.Index || e.GetTerm() < f.term || !changesData(e)
 	})
+	unsure := func(e *raftpb.Entry) bool { return e.GetIndex() > commit }
+	if j.CommittedOnly {
+		entries = slices.DeleteFunc(entries, unsure)
+	}
+	f.Unsure = slices.ContainsFunc(entries, unsure)
 	room := f
 	for _, e := range entries {
 		room.Size += 3 * int64(len(e.Data)) // Once in the log, and with slack in the database.
@@ -60,12 +68,12 @@ func (j *Install) continueSurvivor() (Result, error) {
 	return f.Result, err
 }
 
-// readLog returns the entries after the log's last snapshot. It writes nothing,
-// and passes over a torn last record.
-func readLog(dir string) (start uint64, entries []*raftpb.Entry, err error) {
+// readLog returns the entries after the log's last snapshot, and its commit index.
+// It writes nothing, and passes over a torn last record.
+func readLog(dir string) (start, commit uint64, entries []*raftpb.Entry, err error) {
 	snapshots, err := wal.ValidSnapshotEntries(zap.NewNop(), dir)
 	if err != nil {
-		return 0, nil, err
+		return 0, 0, nil, err
 	}
 	from := &walpb.Snapshot{Index: new(uint64(0)), Term: new(uint64(0))}
 	if len(snapshots) > 0 {
@@ -73,11 +81,11 @@ func readLog(dir string) (start uint64, entries []*raftpb.Entry, err error) {
 	}
 	log, err := wal.OpenForRead(zap.NewNop(), dir, from)
 	if err != nil {
-		return 0, nil, err
+		return 0, 0, nil, err
 	}
 	defer log.Close()
-	_, _, entries, err = log.ReadAll()
-	return from.GetIndex(), entries, err
+	_, state, entries, err := log.ReadAll()
+	return from.GetIndex(), state.GetCommit(), entries, err
 }
 
 // changesData is false for entries about the old cluster itself, which would

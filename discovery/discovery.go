@@ -73,15 +73,15 @@ func New(opts Options) *Discovery {
 func (d *Discovery) Run(ctx context.Context) {
 	var polling sync.WaitGroup
 	if d.opts.List != nil {
-		polling.Go(func() { d.provider.run(ctx) })
+		polling.Go(func() { wait.KeepRunning(ctx, d.provider.run) })
 	}
-	polling.Go(func() { d.seeds.run(ctx) })
+	polling.Go(func() { wait.KeepRunning(ctx, d.seeds.run) })
 	var told view
 	saved, _ := readCache(d.opts.CacheFile) // A bad one is replaced.
 	for {
 		last := ctx.Err() != nil
-		told = d.publish(ctx, told)
-		saved = d.save(saved)
+		wait.LogPanic(ctx, func() { told = d.publish(ctx, told) })
+		wait.LogPanic(ctx, func() { saved = d.save(saved) })
 		if last {
 			break
 		}
@@ -100,9 +100,7 @@ type view struct {
 }
 
 func (d *Discovery) publish(ctx context.Context, old view) view {
-	d.mu.Lock()
-	d.book.prune(time.Now())
-	d.mu.Unlock()
+	d.prune()
 	v := view{endpoints: d.Endpoints(), addresses: d.Addresses()}
 	v.members, v.complete = d.Listing()
 	if err := d.Problem(); err != nil {
@@ -120,6 +118,12 @@ func (d *Discovery) publish(ctx context.Context, old view) view {
 		d.opts.OnChange()
 	}
 	return v
+}
+
+func (d *Discovery) prune() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.book.prune(time.Now())
 }
 
 // Seen sets the peers that are alive now. Their addresses win over every source.

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -258,5 +259,26 @@ func FuzzEntry(f *testing.F) {
 		if e, err := parseEntry(text, 1); err == nil && (e.port == 0 || isHostName(e.host) == (len(e.endpoints) == 1)) {
 			t.Fatalf("%q was read as %+v", text, e)
 		}
+	})
+}
+
+func TestAPanicInASourceOrAListenerIsSurvived(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var broken atomic.Bool
+		broken.Store(true)
+		bug := func() {
+			if broken.Load() {
+				panic("a bug")
+			}
+		}
+		d := New(Options{Self: self, Join: []string{"d.example"}, OnChange: bug, List: func(context.Context) ([]Member, error) { bug(); return three, nil }})
+		d.lookup = func(context.Context, string, string) ([]netip.Addr, error) { bug(); return []netip.Addr{ip(4)}, nil }
+		run(t, d)
+		if _, complete := d.Listing(); complete || strings.Count(fmt.Sprint(d.Problem()), "panic: a bug") != 2 {
+			t.Errorf("the listing is complete: %v; the problem is %v", complete, d.Problem())
+		}
+		broken.Store(false)
+		pass(t, time.Minute)
+		wantEndpoints(t, d, "10.0.0.2:3996 10.0.0.3:3996 10.0.0.4:3996")
 	})
 }

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"etcd-manager/internal/model"
+	"etcd-manager/internal/wait"
 )
 
 const (
@@ -27,7 +28,11 @@ func (d *Discovery) pollProvider(ctx context.Context) error {
 	limited, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	asked := time.Now()
-	members, err := d.opts.List(limited)
+	var members []Member
+	err := wait.Contain(func() (err error) {
+		members, err = d.opts.List(limited)
+		return err
+	})
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -51,7 +56,7 @@ func (d *Discovery) pollSeeds(ctx context.Context) error {
 	var lookups sync.WaitGroup
 	for i, e := range d.entries {
 		if e.host != "" {
-			lookups.Go(func() { errs[i] = d.resolve(limited, e) })
+			lookups.Go(func() { errs[i] = wait.Contain(func() error { return d.resolve(limited, e) }) })
 		}
 	}
 	lookups.Wait()

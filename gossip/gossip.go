@@ -72,7 +72,7 @@ func start(ctx context.Context, opts Options, probe time.Duration, dial dialFunc
 	config.Name = string(opts.Name) + bootSeparator + string(opts.Boot)
 	config.Transport = g.link
 	config.Delegate = identity{started: time.Now()}
-	config.Events = g.roster
+	config.Events = events{g.link.ctx, g.roster}
 	config.Logger = log.New(logWriter{klog.FromContext(ctx).V(4).WithValues("cluster", opts.Cluster)}, "", 0)
 	config.TCPTimeout = streamTimeout
 	config.ProbeInterval = probe
@@ -95,6 +95,13 @@ func start(ctx context.Context, opts Options, probe time.Duration, dial dialFunc
 // ends it tells the peers that this manager leaves.
 func (g *Gossip) Run(ctx context.Context) {
 	joins := newJoiner(g.join, g.wake)
+	wait.KeepRunning(ctx, func(ctx context.Context) { g.follow(ctx, joins) })
+	g.leave(ctx)
+	joins.running.Wait()
+}
+
+// follow passes on the news of peers and joins the missing, until the context ends.
+func (g *Gossip) follow(ctx context.Context, joins *joiner) {
 	var alive []model.Peer
 	// Seeds is read often after a change, when more are likely to follow.
 	look := wait.Backoff{Min: 10 * time.Millisecond, Max: time.Second}
@@ -106,14 +113,12 @@ func (g *Gossip) Run(ctx context.Context) {
 			logChanges(klog.FromContext(ctx), before, alive)
 			look.Reset()
 			if g.opts.OnChange != nil {
-				g.opts.OnChange()
+				wait.LogPanic(ctx, g.opts.OnChange)
 			}
 		}
 		next := joins.step(ctx, g.missing(alive), arrived)
 		_ = g.wake.For(ctx, min(next, look.Next()))
 	}
-	g.leave(ctx)
-	joins.running.Wait()
 }
 
 // Wake makes Run read the seeds now, and not within the next second.
@@ -143,8 +148,10 @@ func (g *Gossip) missing(alive []model.Peer) map[netip.AddrPort]bool {
 
 // join swaps all that we know with one peer.
 func (g *Gossip) join(to netip.AddrPort) error {
-	_, err := g.list.Join([]string{to.String()})
-	return err
+	return wait.Contain(func() error {
+		_, err := g.list.Join([]string{to.String()})
+		return err
+	})
 }
 
 // leave tells each peer directly, since a broadcast takes several rounds.

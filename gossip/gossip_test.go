@@ -246,3 +246,30 @@ func FuzzBoot(f *testing.F) {
 		}
 	})
 }
+
+func TestAPanicInACallbackIsSurvived(t *testing.T) {
+	w := newNetwork(t, fastProbe)
+	a, b := w.listen("a").run(), w.listen("b")
+	var seedCalls, dials atomic.Int32
+	b.Gossip = must(start(t.Context(), Options{
+		Cluster: w.cluster, Name: b.Name, Boot: "1", Endpoint: b.Endpoint, Transport: b.transport,
+		OnChange: func() { b.changes.Add(1); panic("a bug") },
+		Seeds: func() []netip.AddrPort {
+			if seedCalls.Add(1) == 1 {
+				panic("a bug")
+			}
+			return []netip.AddrPort{a.Endpoint}
+		},
+	}, w.probe, func(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
+		if dials.Add(1) == 1 {
+			panic("a bug")
+		}
+		return b.dial(ctx, to)
+	}))
+	var running sync.WaitGroup
+	running.Go(func() { _ = b.transport.Serve(t.Context()) })
+	running.Go(func() { b.Run(t.Context()) })
+	t.Cleanup(running.Wait)
+	together(t, a, b)
+	together(t, a, b, w.listen("c").run(a))
+}

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/memberlist"
+
+	"etcd-manager/internal/wait"
 )
 
 // The first byte of a gossip connection says what follows.
@@ -57,7 +59,7 @@ func newLink(ctx context.Context, self netip.AddrPort, dial dialFunc, incoming <
 		for {
 			select {
 			case c := <-incoming:
-				l.running.Go(func() { l.receive(l.own(c)) })
+				l.spawn(func() { l.receive(l.own(c)) })
 			case <-l.ctx.Done():
 				return
 			}
@@ -65,6 +67,8 @@ func newLink(ctx context.Context, self netip.AddrPort, dial dialFunc, incoming <
 	})
 	return l
 }
+
+func (l *link) spawn(work func()) { l.running.Go(func() { wait.LogPanic(l.ctx, work) }) }
 
 func (l *link) FinalAdvertiseAddr(string, int) (net.IP, int, error) {
 	return l.self.Addr().AsSlice(), int(l.self.Port()), nil
@@ -92,7 +96,12 @@ func (l *link) DialTimeout(addr string, timeout time.Duration) (net.Conn, error)
 func (l *link) open(to netip.AddrPort, kind byte, timeout time.Duration) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(l.ctx, timeout)
 	defer cancel()
-	c, err := l.dial(ctx, to)
+	var c net.Conn
+	// memberlist dials from goroutines of its own, which recover from no panic.
+	err := wait.Contain(func() (err error) {
+		c, err = l.dial(ctx, to)
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -121,7 +130,7 @@ func (l *link) WriteTo(packet []byte, addr string) (time.Time, error) {
 	if !ok {
 		queue = make(chan []byte, queueLength)
 		l.queues[to] = queue
-		l.running.Go(func() { l.send(to, queue) })
+		l.spawn(func() { l.send(to, queue) })
 	}
 	select {
 	case queue <- frame(packet):

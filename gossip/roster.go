@@ -2,6 +2,7 @@ package gossip
 
 import (
 	"cmp"
+	"context"
 	"encoding/binary"
 	"maps"
 	"net/netip"
@@ -66,7 +67,17 @@ func newRoster(self model.Peer, wake wait.Signal) *roster {
 	return &roster{self: self, wake: wake, boots: map[string]boot{}}
 }
 
-func (r *roster) NotifyJoin(n *memberlist.Node) {
+// events keeps a panic of ours out of memberlist's goroutines, which recover from none.
+type events struct {
+	ctx    context.Context // For its logger.
+	roster *roster
+}
+
+func (e events) NotifyJoin(n *memberlist.Node)   { wait.LogPanic(e.ctx, func() { e.roster.add(n) }) }
+func (e events) NotifyUpdate(n *memberlist.Node) { e.NotifyJoin(n) }
+func (e events) NotifyLeave(n *memberlist.Node)  { wait.LogPanic(e.ctx, func() { e.roster.remove(n) }) }
+
+func (r *roster) add(n *memberlist.Node) {
 	b, ok := parseBoot(n)
 	if !ok || b.Name == r.self.Name || b.Endpoint == r.self.Endpoint {
 		return
@@ -78,9 +89,7 @@ func (r *roster) NotifyJoin(n *memberlist.Node) {
 	r.wake.Send()
 }
 
-func (r *roster) NotifyUpdate(n *memberlist.Node) { r.NotifyJoin(n) }
-
-func (r *roster) NotifyLeave(n *memberlist.Node) {
+func (r *roster) remove(n *memberlist.Node) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if _, ok := r.boots[n.Name]; ok {

@@ -142,3 +142,9 @@ func TestMetricReferenceIsCurrent(t *testing.T) {
 	}
 	golden.Check(t, "../../docs/metrics.md", b.String())
 }
+
+func TestAPanicInOneStatusSparesTheScrape(t *testing.T) {
+	r := busyRegistry()
+	r.Cluster("events", func() model.Status { panic("a bug") })
+	wantLines(t, scrape(t, r), `etcd_voters{cluster="main"} 2`)
+}

@@ -1,6 +1,7 @@
 package metrics
 
 import (
+	"context"
 	"maps"
 	"sync"
 	"time"
@@ -8,6 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"etcd-manager/internal/model"
+	"etcd-manager/internal/wait"
 )
 
 // sample is one value, with the labels that follow the cluster's.
@@ -58,7 +60,7 @@ func statusGauges() []statusGauge {
 		plain("backup_restorable_to_timestamp_seconds", "End of that span; 0 if none is known.", func(s model.Status) float64 { return unix(s.Backup.To) }),
 		plain("backup_last_verified_timestamp_seconds", "When a restore drill last passed; 0 if none is known.", func(s model.Status) float64 { return unix(s.Backup.Verified) }),
 
-		{Series{prefix + "certificate_expiry_timestamp_seconds", gauge, perCluster(), "When the first of this node's certificates or signing CAs expires; absent without TLS."}, certificateExpiry},
+		{Series{prefix + "certificate_expiry_timestamp_seconds", gauge, perCluster(), "When the first of this node's certificates, its signing CAs and init-pki's client.crt expires; absent without TLS."}, certificateExpiry},
 	}
 }
 
@@ -143,15 +145,19 @@ func (c *statusCollector) Collect(out chan<- prometheus.Metric) {
 	clusters := maps.Clone(c.clusters)
 	c.mu.Unlock()
 	for name, read := range clusters {
-		status := read()
-		for i, g := range c.gauges {
-			for _, s := range g.read(status) {
-				metric, err := prometheus.NewConstMetric(c.descs[i], prometheus.GaugeValue, s.value, append([]string{name}, s.labels...)...)
-				if err != nil {
-					metric = prometheus.NewInvalidMetric(c.descs[i], err)
-				}
-				out <- metric
+		// One cluster's fault must not cost the scrape of the others.
+		wait.LogPanic(context.Background(), func() { c.collect(out, name, read()) })
+	}
+}
+
+func (c *statusCollector) collect(out chan<- prometheus.Metric, cluster string, status model.Status) {
+	for i, g := range c.gauges {
+		for _, s := range g.read(status) {
+			metric, err := prometheus.NewConstMetric(c.descs[i], prometheus.GaugeValue, s.value, append([]string{cluster}, s.labels...)...)
+			if err != nil {
+				metric = prometheus.NewInvalidMetric(c.descs[i], err)
 			}
+			out <- metric
 		}
 	}
 }

@@ -279,3 +279,19 @@ func FuzzDecode(f *testing.F) {
 		}
 	})
 }
+
+func TestAPanicInAHandshakeIsSurvived(t *testing.T) {
+	ca := newCA(t)
+	a, b := open(t, ca, "etcd"), open(t, ca, "etcd")
+	var handshakes atomic.Int32
+	get := b.server.GetCertificate
+	b.server.GetCertificate = func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+		if handshakes.Add(1) == 1 {
+			panic("a bug")
+		}
+		return get(hello)
+	}
+	serve(t.Context(), t, b)
+	wantError(t, echo(t.Context(), a, b), "handshake")
+	need.NoError(t, echo(t.Context(), a, b))
+}

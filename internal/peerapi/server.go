@@ -17,6 +17,8 @@ import (
 	"unicode"
 
 	"k8s.io/klog/v2"
+
+	"etcd-manager/internal/wait"
 )
 
 const (
@@ -55,7 +57,7 @@ func HandleStream[Req any](t *Transport, route string, f func(context.Context, R
 			return err
 		}
 		// Closing also frees a Read that blocks after the caller has gone.
-		closeSource := sync.OnceFunc(func() { _ = source.Close() })
+		closeSource := sync.OnceFunc(func() { wait.LogPanic(ctx, func() { _ = source.Close() }) })
 		defer closeSource()
 		defer context.AfterFunc(ctx, closeSource)()
 		out.w.Header().Set("Content-Type", "application/octet-stream")

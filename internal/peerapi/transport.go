@@ -155,7 +155,7 @@ func (t *Transport) accept(ctx context.Context, wg *sync.WaitGroup) {
 		c := newConn(raw)
 		t.strangers.add(c)
 		wg.Go(func() {
-			if err := t.admit(ctx, c); err != nil {
+			if err := wait.Contain(func() error { return t.admit(ctx, c) }); err != nil {
 				_ = c.Close()
 				t.refusals.note(ctx, c.source, err)
 			}

@@ -20,13 +20,8 @@ import (
 	"etcd-manager/internal/fsutil"
 )
 
-const (
-	partSize    = 8 << 20
-	partBuffers = 3 // With partSize, all the memory that a Put holds.
-	maxParts    = 10000
-	// writerTag is the metadata by which Create knows its own object.
-	writerTag = "etcd-manager-writer"
-)
+// writerTag is the metadata by which Create knows its own object.
+const writerTag = "etcd-manager-writer"
 
 // digest is a Content-MD5, with which the server refuses data damaged on the way.
 func digest(data []byte) *string {
@@ -168,16 +163,13 @@ func (b *bucket) sendParts(ctx context.Context, client *s3.Client, u upload, fir
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	group, ctx := errgroup.WithContext(ctx)
-	free := make(chan []byte, partBuffers)
-	for range partBuffers - 1 {
-		free <- nil
-	}
+	buffers := newPartBuffers()
 	var parts []types.CompletedPart
 	for next, last := first, false; len(next) > 0; {
 		data, part := next, types.CompletedPart{PartNumber: aws.Int32(int32(len(parts) + 1)), ETag: new(string)}
 		parts = append(parts, part)
 		group.Go(func() error {
-			defer func() { free <- data }()
+			defer buffers.giveBack(data)
 			out, err := client.UploadPart(ctx, &s3.UploadPartInput{
 				Bucket: &b.name, Key: b.object(u.Key), UploadId: &u.ID, PartNumber: part.PartNumber,
 				Body: bytes.NewReader(data), ContentMD5: digest(data),
@@ -190,12 +182,10 @@ func (b *bucket) sendParts(ctx context.Context, client *s3.Client, u upload, fir
 		if last {
 			break
 		}
-		if next = <-free; next == nil {
-			next = make([]byte, partSize)
-		}
 		var err error
-		if next, last, err = fill(next[:0], contextReader{ctx, r}); len(next) > 0 && len(parts) == maxParts {
-			err = fmt.Errorf("the object is larger than the limit of %d parts of %d MiB", maxParts, partSize>>20)
+		next, last, err = fill(buffers.take(sizeOfPart(len(parts)+1)), contextReader{ctx, r})
+		if len(next) > 0 && len(parts) == maxParts {
+			err = fmt.Errorf("the object is larger than the 88 GiB that fit in %d parts: use a directory store", maxParts)
 		}
 		if err != nil {
 			if ctx.Err() != nil { // A part failed first, or the caller gave up.

@@ -21,6 +21,7 @@ import (
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/store"
 	"etcd-manager/test/need"
+	"etcd-manager/volumes/local"
 )
 
 // The ports of every node, as kOps has them for the main cluster.
@@ -41,8 +42,12 @@ type Cluster struct {
 	Args, Env []string
 	Binary    string
 
-	dir, logs string
+	// Dir holds the store, and the nodes' directories or volumes.
+	Dir string
+
+	logs      string
 	subnet    [3]byte
+	onVolumes bool
 }
 
 // Node is one daemon, running or not.
@@ -62,15 +67,39 @@ type Node struct {
 // NewCluster prepares so many nodes, called n1 and onwards. None is started.
 func NewCluster(t testing.TB, nodes int, args ...string) *Cluster {
 	t.Helper()
-	c := &Cluster{T: t, Binary: Binary(t), logs: Logs(t), dir: t.TempDir(), PKI: PKI(t), subnet: claimSubnet(t), Args: args}
-	c.Store, c.EtcdDir = filepath.Join(c.dir, "store"), filepath.Join(c.dir, "opt")
+	c := &Cluster{T: t, Binary: Binary(t), logs: Logs(t), Dir: t.TempDir(), PKI: PKI(t), subnet: claimSubnet(t), Args: args}
+	c.Store, c.EtcdDir = filepath.Join(c.Dir, "store"), filepath.Join(c.Dir, "opt")
 	for i := 1; i <= nodes; i++ {
 		name := fmt.Sprintf("n%d", i)
-		n := &Node{Name: model.Name(name), Address: c.Address(10 + i), DataDir: filepath.Join(c.dir, name), StateDir: filepath.Join(c.dir, name+"-state"), c: c}
+		n := &Node{Name: model.Name(name), Address: c.Address(10 + i), DataDir: filepath.Join(c.Dir, name), StateDir: filepath.Join(c.Dir, name+"-state"), c: c}
 		n.Wipe()
 		c.Nodes = append(c.Nodes, n)
 	}
 	return c
+}
+
+// MoveTo gives a cluster that has not started the addresses of a fixed subnet, for data
+// that names them. It waits while another test has that subnet.
+func (c *Cluster) MoveTo(subnet [3]byte) {
+	c.T.Helper()
+	need.Eventually(c.T, Patience, "the subnet to be free", func(context.Context) error { return reserve(c.T, subnet) })
+	c.subnet = subnet
+	for i, n := range c.Nodes {
+		n.Address = c.Address(11 + i)
+	}
+}
+
+// UseVolumes gives each node of a cluster that has not started a volume of the local
+// provider, in place of --data-dir.
+func (c *Cluster) UseVolumes() {
+	c.T.Helper()
+	root := filepath.Join(c.Dir, "volumes")
+	c.onVolumes, c.Args = true, append(c.Args, "--volume-provider=local", "--volume-tag=etcd=main", "--volume-root="+root)
+	for _, n := range c.Nodes {
+		tag := "node=" + string(n.Name)
+		need.NoError(c.T, errors.Join(os.RemoveAll(n.DataDir), local.Create(root, string(n.Name), []string{"etcd=main", tag})))
+		n.DataDir, n.Args = filepath.Join(root, string(n.Name), "mnt"), append(n.Args, "--volume-name-tag="+tag)
+	}
 }
 
 // StartCluster starts a cluster of so many voters, and waits until it is healthy.
@@ -91,19 +120,27 @@ func (c *Cluster) Form(voters int) model.Status {
 	return c.Await(Voters(voters), Healthy())
 }
 
-// claimSubnet reserves a /24 of the loopback range, by listening in it.
+// reserve takes a /24 of the loopback range, by listening in it.
+func reserve(t testing.TB, subnet [3]byte) error {
+	t.Helper()
+	l, err := net.Listen("tcp", fmt.Sprintf("127.%d.%d.1:%d", subnet[1], subnet[2], ManagerPort-1000))
+	if errors.Is(err, syscall.EADDRINUSE) {
+		return err
+	} else if err != nil {
+		need.Missing(t, "the whole loopback range")
+	}
+	t.Cleanup(func() { _ = l.Close() })
+	return nil
+}
+
+// claimSubnet reserves any free subnet from 127.64.0 on.
 func claimSubnet(t testing.TB) [3]byte {
 	t.Helper()
 	for {
 		subnet := [3]byte{127, byte(64 + rand.N(128)), byte(rand.N(256))}
-		l, err := net.Listen("tcp", fmt.Sprintf("127.%d.%d.1:%d", subnet[1], subnet[2], ManagerPort-1000))
-		if errors.Is(err, syscall.EADDRINUSE) {
-			continue
-		} else if err != nil {
-			need.Missing(t, "the whole loopback range")
+		if reserve(t, subnet) == nil {
+			return subnet
 		}
-		t.Cleanup(func() { _ = l.Close() })
-		return subnet
 	}
 }
 
@@ -123,8 +160,11 @@ func (n *Node) Argv() []string {
 	}
 	argv := []string{
 		cmp.Or(n.Binary, n.c.Binary), "--cluster-name=etcd", "--backup-store=" + n.c.Store, "--pki-dir=" + n.c.PKI, "--etcd-dir=" + n.c.EtcdDir,
-		"--data-dir=" + n.DataDir, "--state-dir=" + n.StateDir, "--address=" + n.Address.String(), "--etcd-address=" + n.Address.String(),
+		"--state-dir=" + n.StateDir, "--address=" + n.Address.String(), "--etcd-address=" + n.Address.String(),
 		fmt.Sprintf("--grpc-port=%d", ManagerPort), fmt.Sprintf("--client-urls=https://__address__:%d", ClientPort), fmt.Sprintf("--peer-urls=https://__address__:%d", PeerPort),
+	}
+	if !n.c.onVolumes {
+		argv = append(argv, "--data-dir="+n.DataDir)
 	}
 	if len(join) > 0 {
 		argv = append(argv, "--join="+strings.Join(join, ","))

@@ -4,7 +4,6 @@ package faults
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -28,13 +27,19 @@ func (s *soak) settle() {
 		s.awaitWhole(c)
 	}
 	mended := time.Now()
+	reached := map[*cluster]int64{}
 	for _, c := range s.clusters {
 		c.load.advance()
 		need.NoError(s.T, c.load.check())
+		reached[c] = c.states.record().revision
 		s.checkHashes(c)
 	}
 	s.checkPairs()
 	s.sampleUsage()
+	for _, c := range s.clusters {
+		s.checkEarlierPoint(c)
+		s.checkLatest(c, reached[c])
+	}
 	s.logf("  whole; the checks took %s", time.Since(mended).Round(time.Millisecond))
 }
 
@@ -50,7 +55,7 @@ func (s *soak) awaitQueue(c *cluster, what string, matches func(model.Command) b
 	})
 }
 
-// awaitWhole waits until every machine sees the first cluster, healthy and at its spec.
+// awaitWhole waits until every machine sees the expected generation, healthy and at its spec.
 // It asks one at a time, since each answer costs a call to every other.
 func (s *soak) awaitWhole(c *cluster) {
 	s.T.Helper()
@@ -69,8 +74,8 @@ func (s *soak) awaitWhole(c *cluster) {
 func (c *cluster) whole() []rig.Condition {
 	return []rig.Condition{
 		rig.Voters(c.spec.MemberCount), rig.Runs(c.spec.EtcdVersion.String()), rig.Healthy(),
-		rig.That("it is the first cluster", func(now model.Status) bool {
-			return now.ClusterID == c.first.ClusterID && now.Generation == c.first.Generation
+		rig.That("it is the same cluster", func(now model.Status) bool {
+			return now.ClusterID == c.founded.ClusterID && now.Generation == c.founded.Generation
 		}),
 	}
 }
@@ -102,6 +107,7 @@ func (s *soak) checkHashes(c *cluster) {
 		s.T.Fatalf("the members of %s differ at revision %d: %v", c.Name, revision, hashes)
 	}
 	if oldest := slices.Collect(maps.Keys(from))[0]; revision > oldest+2*keptRevisions {
+		c.states.record()
 		ctx, cancel := context.WithTimeout(s.T.Context(), 5*time.Second)
 		defer cancel()
 		_, _ = client.Compact(ctx, revision-keptRevisions) // Else the next round does it.
@@ -122,20 +128,22 @@ func (s *soak) checkPairs() {
 // finish makes the checks that span the whole run.
 func (s *soak) finish() {
 	s.T.Helper()
-	s.checkUsage()
+	s.checkLeaks()
+	held := map[*cluster]state{}
 	for _, c := range s.clusters {
 		c.load.stop()
 		need.NoError(s.T, c.load.check())
-		need.NoError(s.T, c.load.holds(c.load.acked))
+		need.NoError(s.T, c.load.holdsAll())
 		s.awaitStored(c, rig.Put(s.T, c.load.client, "/last", "stored"))
+		held[c] = c.states.record()
+		s.checkLatest(c, held[c].revision)
 		c.Run("restore-backup", "latest")
 	}
 	for _, c := range s.clusters {
 		s.awaitQueue(c, "the restore", func(model.Command) bool { return true })
-		c.Await(rig.Voters(c.spec.MemberCount), rig.Healthy(), rig.That("it was restored", func(now model.Status) bool { return now.Generation != c.first.Generation }))
-		if err := c.load.holds(c.load.acked); err != nil {
-			s.T.Fatalf("after restoring the latest backup of %s: %v", c.Name, err)
-		}
+		c.Await(rig.Voters(c.spec.MemberCount), rig.Healthy(), rig.That("it was restored", func(now model.Status) bool { return now.Generation != c.founded.Generation }))
+		s.checkRefounded(c, held[c])
+		s.checkLatest(c, rig.Put(s.T, c.load.client, "/restored", "stored"))
 	}
 	s.checkLogs()
 }
@@ -145,8 +153,7 @@ func (s *soak) finish() {
 func (s *soak) awaitStored(c *cluster, revision int64) {
 	s.T.Helper()
 	need.Eventually(s.T, rig.Patience, fmt.Sprint("revision ", revision, " to reach the store"), func(context.Context) error {
-		var all []backup.Info
-		need.NoError(s.T, json.Unmarshal([]byte(c.Run("list-backups", "--json")), &all))
+		all := s.backups(c)
 		if !slices.ContainsFunc(all, func(b backup.Info) bool {
 			return b.ToRevision >= revision && b.EtcdVersion.CompareMinor(c.spec.EtcdVersion) <= 0
 		}) {
@@ -183,8 +190,8 @@ func (s *soak) report(took time.Duration) {
 		fmt.Fprintf(&out, "%5d %s\n", s.injected[k.name], k.name)
 	}
 	for _, c := range s.clusters {
-		fmt.Fprintf(&out, "%s: %d operations checked for linearizability (%d with no answer), %d acknowledged writes found, and again after a restore\n",
-			c.Role, c.load.checked, c.load.unanswered, len(c.load.acked))
+		fmt.Fprintf(&out, "%s: %d operations checked for linearizability (%d with no answer), %d acknowledged writes found, and again after a restore; %d restore points checked\n",
+			c.Role, c.load.checked, c.load.unanswered, len(c.load.acked), c.exported)
 	}
 	s.T.Log(out.String())
 }

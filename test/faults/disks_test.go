@@ -5,9 +5,14 @@ package faults
 import (
 	"bytes"
 	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -27,24 +32,30 @@ func (s *soak) detachVolume(at target) func() {
 }
 
 func (s *soak) wipeDisk(at target) func() {
-	at.node.PowerOff()
-	at.node.PowerOn()
-	at.node.Run("blkdiscard", "--force", scalewaysim.DevicePath(at.node.DeviceDir, s.VolumeOf(at.node, at.Cluster).ID))
+	s.blankVolume(at)
 	at.node.Start()
 	return nil
 }
 
-// deleteVolume puts a blank volume, with another ID, in the slot.
 func (s *soak) deleteVolume(at target) func() {
-	old := s.VolumeOf(at.node, at.Cluster)
-	at.node.PowerOff()
-	at.node.PowerOn()
-	// This gives the host its space back.
-	at.node.Run("blkdiscard", "--force", scalewaysim.DevicePath(at.node.DeviceDir, old.ID))
-	s.Sim.DeleteVolume(old.ID)
-	s.AddVolume(old.Spec, s.NewDisk(machines.DiskSize))
+	s.replaceVolume(at)
 	at.node.Start()
 	return nil
+}
+
+// blankVolume leaves the machine on, with no daemon.
+func (s *soak) blankVolume(at target) {
+	at.node.PowerOff()
+	at.node.PowerOn()
+	at.node.Run("blkdiscard", "--force", scalewaysim.DevicePath(at.node.DeviceDir, s.VolumeOf(at.node, at.Cluster).ID))
+}
+
+// replaceVolume puts a blank volume, with another ID, in the slot.
+func (s *soak) replaceVolume(at target) {
+	old := s.VolumeOf(at.node, at.Cluster)
+	s.blankVolume(at) // This gives the host its space back.
+	s.Sim.DeleteVolume(old.ID)
+	s.AddVolume(old.Spec, s.NewDisk(machines.DiskSize))
 }
 
 func (s *soak) fillDisk(at target) func() {
@@ -70,14 +81,63 @@ func (s *soak) corruptDisk(at target) func() {
 	pattern := []string{"data/*/member/snap/db", "data/*/member/wal/*.wal", "etcd-manager/member.json"}[at.variant(3)]
 	files, _ := filepath.Glob(at.node.Path(filepath.Join(s.dir(at), pattern)))
 	for _, file := range files {
-		f, err := os.OpenFile(file, os.O_WRONLY, 0)
-		need.NoError(s.T, err)
-		_, err = f.WriteAt(bytes.Repeat([]byte("junk"), 2048), 16)
-		need.NoError(s.T, errors.Join(err, f.Sync(), f.Close()))
+		need.NoError(s.T, overwrite(file, 16, bytes.Repeat([]byte("junk"), 2048)))
 	}
 	s.missed = len(files) == 0
 	at.node.Start()
 	return nil
+}
+
+// damageFile deletes, empties, halves or overwrites any one file of a member. It chooses
+// the directory first, or it would mostly hit certificates.
+func (s *soak) damageFile(at target) func() {
+	at.node.Daemon(at.Cluster).Kill()
+	defer at.node.Start()
+	root, files := at.node.Path(s.dir(at)), map[string][]string{}
+	need.NoError(s.T, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Name() == "data-trashcan" {
+			return filepath.SkipDir
+		}
+		if err == nil && entry.Type().IsRegular() {
+			files[filepath.Dir(path)] = append(files[filepath.Dir(path)], path)
+		}
+		return err
+	}))
+	if s.missed = len(files) == 0; s.missed {
+		return nil
+	}
+	dice := rand.New(rand.NewPCG(uint64(at.pick), 0))
+	inDir := files[slices.Sorted(maps.Keys(files))[dice.IntN(len(files))]]
+	path := inDir[dice.IntN(len(inDir))]
+	data, err := os.ReadFile(path)
+	need.NoError(s.T, err)
+	// etcd's files end in space that it has only reserved.
+	used := len(bytes.TrimRight(data, "\x00"))
+	harm := []string{"deleted", "emptied", "halved", "overwritten"}[at.variant(4)]
+	switch harm {
+	case "deleted":
+		err = os.Remove(path)
+	case "emptied":
+		err = os.Truncate(path, 0)
+	case "halved":
+		err = os.Truncate(path, int64(used/2))
+	case "overwritten":
+		offset := dice.IntN(used + 1)
+		harm += fmt.Sprintf(" at byte %d of %d", offset, used)
+		err = overwrite(path, int64(offset), bytes.Repeat([]byte("junk"), 16))
+	}
+	need.NoError(s.T, err)
+	s.logf("  %s is %s", strings.TrimPrefix(path, root+"/"), harm)
+	return nil
+}
+
+func overwrite(path string, offset int64, data []byte) error {
+	f, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	_, err = f.WriteAt(data, offset)
+	return errors.Join(err, f.Sync(), f.Close())
 }
 
 // rollBackDisk takes a member back to before writes that it has helped to commit.

@@ -24,6 +24,7 @@ func kinds() []kind {
 		{"version-change", operation, false, (*soak).changeVersion},
 		{"backup", operation, false, func(s *soak, at target) func() { return s.request(at, "backup") }},
 		{"defrag", operation, false, func(s *soak, at target) func() { return s.request(at, "defrag") }},
+		{"wrong-clock", operation, false, (*soak).wrongClock},
 		{"cloud-outage", outage, false, (*soak).cloudOutage},
 		{"store-outage", outage, false, (*soak).storeOutage},
 		{"partition", network, false, (*soak).partition},
@@ -40,9 +41,15 @@ func kinds() []kind {
 		{"wiped-disk", machine, true, (*soak).wipeDisk},
 		{"full-disk", machine, false, (*soak).fillDisk},
 		{"corrupted-disk", machine, true, (*soak).corruptDisk},
+		{"damaged-file", machine, true, (*soak).damageFile},
 		{"rolled-back-disk", solitary, true, (*soak).rollBackDisk},
 		{"kill-cluster", everyone, true, func(s *soak, at target) func() { return s.strikeAll(at, killDaemons) }},
 		{"power-loss-cluster", everyone, true, func(s *soak, at target) func() { return s.strikeAll(at, (*soak).powerLoss) }},
+		{"unformed-cluster", disaster, true, (*soak).unformCluster},
+		{"lost-majority", disaster, true, (*soak).loseMajority},
+		{"rolled-back-cluster", disaster, true, (*soak).rollBackCluster},
+		{"shared-store", disaster, true, (*soak).shareStore},
+		{"misled-operator", disaster, false, (*soak).misleadOperator},
 	}
 }
 
@@ -51,6 +58,8 @@ type target struct {
 	*cluster
 	node *machines.Node
 	pick int
+	// turn counts the earlier faults of the kind.
+	turn int
 }
 
 // variant is the fault's choice among so many.

@@ -3,12 +3,15 @@
 package faults
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"reflect"
 	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	"etcd-manager/test/need"
 )
 
 // class says what a kind of fault may overlap. A round injects in this order.
@@ -21,6 +24,7 @@ const (
 	machine                // Takes out one machine's members.
 	solitary               // Likewise, and is safe only while the others are well.
 	everyone               // Takes out all machines.
+	disaster               // Needs an operator, or loses writes by its nature.
 )
 
 // kind is a kind of fault. Inject returns what ends it, or nil if the daemons must.
@@ -55,17 +59,36 @@ func (r round) String() string {
 	return strings.Join(names, " + ")
 }
 
-// schedule deals every kind once before it deals any again.
+// chooseKinds finds the kinds in a list of names. An empty list means all.
+func chooseKinds(list string) (chosen []int, err error) {
+	var names []string
+	for i, k := range kinds() {
+		if names = append(names, k.name); list == "" {
+			chosen = append(chosen, i)
+		}
+	}
+	for name := range strings.FieldsSeq(strings.ReplaceAll(list, ",", " ")) {
+		i := slices.Index(names, name)
+		if i < 0 {
+			return nil, fmt.Errorf("there is no kind %q: choose from %s", name, strings.Join(names, ", "))
+		}
+		chosen = append(chosen, i)
+	}
+	return slices.Compact(slices.Sorted(slices.Values(chosen))), nil
+}
+
+// schedule deals each of its kinds once before it deals any again.
 type schedule struct {
 	random *rand.Rand
+	kinds  []int
 	// tolerance is how many machines may fail at once.
 	tolerance int
 	deck      []int
 	decks     int
 }
 
-func newSchedule(seed uint64, members int) *schedule {
-	return &schedule{random: rand.New(rand.NewPCG(seed, 0)), tolerance: (members - 1) / 2}
+func newSchedule(seed uint64, members int, kinds []int) *schedule {
+	return &schedule{random: rand.New(rand.NewPCG(seed, 0)), kinds: kinds, tolerance: (members - 1) / 2}
 }
 
 // visitedAll reports whether every kind has been dealt.
@@ -74,14 +97,26 @@ func (s *schedule) visitedAll() bool { return s.decks > 1 || s.decks == 1 && len
 func (s *schedule) next() round {
 	all := kinds()
 	if len(s.deck) == 0 {
-		s.deck = s.random.Perm(len(all))
+		s.deck = slices.Clone(s.kinds)
+		s.random.Shuffle(len(s.deck), func(i, j int) { s.deck[i], s.deck[j] = s.deck[j], s.deck[i] })
 		// The faults that end every daemon open the run, so that one can then grow old.
+		// Disasters do so in their table's order, which begins with the one that needs
+		// the first generation.
+		rank := func(k int) int {
+			switch all[k].class {
+			case disaster:
+				return k - len(all) - 1
+			case everyone:
+				return -1
+			}
+			return 0
+		}
 		if s.decks++; s.decks == 1 {
-			slices.SortStableFunc(s.deck, func(a, b int) int { return int(all[b].class/everyone - all[a].class/everyone) })
+			slices.SortStableFunc(s.deck, func(a, b int) int { return rank(a) - rank(b) })
 		}
 	}
 	r := round{hold: 500*time.Millisecond + time.Duration(s.random.Int64N(int64(3*time.Second)))}
-	var held [everyone + 1]int
+	var held [disaster + 1]int
 	room := 2 + s.random.IntN(3)
 	s.deck = slices.DeleteFunc(s.deck, func(k int) bool {
 		with := held
@@ -94,6 +129,9 @@ func (s *schedule) next() round {
 			// Twice in a row on one cluster, so that a short run also shrinks and downgrades.
 			f.cluster = ((s.decks-1)/2 + k) % 2
 		}
+		if all[k].class == disaster {
+			r.hold = 0
+		}
 		r.faults = append(r.faults, f)
 		return true
 	})
@@ -103,7 +141,10 @@ func (s *schedule) next() round {
 
 // survivable reports whether so many faults of each class leave a quorum, and a
 // copy of every write. A partition shares its victim if no other may be spared.
-func (s *schedule) survivable(n [everyone + 1]int) bool {
+func (s *schedule) survivable(n [disaster + 1]int) bool {
+	if n[disaster] > 0 {
+		return n == [disaster + 1]int{disaster: 1}
+	}
 	if alone := n[solitary] + n[everyone]; alone > 0 && alone+n[machine]+n[network] > 1 {
 		return false
 	}
@@ -112,8 +153,10 @@ func (s *schedule) survivable(n [everyone + 1]int) bool {
 
 func TestScheduleRepeatsItselfAndVisitsEveryKindInTurn(t *testing.T) {
 	t.Parallel()
+	all, err := chooseKinds("")
+	need.NoError(t, err)
 	for seed := range uint64(50) {
-		a, b, dealt := newSchedule(seed, 5), newSchedule(seed, 5), make([]int, len(kinds()))
+		a, b, dealt := newSchedule(seed, 5, all), newSchedule(seed, 5, all), make([]int, len(kinds()))
 		for range 100 {
 			r := a.next()
 			if !reflect.DeepEqual(r, b.next()) || len(r.faults) == 0 {

@@ -32,12 +32,17 @@ type soak struct {
 	clusters []*cluster
 	// share holds the stores, which the daemons reach through links.
 	share string
+	// scratch is on the stores' filesystem.
+	scratch string
+	// redated has the snapshots and segments that a wrong clock has written.
+	redated map[string]bool
 	// elder is spared by lethal faults, so that a leak has time to show.
 	elder *machines.Node
 	// ever lists the machines, deleted ones too.
 	ever     []*machines.Node
 	usage    map[*rig.Process]*lifetime
 	injected map[string]int
+	rounds   int
 	// missed is set by a fault that found nothing to strike, and so does not count.
 	missed bool
 }
@@ -48,8 +53,13 @@ type cluster struct {
 	load  *workload
 	files *control.Files
 	spec  model.Spec
-	// first is its status when it was formed, and last after the last round.
-	first, last model.Status
+	// founded is its status when its generation began, and last after the last round.
+	founded, last model.Status
+	states        *states
+	// exported counts the restore points that were checked.
+	exported int
+	// unformed is its disks from before it was formed.
+	unformed diskCopies
 }
 
 // TestSoak runs for SOAK_DURATION, and at least until it has injected every kind.
@@ -61,22 +71,35 @@ func TestSoak(t *testing.T) {
 	if members != 3 && members != 5 && members != 7 {
 		t.Fatalf("SOAK_MEMBERS is %d: use 3, 5 or 7", members)
 	}
+	chosen, err := chooseKinds(os.Getenv("SOAK_KINDS"))
+	if err != nil {
+		t.Fatalf("SOAK_KINDS: %v", err)
+	}
 	replay := func() {
-		t.Logf("to replay: SOAK_SEED=%d SOAK_MEMBERS=%d SOAK_DURATION=%s make soak", seed, members, duration)
+		t.Logf("to replay: SOAK_SEED=%d SOAK_MEMBERS=%d SOAK_DURATION=%s SOAK_KINDS='%s' make soak", seed, members, duration, os.Getenv("SOAK_KINDS"))
 	}
 	replay()
 	t.Cleanup(replay)
 
-	s, plan := newSoak(t, seed, members), newSchedule(seed, members)
-	begun := time.Now()
-	for i := 1; time.Since(begun) < duration || !plan.visitedAll(); i++ {
-		if s.elder == nil && i > 2 && time.Since(begun) > duration/5 {
-			s.elder = s.clusters[0].WithRole(model.RoleLeader)
+	// Disasters end every daemon, so they are kept for the last part of the run.
+	ordinary := slices.DeleteFunc(slices.Clone(chosen), func(k int) bool { return kinds()[k].class == disaster })
+	disasters, s, begun := len(chosen)-len(ordinary), newSoak(t, seed, members), time.Now()
+	calm := duration
+	if disasters > 0 {
+		calm = duration * 2 / 3
+	}
+	if len(ordinary) > 0 {
+		for plan := newSchedule(seed, members, ordinary); time.Since(begun) < calm || !plan.visitedAll() || s.rounds < 2+minSamples; {
+			if s.elder == nil && s.rounds >= 2 && time.Since(begun) > duration/5 {
+				s.elder = s.clusters[0].WithRole(model.RoleLeader)
+			}
+			s.play(plan.next())
 		}
-		r := plan.next()
-		s.logf("round %d: %s", i, r)
-		s.play(r)
-		s.settle()
+		s.checkOldest()
+	}
+	s.elder = nil
+	for plan, i := newSchedule(seed, members, chosen), 0; disasters > 0 && (time.Since(begun) < duration || i < disasters); i++ {
+		s.play(plan.next())
 	}
 	took := time.Since(begun)
 	s.finish()
@@ -97,17 +120,18 @@ func setting[T any](t *testing.T, name string, value T, parse func(string) (T, e
 func newSoak(t *testing.T, seed uint64, members int) *soak {
 	need.Program(t, "nft")
 	need.Program(t, "blkdiscard")
-	s := &soak{share: filepath.Join(t.TempDir(), "share"), usage: map[*rig.Process]*lifetime{}, injected: map[string]int{}}
+	need.Program(t, "script")
+	s := &soak{share: filepath.Join(t.TempDir(), "share"), scratch: t.TempDir(), redated: map[string]bool{}, usage: map[*rig.Process]*lifetime{}, injected: map[string]int{}}
 	etcdDir := etcdbin.Dir(t, etcdbin.V36)
 	s.Scaleway = machines.NewScaleway(t, seed)
-	s.Members, s.EtcdDir, s.OneDaemon, s.ByAddress = members, etcdDir, seed&1 != 0, seed&2 != 0
-	s.Flags = append(s.Flags, "--etcd-version="+etcdbin.V36, "--backup-interval=1m", "--change-log-interval=1s", "--set-aside-retention=1m")
+	s.Members, s.EtcdDir, s.OneDaemon, s.ByAddress = 0, etcdDir, seed&1 != 0, seed&2 != 0
+	s.Flags = append(s.Flags, "--backup-interval=1m", "--change-log-interval=1s", "--set-aside-retention=1m")
 	for slot := range members + 1 {
 		s.AddSlot(group, slot+1)
 		s.addServer()
 	}
 	for _, c := range s.Clusters {
-		dir := filepath.Join(s.share, c.Role)
+		dir := s.storeDir(&cluster{Cluster: c})
 		need.NoError(t, errors.Join(os.MkdirAll(dir, 0o700), os.Symlink(dir, c.Store)))
 		opened, err := store.Open(c.Store)
 		need.NoError(t, err)
@@ -115,12 +139,26 @@ func newSoak(t *testing.T, seed uint64, members int) *soak {
 	}
 	s.Start()
 	for _, c := range s.clusters {
-		c.first = c.Await(rig.Voters(members), rig.Healthy())
-		c.spec, c.load = c.first.Spec, startWorkload(t, c.Client())
+		for _, n := range s.Nodes {
+			n.Await(c.Cluster, rig.Says("the store has no spec"))
+		}
+		c.unformed = s.copyDisks(c)
+	}
+	// From their next start the daemons have the spec in their flags too.
+	s.Members, s.Flags = members, append(s.Flags, "--etcd-version="+etcdbin.V36)
+	for _, c := range s.clusters {
+		c.Run("configure-cluster", fmt.Sprint("--member-count=", members), "--etcd-version="+etcdbin.V36)
+	}
+	for _, c := range s.clusters {
+		c.founded = c.Await(rig.Voters(members), rig.Healthy(), rig.That("there is a backup", func(now model.Status) bool { return now.Backup.Newest != "" }))
+		c.spec, c.load = c.founded.Spec, startWorkload(t, c.Client())
+		c.states = recordStates(t, c.load.client)
 	}
 	s.settle()
 	return s
 }
+
+func (s *soak) storeDir(c *cluster) string { return filepath.Join(s.share, c.Role) }
 
 // addServer takes the addresses in turn, and in a long run comes round again.
 func (s *soak) addServer() *machines.Node {
@@ -142,13 +180,16 @@ func (s *soak) nodeAt(address netip.Addr) *machines.Node {
 	return nil
 }
 
-// play injects a round's faults, checks that a quorum still serves, and ends them.
+// play injects a round's faults, checks that a quorum still serves, ends them, and settles.
 func (s *soak) play(r round) {
+	s.rounds++
+	s.logf("round %d: %s", s.rounds, r)
 	var heals []func()
 	all, quorum := kinds(), true
 	for i, at := range s.aim(r) {
 		k := all[r.faults[i].kind]
-		s.logf("  %s of %s on %s, variant %d", k.name, at.Role, at.node.Name, at.variant(6))
+		at.turn = s.injected[k.name]
+		s.logf("  %s of %s on %s, variant %d, turn %d", k.name, at.Role, at.node.Name, at.variant(12), at.turn)
 		s.missed, quorum = false, quorum && k.class != everyone
 		if heal := k.inject(s, at); heal != nil {
 			heals = append(heals, heal)
@@ -168,6 +209,7 @@ func (s *soak) play(r round) {
 		heal()
 	}
 	s.logf("  ended")
+	s.settle()
 }
 
 // logf notes the time as the daemons' logs do.

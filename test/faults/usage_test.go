@@ -82,14 +82,21 @@ func (s *soak) sampleUsage() {
 	}
 }
 
-// checkUsage judges every daemon that lived long enough, and describes the oldest.
-func (s *soak) checkUsage() {
+// checkLeaks judges every daemon that lived long enough.
+func (s *soak) checkLeaks() {
 	s.T.Helper()
-	oldest := &lifetime{}
 	for _, l := range s.usage {
 		if len(l.samples) >= minSamples && l.leaks() {
 			s.T.Errorf("the daemon of %s leaks: %v", l.name, l.samples)
 		}
+	}
+}
+
+// checkOldest describes the oldest daemon, which must have lived long enough to be judged.
+func (s *soak) checkOldest() {
+	s.T.Helper()
+	oldest := &lifetime{}
+	for _, l := range s.usage {
 		if len(l.samples) > len(oldest.samples) {
 			oldest = l
 		}

@@ -15,6 +15,7 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"etcd-manager/internal/model"
 	"etcd-manager/internal/wait"
 	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
@@ -182,6 +183,22 @@ func (w *workload) advance() {
 	})
 }
 
+// pause returns once no call is open, and keeps the clients from making another.
+// A check must wait until they have resumed.
+func (w *workload) pause() (resume func()) {
+	w.calling.Lock()
+	resume = sync.OnceFunc(w.calling.Unlock)
+	w.t.Cleanup(resume)
+	return resume
+}
+
+// forget lets a cluster be succeeded by another, as the test has asked for.
+func (w *workload) forget(id model.MemberID) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	delete(w.clusterIDs, uint64(id))
+}
+
 // check judges what happened since the last check. It ends the history of each key
 // with a read, so that a key which the clients left before a fault is tested too.
 func (w *workload) check() error {
@@ -209,6 +226,15 @@ func (w *workload) check() error {
 		w.unanswered += len(slices.DeleteFunc(calls, func(c call) bool { return c.end != unknown }))
 	}
 	return err
+}
+
+// holdsAll checks that the cluster has every write that was ever acknowledged.
+func (w *workload) holdsAll() error {
+	w.t.Helper()
+	w.mu.Lock()
+	acked := w.acked
+	w.mu.Unlock()
+	return w.holds(acked)
 }
 
 // holds checks that the cluster has the acknowledged writes.

@@ -19,6 +19,8 @@ import (
 
 const etcdCallLimit = 10 * time.Second
 
+var errSnapshotUnderWay = errors.New("a snapshot is being taken, and a defragmentation would hold up every write until it ends")
+
 // carryOut does what a step says. It decides nothing.
 func (c *Controller) carryOut(ctx context.Context, o *model.Observation, step model.Step) error {
 	if err := c.stillWanted(ctx, step); err != nil {
@@ -35,7 +37,7 @@ func (c *Controller) carryOut(ctx context.Context, o *model.Observation, step mo
 		return nil
 	case model.StepBackup:
 		return c.backups.take(ctx, step.Job)
-	case model.StepRecord, model.StepWriteSpec, model.StepQueue, model.StepReport:
+	case model.StepClaim, model.StepRecord, model.StepWriteSpec, model.StepQueue, model.StepReport:
 		defer c.store.reread(ctx)
 		ctx, cancel := context.WithTimeout(ctx, storeLimit)
 		defer cancel()
@@ -98,22 +100,33 @@ func (c *Controller) obey(ctx context.Context, step model.Step) error {
 	case model.StepStage:
 		return m.Stage(step, member.Sources{Store: c.opts.Repository, Peer: c.peers.snapshot})
 	case model.StepRestart, model.StepDefrag:
-		return m.Interrupt(step, func() error {
-			o := c.observe(ctx)
-			m.Notice(o)
-			if err := model.Gate(&o, step); err != nil {
-				return err
-			}
-			if voters := len(o.Cluster().Voters); voters < 3 {
-				klog.FromContext(ctx).Info("A short outage follows, since fewer than three voters cannot spare one", "step", step.Kind, "voters", voters)
-			}
-			return nil
-		})
+		return m.Interrupt(step, func() (func(), error) { return c.permitOutage(ctx, step) })
 	}
 	if err := model.Gate(&own, step); err != nil {
 		return err
 	}
 	return m.Apply(ctx, step)
+}
+
+// permitOutage checks a restart or a defragmentation of this member against a fresh
+// observation. The caller runs done when the outage is over.
+func (c *Controller) permitOutage(ctx context.Context, step model.Step) (done func(), err error) {
+	o := c.observe(ctx)
+	c.opts.Member.Notice(o)
+	if err := model.Gate(&o, step); err != nil {
+		return nil, err
+	}
+	done = func() {}
+	if step.Kind == model.StepDefrag {
+		var held bool
+		if done, held = c.opts.Keeper.HoldSnapshots(); !held {
+			return nil, errSnapshotUnderWay
+		}
+	}
+	if voters := len(o.Cluster().Voters); voters < 3 {
+		klog.FromContext(ctx).Info("A short outage follows, since fewer than three voters cannot spare one", "step", step.Kind, "voters", voters)
+	}
+	return done, nil
 }
 
 func (c *Controller) changeEtcd(ctx context.Context, step model.Step) error {
@@ -142,6 +155,8 @@ func (c *Controller) changeEtcd(ctx context.Context, step model.Step) error {
 func (c *Controller) changeStore(ctx context.Context, step model.Step) error {
 	files := c.opts.Files
 	switch {
+	case step.Kind == model.StepClaim:
+		return files.Claim(ctx, c.opts.Policy.Cluster)
 	case step.Kind == model.StepRecord:
 		return c.record(ctx, step.Outcome)
 	case step.Kind == model.StepQueue:

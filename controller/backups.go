@@ -37,7 +37,7 @@ func (b *backups) follow(ctx context.Context, o *model.Observation, onDuty bool)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	unsure := o.Self.State.Runs() && o.Self.Busy == "" && !o.Self.Serves(o.Token()) && o.Now.Sub(b.confirmed) < dutyGrace
-	if b.stop != nil && (!onDuty && !unsure || b.token != o.Token() || o.ForeignStore()) {
+	if b.stop != nil && (!onDuty && !unsure || b.token != o.Token() || !o.OwnsStore()) {
 		b.stop()
 		b.stop = nil
 	}
@@ -133,7 +133,7 @@ const orphanedAfter = 15 * time.Second
 // backsUp reports whether backups are this manager's duty.
 func backsUp(o *model.Observation) bool {
 	p := newPlanner(o)
-	if !o.Self.Serves(o.Token()) || o.ForeignStore() {
+	if !o.Self.Serves(o.Token()) || !o.OwnsStore() {
 		return false
 	}
 	if o.Self.Etcd.IsLeader() {

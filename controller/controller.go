@@ -19,8 +19,7 @@ import (
 
 // Options are the parts that a controller works with.
 type Options struct {
-	Cluster string
-	Policy  model.Policy
+	Policy model.Policy
 	// StaticSpec replaces the stored spec if Policy.Static is set.
 	StaticSpec model.Spec
 

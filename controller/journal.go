@@ -32,35 +32,41 @@ type journal struct {
 	gist    string
 	// publishing is true while the stored status is this manager's to write.
 	publishing bool
-	answering  []model.Name
+	// judged is the time of the stored report on which that was decided.
+	judged time.Time
 }
 
 // begin notes the step that an observation led to, and returns since when the
 // manager has been at it. A step that is tried again, and the pause between two
 // tries, are one activity.
 func (j *journal) begin(ctx context.Context, o *model.Observation, step model.Step) time.Time {
-	j.mu.Lock()
-	retry := j.current.Error != "" && step.Rule == j.current.Rule && strings.HasPrefix(step.Reason, j.current.Reason)
-	if !retry && (step.Kind != j.current.Step || step.Reason != j.current.Reason) {
-		j.remember(ctx, o.Now, step)
-	}
-	j.step, j.acting = step, step.Kind != model.StepWait
-	o.Self.Current = j.current
-	j.mu.Unlock()
-
+	o.Self.Current = j.note(ctx, o.Now, step)
 	status := j.account(o)
-	p := newPlanner(o)
 
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.latest, j.answering = status, model.Names(o.Reports())
-	searching := p.cluster == nil && o.Leaderless < searchPatience && step.Command == nil
-	j.publishing = o.StoreUsable() && !searching && (p.coordinator() == o.Self.Name || backsUp(o))
-	if gist := fmt.Sprint(gistOf(status), step.Percent, j.publishing); gist != j.gist {
+	j.latest, j.publishing, j.judged = status, publishes(o, step), o.Store.Report.Time
+	gist := fmt.Sprint(gistOf(status), step.Percent, j.publishing)
+	if status.Verdict == model.Down && o.Store.Report.Serving {
+		gist += j.judged.String()
+	}
+	if gist != j.gist {
 		j.gist = gist
 		j.changed.Send()
 	}
 	return j.current.Time
+}
+
+// note makes the step the current activity, unless it is that already.
+func (j *journal) note(ctx context.Context, now time.Time, step model.Step) model.Activity {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	retry := j.current.Error != "" && step.Rule == j.current.Rule && strings.HasPrefix(step.Reason, j.current.Reason)
+	if !retry && (step.Kind != j.current.Step || step.Reason != j.current.Reason) {
+		j.remember(ctx, now, step)
+	}
+	j.step, j.acting = step, step.Kind != model.StepWait
+	return j.current
 }
 
 func (j *journal) remember(ctx context.Context, now time.Time, step model.Step) {
@@ -98,7 +104,7 @@ func (j *journal) account(o *model.Observation) model.Status {
 	status := summarize(o)
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	status.Cluster, status.Recent = j.opts.Cluster, slices.Clone(j.recent)
+	status.Cluster, status.Recent = j.opts.Policy.Cluster, slices.Clone(j.recent)
 	if status.Backup.Newest == "" {
 		last := j.latest.Backup
 		last.Error, last.LogPendingSince = status.Backup.Error, status.Backup.LogPendingSince
@@ -107,7 +113,7 @@ func (j *journal) account(o *model.Observation) model.Status {
 	// A member that has fallen silent was last seen somewhere.
 	for i, m := range status.Members {
 		if k := slices.IndexFunc(j.latest.Members, func(old model.MemberStatus) bool { return old.Name == m.Name }); k >= 0 && !m.Answers {
-			status.Members[i].Location = j.latest.Members[k].Location
+			status.Members[i].Location, status.Members[i].Protocol = j.latest.Members[k].Location, j.latest.Members[k].Protocol
 		}
 	}
 	return status

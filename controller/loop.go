@@ -65,7 +65,7 @@ func (c *Controller) digest(ctx context.Context, o *model.Observation) {
 		c.peers.wake(ctx)
 	}
 	c.coordinating = coordinating
-	c.store.survey(p.cluster == nil && coordinating)
+	c.store.survey(surveys(o))
 
 	c.timers.update(o)
 	o.Resting = map[model.Rule]string{}
@@ -78,12 +78,19 @@ func (c *Controller) digest(ctx context.Context, o *model.Observation) {
 	c.opts.Discovery.Expect(o.Roster().Voters, p.spec.MemberCount)
 	c.opts.OnPeers(len(o.Peers))
 	c.census.consider(o, coordinating)
-	c.backups.follow(ctx, o, c.store.everRead() && backsUp(o))
+	c.backups.follow(ctx, o, backsUp(o))
 	if p.cluster != nil && len(p.cluster.Unready(0)) == 0 && len(p.holding()) == 0 && o.Self.SetAside && o.Now.Sub(c.pruned) >= pruneInterval {
 		c.pruned = o.Now
 		taken := c.Status().Backup.Taken
 		c.work.Go(func() { wait.LogPanic(ctx, func() { c.opts.Member.Prune(taken) }) })
 	}
+}
+
+// surveys reports whether this manager's rules need more of the store than its control files.
+func surveys(o *model.Observation) bool {
+	p := newPlanner(o)
+	unstarted := o.Self.State.Founding() || o.Self.State.Seated() && !o.Self.State.Seat.Started
+	return p.cluster == nil && (p.coordinator() == o.Self.Name || unstarted && !p.foundedJustNow())
 }
 
 // act carries a step out, and reports whether that went well.

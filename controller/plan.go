@@ -28,10 +28,14 @@ func newPlanner(o *model.Observation) *planner {
 // plan returns the one step to take next, or a wait, with its reason.
 func plan(o model.Observation) model.Step {
 	p := newPlanner(&o)
-	if s := p.first(ownDisk, learnOutcome, startAsFounder, retire, join, reviveHung); s != nil {
+	if s := p.first(ownDisk, learnOutcome, replaceDamaged, startAsFounder, retire, join, reviveHung); s != nil {
 		return *s
 	}
 	if coordinator := p.coordinator(); coordinator != o.Self.Name {
+		// The leader's manager may be kOps' own, or one that names no store.
+		if s := p.first(claimAsMember); s != nil {
+			return *s
+		}
 		return p.otherwise(p.follow(coordinator))
 	}
 	// What the cluster waits for comes first, since it may name the command that
@@ -50,21 +54,38 @@ func (p *planner) coordinate() *model.Step {
 		return s
 	}
 	if p.cluster == nil {
-		return p.first(writeSpec, create, autoRecover, lostQuorum)
+		return p.withoutQuorum()
 	}
-	if strangers := p.Strangers(p.cluster); len(strangers) > 0 {
-		return p.first(runCommand, recordGeneration, waitBecause(model.RuleUpstream,
-			"only supervising and backing up, since kOps' etcd-manager may still be in charge of %s: roll those machines, or run `etcd-manager replace-member NAME` for one that is gone",
-			model.JoinNames(strangers)))
+	if len(p.Strangers(p.cluster)) > 0 {
+		return p.first(runCommand, claimAsMember, recordGeneration, leaveToUpstream)
 	}
 	if p.Store.Paused && !p.ForeignStore() {
-		return p.first(runCommand, recordGeneration, writeSpec, waitBecause(model.RulePaused,
+		return p.first(runCommand, claimAsMember, recordGeneration, writeSpec, waitBecause(model.RulePaused,
 			"automatic steps are paused: run `etcd-manager resume` to release them"))
 	}
 	return p.first(
 		updateAddress, mendLinks, replaceLost, mendCorrupt, mendNoSpace, runCommand, tendLearner, grow, shrink,
-		recordGeneration, writeSpec, changeVersion, reloadTrust, defragment, reportHealth,
+		claimAsMember, recordGeneration, writeSpec, changeVersion, reloadTrust, defragment, reportHealth,
 	)
+}
+
+func (p *planner) withoutQuorum() *model.Step {
+	if s := cmp.Or(etcdRefuses(p), quorumElsewhere(p)); s != nil {
+		return p.first(func(*planner) *model.Step { return s })
+	}
+	return p.first(claimAsMember, writeSpec, create, autoRecover, lostQuorum)
+}
+
+// leaveToUpstream says why nothing is changed while another manager may be in charge of a voter.
+func leaveToUpstream(p *planner) *model.Step {
+	if names := p.NeverManaged(p.cluster); len(names) > 0 {
+		return waitStep(model.RuleUpstream,
+			"only supervising and backing up, since kOps' etcd-manager may still be in charge of %s: roll those machines, or run `etcd-manager replace-member NAME` for one that is gone",
+			model.JoinNames(names))
+	}
+	return waitStep(model.RuleHealth,
+		"the etcd of %s answers, but its manager does not, so nothing is changed: unless kOps' etcd-manager has taken it back, run `etcd-manager doctor` there",
+		model.JoinNames(p.Strangers(p.cluster)))
 }
 
 // first returns the first step of the rules that passes the safety gate.
@@ -129,7 +150,7 @@ func (p *planner) follow(coordinator model.Name) *model.Step {
 	if coordinator != "" {
 		return waitStep(model.RuleFollow, "%s coordinates", coordinator)
 	}
-	if strangers := p.Strangers(p.cluster); len(strangers) > 0 {
+	if strangers := p.NeverManaged(p.cluster); len(strangers) > 0 {
 		return waitStep(model.RuleUpstream, "only supervising and backing up, since kOps' etcd-manager may still be in charge of %s", model.JoinNames(strangers))
 	}
 	leader, _ := p.cluster.WithID(p.cluster.Witness.Etcd.Leader)

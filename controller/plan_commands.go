@@ -17,7 +17,7 @@ func (p *planner) commands(match func(model.Command) bool) []model.Command {
 	if !p.StoreUsable() {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(p.Store.Commands), func(c model.Command) bool { return !match(c) })
+	return slices.DeleteFunc(slices.Clone(p.Store.Commands), func(c model.Command) bool { return !c.IsFor(p.Policy.Cluster) || !match(c) })
 }
 
 // admit ends a command that must not run, and else marks it as begun. It returns
@@ -29,10 +29,10 @@ func (p *planner) admit(c *model.Command) *model.Step {
 		return finish(c, c.Result.State, "%s", c.Result.Message)
 	case c.Generation != "" && c.Generation != p.Token(), c.Generation == "" && g != nil && g.Created.After(c.Created) && (c.Kind.Founds() || g.Command != ""):
 		return finish(c, model.CommandFailed, "it was meant for an earlier generation than %s: repeat it if it is still wanted", p.Token())
-	case !c.Upstream && p.Now.Sub(c.Created) > model.CommandLifetime:
-		return finish(c, model.CommandFailed, "it expired after a day")
 	case c.Result != nil:
 		return nil
+	case p.overdue(c):
+		return finish(c, model.CommandFailed, "it expired after a day")
 	}
 	s := step(model.StepReport, ruleOf(c.Kind), "beginning %s", c.Kind)
 	s.Result = &model.CommandResult{State: model.CommandRunning, Message: "begun"}
@@ -41,6 +41,11 @@ func (p *planner) admit(c *model.Command) *model.Step {
 		s.Result.Target = m.ID
 	}
 	return serving(c, s)
+}
+
+// overdue reports whether a command is too old to start.
+func (p *planner) overdue(c *model.Command) bool {
+	return !c.Upstream && p.Now.Sub(c.Created) > model.CommandLifetime
 }
 
 // runCommand serves the commands that keep the generation, oldest first. One

@@ -14,6 +14,10 @@ func create(p *planner) *model.Step {
 	if s := p.cannotCreate(); s != nil {
 		return s
 	}
+	// Of two new clusters that are given one store, only the first may begin.
+	if s := p.claim(); s != nil {
+		return s
+	}
 	return p.agree(motion{rule: model.RuleCreate, hold: true, propose: func(promised []*model.Report) (model.Outcome, *model.Step) {
 		return p.proposal(nil, model.Generation{Origin: model.FromNothing}, promised)
 	}})
@@ -21,6 +25,9 @@ func create(p *planner) *model.Step {
 
 func (p *planner) cannotCreate() *model.Step {
 	const r = model.RuleCreate
+	if conflict := p.StoreConflict(); conflict != "" {
+		return waitStep(r, "no cluster is created: %s", foreignAdvice(conflict))
+	}
 	if !p.Store.Known || !p.Store.Surveyed {
 		return waitStep(r, "no cluster is created until the store has been read%s", after(": ", p.Store.Error))
 	}

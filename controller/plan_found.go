@@ -32,6 +32,9 @@ func found(p *planner) *model.Step {
 			}
 			return serving(c, p.awaitStart(c))
 		}
+		if s := p.leaveToQuorum(c); s != nil {
+			return s
+		}
 		if s := p.admit(c); s != nil {
 			return s
 		}
@@ -47,6 +50,19 @@ func found(p *planner) *model.Step {
 		return waitStep(model.RuleCarryOn, "reading the store, to learn what the open agreement is for")
 	}
 	return p.carryOn()
+}
+
+// leaveToQuorum keeps a minority's hands off a command. The quorum reads the same
+// store, and runs or refuses it.
+func (p *planner) leaveToQuorum(c *model.Command) *model.Step {
+	s := quorumElsewhere(p)
+	switch {
+	case s == nil || len(p.holding()) > 0:
+		return nil
+	case c.Kind == model.CommandRecover && p.quorumReports():
+		return finish(c, model.CommandFailed, "there is nothing to recover, since %s", s.Reason)
+	}
+	return s
 }
 
 // awaitStart follows a generation that is decided and has no quorum. Founders can
@@ -73,6 +89,12 @@ func (p *planner) foundFor(c *model.Command, superseded bool) *model.Step {
 		if p.cluster != nil && c.Kind == model.CommandRecover {
 			return finish(c, model.CommandFailed, "the cluster has a quorum, so there is nothing to recover")
 		}
+		if s := etcdRefuses(p); s != nil && c.Kind == model.CommandRecover && len(c.Lost) == 0 {
+			return finish(c, model.CommandFailed, "%s", s.Reason)
+		}
+		if names := p.olderVoters(); len(names) > 0 && !c.Restore.Until.IsZero() {
+			return finish(c, model.CommandFailed, "an older etcd-manager, which cannot resolve a time, runs on %s: upgrade it, or repeat the command with --backup-identity-file", model.JoinNames(names))
+		}
 	}
 	for _, n := range c.Lost {
 		if r := p.Report(n); r != nil && !r.Blank() && !begun {
@@ -88,6 +110,13 @@ func (p *planner) foundFor(c *model.Command, superseded bool) *model.Step {
 		if superseded {
 			return finish(c, model.CommandFailed, "a later command took its place, since %s", s.Reason)
 		}
+		// Nothing has been stopped yet, and members that return next week must not set it off.
+		if !begun && p.overdue(c) && p.Leaderless >= electionPatience {
+			return finish(c, model.CommandFailed, "it expired after waiting for a day, since %s", s.Reason)
+		}
+		return s
+	}
+	if s := p.claim(); s != nil {
 		return s
 	}
 	m := motion{rule: r, hold: true, lost: c.Lost}
@@ -110,6 +139,14 @@ func (p *planner) foundFor(c *model.Command, superseded bool) *model.Step {
 		return p.proposal(c, model.Generation{Origin: model.FromNothing}, promised)
 	}
 	return p.agree(m)
+}
+
+// olderVoters names the voters whose manager is of the first release.
+func (p *planner) olderVoters() []model.Name {
+	return slices.DeleteFunc(slices.Clone(p.Roster().Voters), func(n model.Name) bool {
+		r := p.Report(n)
+		return r == nil || r.Protocol >= model.ProtocolWeighsStore
+	})
 }
 
 // awaitStrangers holds a command back while kOps' etcd-manager may be in charge.

@@ -74,7 +74,7 @@ func replaceLost(p *planner) *model.Step {
 func (p *planner) wanted() (count int, barred []model.Name) {
 	for _, c := range p.Store.Commands {
 		// One that is about to be refused must not shrink the cluster meanwhile.
-		if c.Kind == model.CommandRemoveMembers && c.MemberCount > 0 && len(c.Members) > 0 && !c.Result.Done() && !p.ForeignStore() {
+		if c.Kind == model.CommandRemoveMembers && c.MemberCount > 0 && len(c.Members) > 0 && !c.Result.Done() && c.IsFor(p.Policy.Cluster) && !p.ForeignStore() {
 			return min(c.MemberCount, p.spec.MemberCount), c.Members
 		}
 	}
@@ -161,17 +161,13 @@ func shrink(p *planner) *model.Step {
 	if !p.SpecFresh() || len(p.cluster.Voters) <= count || len(barred) > 0 || len(p.cluster.Learners) > 0 {
 		return nil
 	}
-	failing := func(m model.Member) bool { return p.dead(m) || m.Report != nil && !m.Healthy }
 	voters := p.voterReports()
 	victim := slices.MaxFunc(slices.DeleteFunc(slices.Clone(p.cluster.Voters), p.leads), func(a, b model.Member) int {
-		return cmp.Or(model.FalseFirst(p.dead(a), p.dead(b)), model.FalseFirst(failing(a), failing(b)), model.FalseFirst(a.Healthy, b.Healthy),
+		return cmp.Or(model.FalseFirst(p.dead(a), p.dead(b)), model.TrueFirst(a.Healthy, b.Healthy),
 			compareCrowding(voters, a.Report, b.Report), cmp.Compare(a.Called(), b.Called()))
 	})
-	if !failing(victim) && !victim.Healthy {
-		return waitStep(model.RuleShrink, "shrinking waits for the manager of %s, whose etcd is running", victim.Called())
-	}
 	s := about(victim, model.StepRemove, model.RuleShrink, "removing %s, to take the voters from %d to %d", victim.Called(), len(p.cluster.Voters), count)
-	s.Repair = failing(victim)
+	s.Repair = !victim.Healthy
 	return s
 }
 
@@ -185,8 +181,6 @@ func reportHealth(p *planner) *model.Step {
 		case m.Healthy:
 		case m.Report != nil:
 			return waitStep(r, "%s is not healthy: %s", m.Called(), problemOf(m.Report))
-		case !p.dead(m):
-			return waitStep(r, "the etcd of %s answers, but its manager does not: run `etcd-manager doctor` there", m.Called())
 		case len(p.spares()) > 0:
 			return waitStep(r, "%s is away, and a spare replaces it after %s: run `etcd-manager replace-member %s` to do so now", m.Called(), p.Policy.ReplaceAfter, m.Called())
 		default:

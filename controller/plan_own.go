@@ -30,6 +30,9 @@ func ownDisk(p *planner) *model.Step {
 		}
 	}
 	seat := p.Self.State.Seat
+	if p.Self.State.Runs() && !seat.Started && !seat.Joined && !p.Self.HasData && !p.Self.Process.Running && p.servedAndGone() {
+		return condemn(model.FaultRolledBack, "the disk of %s has gone back to before its first start: the store shows that generation %s has served", p.Self.Name, p.Token())
+	}
 	if p.cluster == nil || !p.Self.State.Runs() {
 		return nil
 	}
@@ -68,7 +71,13 @@ func learnOutcome(p *planner) *model.Step {
 			return learn(o, string(peer.Name))
 		}
 	}
-	if o := (model.Outcome{Generation: p.Store.Latest}); o.After(known) {
+	switch o := (model.Outcome{Generation: p.Store.Latest}); {
+	case p.ForeignStore():
+	case o.After(known):
+		return learn(o, "the store")
+	case o.Token() == known.Token() && len(o.Generation.Lineage()) > len(known.Generation.Lineage()):
+		// A member that took its token from its data has forgotten the ancestors.
+		o.Round = known.Round
 		return learn(o, "the store")
 	}
 	// A blank member may have believed another cluster's store.
@@ -91,6 +100,15 @@ func startAsFounder(p *planner) *model.Step {
 		return nil
 	}
 	g := p.Self.State.Known.Generation
+	if !p.foundedJustNow() && !p.hasLiveData() {
+		// This disk may have been copied before the generation began, and put back since.
+		switch {
+		case !p.Store.Surveyed:
+			return waitStep(model.RuleGeneration, "%s starts as a founder once the store shows that generation %s has not served yet%s", p.Self.Name, g.Token, after(": ", p.Store.Error))
+		case p.servedAndGone():
+			return waitStep(model.RuleGeneration, "%s does not start afresh, since generation %s has served before", p.Self.Name, g.Token)
+		}
+	}
 	if p.Self.Holds(g.Snapshot) {
 		return step(model.StepInstall, model.RuleGeneration, "starting %s as a founder of generation %s", p.Self.Name, g.Token)
 	}
@@ -98,6 +116,63 @@ func startAsFounder(p *planner) *model.Step {
 		return s
 	}
 	return step(model.StepRetire, model.RuleGeneration, "%s cannot get the first snapshot of generation %s, and will join as a learner", p.Self.Name, g.Token)
+}
+
+// foundedJustNow reports whether the store got the known generation while this manager
+// ran. No disk has been put back under it since, so it cannot have served before.
+func (p *planner) foundedJustNow() bool {
+	g := p.Self.State.Known.Generation
+	return g != nil && p.Store.Read && g.Number() > p.Store.FirstLatest
+}
+
+// hasLiveData reports whether a member that answers has begun the known generation. It
+// remembers what it saw of the other founders' disks, and so can speak against them.
+func (p *planner) hasLiveData() bool {
+	return slices.ContainsFunc(p.Reports(), func(r *model.Report) bool {
+		return r.State.Seated() && r.State.Known.Token() == p.Token() && r.State.Fault == "" && (r.HasData || r.Process.Running)
+	})
+}
+
+// servedAndGone reports whether the store shows that the known generation has served,
+// while no member that answers has its data. A founder that started now would serve the
+// generation's first state as if nothing had been written since.
+func (p *planner) servedAndGone() bool {
+	_, backedUp := p.Store.Backups.Spans[p.Token()]
+	roster := p.Store.Report.Roster
+	return (backedUp || roster.Token == p.Token() && roster.Index > 0) && !p.foundedJustNow() && !p.hasLiveData()
+}
+
+// replaceDamaged gives up data on which etcd fails, but only beside a quorum that can
+// give it back, and for one member at a time: whatever struck it may strike the others.
+func replaceDamaged(p *planner) *model.Step {
+	if !p.Self.Process.Damaged || !p.Self.State.Runs() || p.cluster == nil {
+		return nil
+	}
+	if other := p.replacementAhead(); other != "" {
+		return waitStep(model.RuleOwnData, "the data of %s is damaged, and is replaced once %s votes again", p.Self.Name, other)
+	}
+	s := step(model.StepCondemn, model.RuleOwnData, "the data of %s is damaged%s", p.Self.Name, after(": ", p.Self.Process.Error))
+	s.Fault = model.FaultCorrupt
+	return s
+}
+
+// replacementAhead names a member whose replacement is under way, or comes first.
+func (p *planner) replacementAhead() model.Name {
+	if own, _ := p.cluster.Named(p.Self.Name); own.Learner {
+		return ""
+	}
+	if len(p.cluster.Learners) > 0 {
+		return p.cluster.Learners[0].Called()
+	}
+	for _, m := range p.cluster.Voters {
+		if r := m.Report; r != nil && r != &p.Self && (r.State.Fault != "" || r.Blank() || r.Process.Damaged && r.Name < p.Self.Name) {
+			return r.Name
+		}
+	}
+	if spares := p.spares(); len(spares) > 0 && len(p.cluster.Voters) < p.spec.MemberCount {
+		return spares[0].Name
+	}
+	return ""
 }
 
 // retire sets aside data that will never serve again.
@@ -139,7 +214,7 @@ func join(p *planner) *model.Step {
 // may only be waiting for a quorum, or be a learner, which the coordinator times.
 func reviveHung(p *planner) *model.Step {
 	proc := p.Self.Process
-	if !proc.Running || p.Self.Etcd != nil || p.Self.Busy != "" || proc.Silent < hungAfter {
+	if !proc.Running || p.Self.Etcd != nil || p.Self.Busy != "" || proc.Working != "" || proc.Refusal != "" || proc.Silent < hungAfter {
 		return nil
 	}
 	switch {

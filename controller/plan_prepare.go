@@ -19,7 +19,7 @@ func (p *planner) prepare(c *model.Command) *model.Step {
 		return finish(c, model.CommandFailed, "%s has no etcd %s, which the spec asks for", p.Self.Name, p.spec.EtcdVersion)
 	}
 	if c.Kind == model.CommandRestore {
-		if s := p.stage(c, &p.Self, model.Source{Restore: c.Restore}, "preparing backup "+c.Restore.Backup); s != nil {
+		if s := p.stage(c, job, &p.Self, model.Source{Restore: c.Restore}, "preparing backup "+c.Restore.Backup); s != nil {
 			return s
 		}
 	}
@@ -37,8 +37,7 @@ func (p *planner) prepare(c *model.Command) *model.Step {
 }
 
 // stage has one member make the command's snapshot. It returns nil once it has.
-func (p *planner) stage(c *model.Command, on *model.Report, from model.Source, doing string) *model.Step {
-	id := model.JobID(c.ID)
+func (p *planner) stage(c *model.Command, id model.JobID, on *model.Report, from model.Source, doing string) *model.Step {
 	switch job := on.Stage; {
 	case job.Succeeded(id) && on.Holds(job.Snapshot):
 		return nil

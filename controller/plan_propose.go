@@ -2,7 +2,6 @@ package controller
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"time"
 
@@ -17,38 +16,6 @@ const (
 	revisionMargin = 1_000_000_000
 	marginPeriod   = 7 * 24 * time.Hour
 )
-
-// proposeSurvivor ranks the survivors, now that their logs can no longer change.
-func (p *planner) proposeSurvivor(c *model.Command, promised []*model.Report) (model.Outcome, *model.Step) {
-	for _, r := range promised {
-		if r.Process.Running {
-			return model.Outcome{}, waitStep(model.RuleRecover, "waiting for the etcd of %s to stop, since it may have the longest log", r.Name)
-		}
-	}
-	survivors := slices.DeleteFunc(slices.Clone(promised), func(r *model.Report) bool { return r.Position == nil || r.State.Seat == nil })
-	if len(survivors) == 0 {
-		return model.Outcome{}, finish(c, model.CommandFailed, "no member that answers has readable data: run `etcd-manager restore-backup latest`")
-	}
-	lineage := p.Self.State.Known.Generation.Lineage()
-	best := slices.MaxFunc(survivors, func(a, b *model.Report) int {
-		return cmp.Or(
-			cmp.Compare(slices.Index(lineage, a.State.Seat.Token), slices.Index(lineage, b.State.Seat.Token)),
-			model.FalseFirst(a.State.Fault != model.FaultCorrupt, b.State.Fault != model.FaultCorrupt),
-			a.Position.Compare(*b.Position),
-		)
-	})
-	if !best.State.Seated() {
-		return model.Outcome{}, finish(c, model.CommandFailed, "no member that answers has data of generation %s: run `etcd-manager restore-backup latest`", p.Token())
-	}
-	s := p.stage(c, best, model.Source{}, fmt.Sprintf("replaying a copy of %s, the best survivor", best.Name))
-	if s == nil {
-		s = p.spreadFor(c, best.Stage.Snapshot, promised)
-	}
-	if s != nil {
-		return model.Outcome{}, s
-	}
-	return p.proposal(c, model.Generation{Origin: model.FromSurvivor, Source: string(best.Name), Snapshot: best.Stage.Snapshot}, promised)
-}
 
 // proposal completes a generation of which only the source is filled in.
 func (p *planner) proposal(c *model.Command, g model.Generation, promised []*model.Report) (model.Outcome, *model.Step) {
@@ -66,7 +33,7 @@ func (p *planner) proposal(c *model.Command, g model.Generation, promised []*mod
 	var chosen []*model.Report
 	for len(chosen) < p.spec.MemberCount && len(able) > 0 {
 		next := slices.MinFunc(able, func(a, b *model.Report) int {
-			return cmp.Or(model.FalseFirst(slices.Contains(voters, b.Name), slices.Contains(voters, a.Name)), compareCrowding(chosen, a, b))
+			return cmp.Or(model.TrueFirst(slices.Contains(voters, a.Name), slices.Contains(voters, b.Name)), compareCrowding(chosen, a, b))
 		})
 		chosen, able = append(chosen, next), slices.DeleteFunc(able, func(r *model.Report) bool { return r == next })
 		g.Founders = append(g.Founders, model.Founder{Name: next.Name, Disk: next.State.Disk, Address: next.Location.Address, PeerURLs: next.PeerURLs})

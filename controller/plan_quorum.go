@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -19,28 +20,14 @@ const (
 	electionPatience = time.Minute
 )
 
-func (p *planner) restoreAdvice(lost []model.Name) string {
-	flags := after(" ", lostFlags(lost))
-	switch {
-	case !p.Store.Known || !p.Store.Surveyed:
-		// That no backup is known must not send anyone to reset.
-		return fmt.Sprintf("run `etcd-manager restore-backup latest%s`", flags)
-	case p.Store.NewestBackup == "":
-		return fmt.Sprintf("bring back the old volumes, or run `etcd-manager reset%s` to start empty", flags)
-	}
-	return fmt.Sprintf("run `etcd-manager restore-backup latest%s` (the newest backup is %s), or `etcd-manager reset%[1]s` to start empty", flags, p.Store.NewestBackup)
-}
-
 // losses sorts the last known voters of a generation that has no quorum.
 type losses struct {
 	voters []model.Name
 	usable []model.Name // Answer, with data that can serve.
 	lost   []model.Name // Blank, unusable or deleted.
 	silent []model.Name
-	// survivor is true if a voter that answers has sound data of this generation.
-	// Doubtful are the others that have any: a backup is likely to be newer.
-	survivor bool
-	doubtful []model.Name
+	// holders are the members that answer with data of this generation, fit to serve or not.
+	holders []model.Name
 }
 
 func (p *planner) losses() losses {
@@ -49,22 +36,26 @@ func (p *planner) losses() losses {
 		switch r := p.Report(n); {
 		case r == nil && !slices.Contains(p.Census.Deleted, n):
 			l.silent = append(l.silent, n)
-		case r != nil && (p.Self.State.Known.After(r.State.Known) || r.State.Founding() || r.State.Seated() && r.State.Fault == ""):
+		case r != nil && p.canServe(r):
 			l.usable = append(l.usable, n)
 		default:
 			l.lost = append(l.lost, n)
 		}
 	}
 	for _, r := range p.participants() {
-		switch {
-		case !r.State.Seated() || !r.HasData:
-		case r.State.Fault == "" && (len(l.voters) == 0 || slices.Contains(l.voters, r.Name)):
-			l.survivor = true
-		default:
-			l.doubtful = append(l.doubtful, r.Name)
+		if r.State.Seated() && r.HasData {
+			l.holders = append(l.holders, r.Name)
 		}
 	}
 	return l
+}
+
+// canServe reports whether a voter has data that can be part of a quorum, or is about to.
+func (p *planner) canServe(r *model.Report) bool {
+	if r.State.Founding() || p.Self.State.Known.After(r.State.Known) {
+		return !p.servedAndGone()
+	}
+	return r.State.Seated() && r.State.Fault == "" && !r.Process.Damaged
 }
 
 // beyondRepair reports whether the quorum cannot return by itself.
@@ -85,11 +76,13 @@ func autoRecover(p *planner) *model.Step {
 	if len(l.silent) > 0 || !l.beyondRepair() && (len(l.voters) > 0 || !allBlank) {
 		return nil
 	}
-	c := &model.Command{Kind: model.CommandRecover, Generation: p.Token()}
-	if !l.survivor {
-		if p.Store.NewestBackup == "" {
-			return nil
-		}
+	c := &model.Command{Kind: model.CommandRecover, Cluster: p.Policy.Cluster, Generation: p.Token()}
+	switch failed := p.failedRecovery(l); {
+	case len(l.holders) > 0 && failed == nil:
+	case len(l.holders) > 0 && failed.Cause != model.CauseNoSurvivor, p.Store.Backups.Newest == "":
+		// A restore would give up a survivor's writes, and only a person may choose that.
+		return nil
+	default:
 		c.Kind, c.Restore = model.CommandRestore, model.RestorePoint{Backup: backup.Latest}
 	}
 	c.ID = model.CommandID(fmt.Sprintf("auto-%s-%s", c.Kind, p.Token()))
@@ -113,8 +106,10 @@ func lostQuorum(p *planner) *model.Step {
 			return waitStep(r, "no quorum yet: looking for %s", model.JoinNames(l.silent))
 		}
 		return waitStep(r, "no quorum, with no answer from %s: bring that back, or if it is gone for good, %s", model.JoinNames(l.silent), mend)
-	case len(l.voters) == 0 && !l.survivor:
+	case len(l.voters) == 0 && len(l.holders) == 0:
 		return waitStep(r, "no member that answers has data: %s", mend)
+	case p.Leaderless >= electionPatience && !p.etcdAnswers():
+		return waitStep(r, "no etcd has answered its manager for over %s%s%s: run `etcd-manager doctor`, and if that finds nothing, %s", electionPatience, p.etcdErrors(), p.probeErrors(), mend)
 	case p.Leaderless >= electionPatience:
 		// The last known voters may be one change behind, or all have moved.
 		return waitStep(r, "etcd has elected no leader for over %s%s: run `etcd-manager doctor`, and if the network is sound, %s", electionPatience, p.etcdErrors(), mend)
@@ -122,24 +117,25 @@ func lostQuorum(p *planner) *model.Step {
 	return waitStep(r, "waiting for etcd to elect a leader%s", p.etcdErrors())
 }
 
-// mend names the commands that bring back a lost quorum, the best first.
-func (p *planner) mend(l losses) string {
-	recovery := "`etcd-manager recover" + after(" ", lostFlags(l.silent)) + "`"
-	switch {
-	case l.survivor:
-		return "run " + recovery
-	case len(l.doubtful) > 0:
-		return fmt.Sprintf("%s, or try the doubtful data of %s with %s", p.restoreAdvice(l.silent), model.JoinNames(l.doubtful), recovery)
-	}
-	return p.restoreAdvice(l.silent)
-}
-
 // etcdErrors quotes why members' etcd processes last failed.
 func (p *planner) etcdErrors() (text string) {
 	for _, r := range p.Reports() {
-		if r.Etcd == nil && r.Process.Error != "" {
-			text += fmt.Sprintf("; on %s: %s", r.Name, r.Process.Error)
+		if problem := cmp.Or(r.Process.Refusal, r.Process.Error); r.Etcd == nil && problem != "" {
+			text += fmt.Sprintf("; on %s: %s", r.Name, problem)
 		}
+	}
+	return text
+}
+
+// etcdAnswers reports whether any member's etcd has just told its manager how it is.
+func (p *planner) etcdAnswers() bool {
+	return slices.ContainsFunc(p.Reports(), func(r *model.Report) bool { return r.Etcd != nil })
+}
+
+// probeErrors quotes why managers' last calls to their etcd failed.
+func (p *planner) probeErrors() (text string) {
+	for _, r := range p.Reports() {
+		text += after("; asking "+string(r.Name)+": ", r.Process.ProbeError)
 	}
 	return text
 }

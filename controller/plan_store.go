@@ -7,10 +7,27 @@ import (
 	"etcd-manager/internal/text"
 )
 
+// claimAsMember gives this cluster's name to a store that has none. A member with data
+// may, if the store records its generation, or none at all, as kOps' own stores do.
+func claimAsMember(p *planner) *model.Step {
+	if p.Self.State.Seat == nil {
+		return nil
+	}
+	return p.claim()
+}
+
+// claim returns nil once the store has an owner.
+func (p *planner) claim() *model.Step {
+	if !p.StoreUsable() || p.Store.Owner == p.Policy.Cluster {
+		return nil
+	}
+	return step(model.StepClaim, model.RuleStore, "naming %s as the owner of the store", p.Policy.Cluster)
+}
+
 // recordGeneration fills in a store that lacks the running generation or the marker.
 func recordGeneration(p *planner) *model.Step {
 	latest := p.Store.Latest
-	if !p.StoreUsable() || latest != nil && latest.Token == p.Token() && p.Store.Created && !p.Store.MarkerEmpty {
+	if !p.Store.Known || !p.OwnsStore() || latest != nil && latest.Token == p.Token() && p.Store.Created && !p.Store.MarkerEmpty {
 		return nil
 	}
 	s := step(model.StepRecord, model.RuleStore, "recording generation %s in the store", p.Token())

@@ -58,8 +58,8 @@ func (w *rehearsal) observe() model.Observation {
 	g := &model.Generation{Token: cmp.Or(w.status.Generation, "none")}
 	o := model.Observation{
 		Now:    w.status.Time,
-		Store:  model.StoreView{Known: true, Spec: w.spec, Created: true, Latest: g, Paused: w.status.Paused},
-		Policy: model.Policy{ReplaceAfter: model.CommandLifetime},
+		Store:  model.StoreView{Known: true, Owner: w.status.Cluster, Spec: w.spec, Created: true, Latest: g, Paused: w.status.Paused},
+		Policy: model.Policy{Cluster: w.status.Cluster, ReplaceAfter: model.CommandLifetime},
 	}
 	shared := model.EtcdStatus{Quorum: true, DowngradeTo: w.downgradeTo}
 	for _, m := range w.status.Members {

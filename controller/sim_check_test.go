@@ -16,8 +16,10 @@ type judge struct {
 	proposals int
 	snapshots map[string]*snapshot
 	asked     map[model.CommandID]bool
-	ran       map[model.CommandID]string // What each command did.
-	counts    map[string]int
+	// owed are the writes that a command must keep, since it was advised.
+	owed   map[model.CommandID][]*entry
+	ran    map[model.CommandID]string // What each command did.
+	counts map[string]int
 }
 
 func (w *world) violate(rule, format string, args ...any) {
@@ -96,6 +98,11 @@ func (w *world) checkFounding(g *model.Generation) {
 	} else if w.store.marker || len(w.store.backups) > 0 || len(w.store.records) > 0 {
 		w.violate("rule 2", "generation %s is empty, although the store knows of data", g.Token)
 	}
+	for _, e := range w.owed[g.Command] {
+		if g.Snapshot == nil || !w.snapshots[g.Snapshot.SHA256].last.holds(e) {
+			w.violate("rule 12", "the advised command %s drops revision %d, which a survivor or the store held", g.Command, e.revision)
+		}
+	}
 	for _, f := range g.Founders {
 		n := w.node(f.Name)
 		d := n.disk.data
@@ -109,9 +116,51 @@ func (w *world) checkFounding(g *model.Generation) {
 		for kept != nil && !d.last.holds(kept) {
 			kept = kept.prev
 		}
-		if kept != nil && !w.snapshots[g.Snapshot.SHA256].last.holds(kept) {
+		if kept != nil && !w.snapshots[g.Snapshot.SHA256].last.holds(kept.lastWrite()) {
 			w.violate("rule 1", "recovery from %s drops the acknowledged entry %d, which %s has", g.Source, kept.index, n.name)
 		}
+	}
+}
+
+// noteAdvised notes the acknowledged writes that a survivor or the store holds as a
+// command is advised. Where those have forked, the operator chooses and none is owed.
+func (w *world) noteAdvised(id model.CommandID, since int) {
+	g := w.newest
+	if g == nil || g.successor != "" || since != w.upsets {
+		return
+	}
+	held := []*entry{w.store.log[g.Token]}
+	for _, n := range w.existing() {
+		if d := n.disk.data; d != nil && d.group == g && !d.corrupt && !d.diverged && !w.chaos {
+			held = append(held, d.last)
+		}
+	}
+	var owed []*entry
+	for _, e := range filter(held, func(e *entry) bool { return e != nil }) {
+		if !g.committed.holds(e.lastWrite()) {
+			if w.policy.AutoRecover && strings.HasPrefix(string(id), "auto") && e == held[0] {
+				w.owed[id] = []*entry{e.lastWrite()} // No policy may choose against the store.
+			}
+			return
+		}
+		if e = e.lastWrite(); e.prev != nil {
+			owed = append(owed, e)
+		}
+	}
+	w.owed[id] = owed
+	w.counts["advised commands that owe writes"] += min(len(owed), 1)
+}
+
+// checkCondemned follows a member that gives its damaged data up.
+func (w *world) checkCondemned(n *node) {
+	if w.chaos {
+		return
+	}
+	leader := w.leader()
+	if leader == nil {
+		w.violate("rule 4", "%s condemns its data without a quorum", n.name)
+	} else if last := leader.disk.data.last; last.voters() < len(last.members) && n.disk.data != nil && last.votes(n.disk.data.id) {
+		w.violate("rule 6", "%s condemns its data while another member is being replaced", n.name)
 	}
 }
 

@@ -22,3 +22,9 @@ func SimCoordinates(o *model.Observation) bool { return newPlanner(o).coordinato
 func SimBacksUp(o *model.Observation) bool { return backsUp(o) }
 
 func SimPlan(o model.Observation) model.Step { return plan(o) }
+
+func SimSurveys(o *model.Observation) bool { return surveys(o) }
+
+func SimPublishes(o *model.Observation, s model.Step) bool { return publishes(o, s) }
+
+func SimReportInterval(s model.Status) time.Duration { return reportInterval(s) }

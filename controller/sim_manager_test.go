@@ -17,14 +17,19 @@ const (
 
 // manager is what a daemon holds in memory.
 type manager struct {
-	state    model.State
-	boot     model.BootID
-	bootBeat uint64
-	beatAt   time.Time
-	timers   controller.SimTimers
-	resting  map[model.Rule]rest
-	view     model.StoreView
-	viewRead time.Time
+	state     model.State
+	boot      model.BootID
+	bootBeat  uint64
+	beatAt    time.Time
+	timers    controller.SimTimers
+	resting   map[model.Rule]rest
+	view      model.StoreView
+	viewRead  time.Time
+	viewVoid  bool
+	surveying bool
+	// published is when it last stored its report, and gist what that said.
+	published time.Time
+	gist      string
 
 	// The loop takes its own report, then its peers' one by one, plans, and acts.
 	observing    *model.Observation
@@ -43,6 +48,7 @@ type manager struct {
 	outage                *outage
 	crashes               int
 	lastError             string
+	damaged               bool
 }
 
 type rest struct {
@@ -85,10 +91,19 @@ func (n *node) crash() { n.manager, n.etcd = nil, nil }
 func (w *world) report(n *node) model.Report {
 	etcd := w.status(n)
 	r := model.Report{
-		Name: n.name, Time: w.now, Boot: n.boot, BootBeat: n.bootBeat, Location: model.Location{Zone: n.zone},
+		Name: n.name, Time: w.now, Protocol: model.CurrentProtocol, Boot: n.boot, BootBeat: n.bootBeat, Location: model.Location{Zone: n.zone},
 		PeerURLs: []string{w.url(n)}, Binaries: n.binaries, State: n.state, HasData: n.disk.data != nil, SetAside: n.disk.aside,
-		Process: model.Process{Crashes: n.crashes, Error: n.lastError}, Etcd: etcd, Quota: simQuota, FreeBytes: n.free,
+		Process: model.Process{Crashes: n.crashes, Error: n.lastError, Damaged: n.damaged}, Etcd: etcd, Quota: simQuota, FreeBytes: n.free,
 		Stage: n.stage, Defrag: n.defrag, Backup: n.backup,
+	}
+	if n.older {
+		r.Protocol = 0
+	}
+	if n.etcd != nil && n.etcd.refuses {
+		r.Etcd, r.Process.Refusal, etcd = nil, "etcdserver: user name not found", nil
+	}
+	if n.etcd != nil && n.etcd.working {
+		r.Process.Working = "it is being defragmented"
 	}
 	for _, s := range n.disk.staged {
 		r.Staged = append(r.Staged, s.SHA256)
@@ -122,10 +137,10 @@ func (w *world) askPeer(n, peer *node, o *model.Observation) {
 
 // complete adds to the reports what the store, the provider and probes say.
 func (w *world) complete(n *node, o *model.Observation) {
-	o.Now, o.Census, o.Policy, o.Nonce = w.now, w.census(), w.policy, model.Token(fmt.Sprint("g", w.proposals+1))
+	o.Now, o.Census, o.Policy, o.Nonce = w.now.Add(n.skew), w.census(), w.policy, model.Token(fmt.Sprint("g", w.proposals+1))
 	c := o.Cluster()
-	if survey := c == nil && n.coordinating; w.now.Sub(n.viewRead) >= storePoll || survey && n.view.Known && !n.view.Surveyed {
-		n.view, n.viewRead = w.store.read(n.view, survey), w.now
+	if n.viewVoid || w.now.Sub(n.viewRead) >= storePoll || n.surveying && n.view.Known && !n.view.Surveyed {
+		n.view, n.viewRead, n.viewVoid = w.store.read(n.view, w.now.Sub(n.viewRead), n.surveying), w.now, false
 	}
 	o.Store = n.view
 	// The provider is asked only about voters.
@@ -189,9 +204,9 @@ func (w *world) plan(n *node, o *model.Observation) {
 	coordinating := controller.SimCoordinates(o)
 	if coordinating && !n.coordinating && o.Store.Error == "" {
 		// A new coordinator does not trust what it read as a follower.
-		o.Store.Known, n.viewRead = false, time.Time{}
+		o.Store.Known, n.viewVoid = false, true
 	}
-	n.coordinating = coordinating
+	n.coordinating, n.surveying = coordinating, controller.SimSurveys(o)
 	n.timers.Update(o)
 	revision := n.state.Revision
 	var urgent bool
@@ -215,7 +230,7 @@ func (w *world) plan(n *node, o *model.Observation) {
 	if g := s.Outcome.Generation; g != nil && g.Token == o.Nonce {
 		w.proposals++
 	}
-	w.keepStore(n, o)
+	w.keepStore(n, o, s)
 	w.checkReason(s)
 	if s.Kind != model.StepWait || s.Reason != n.current.Reason && s.Rule != model.RuleFollow {
 		w.trace = append(w.trace, fmt.Sprintf("%s: %s [%s] %s", n.name, describe(s), s.Rule, s.Reason))
@@ -232,15 +247,19 @@ func describe(s model.Step) string {
 	return fmt.Sprintf("%s(%s)", s.Kind, model.JoinNames(s.On))
 }
 
-// keepStore writes the member list and, in a random run, takes routine backups.
-func (w *world) keepStore(n *node, o *model.Observation) {
-	if w.store.down || !o.StoreUsable() || !o.Self.Etcd.IsLeader() {
+// keepStore stores the report and, in a random run, takes routine backups.
+func (w *world) keepStore(n *node, o *model.Observation, s model.Step) {
+	if w.store.down || !controller.SimPublishes(o, s) {
 		return
 	}
-	w.store.roster = o.Roster()
-	if w.chance(10) && controller.SimBacksUp(o) && n.disk.data != nil {
-		controller.SimSummarize(o)
-		w.store.backUp(n.disk.data.committed)
+	status := controller.SimSummarize(o)
+	status.Cluster = w.policy.Cluster
+	unjudged := status.Verdict == model.Down && w.store.report.Serving && !w.store.report.Time.Equal(o.Store.Report.Time)
+	if gist := status.Summary + string(status.Generation); !unjudged && (gist != n.gist || w.now.Sub(n.published) >= controller.SimReportInterval(status)) {
+		w.store.report, n.gist, n.published = status.Stored(), gist, w.now
+	}
+	if w.chance(10) && controller.SimBacksUp(o) && n.disk.data != nil && o.Self.Etcd.IsLeader() {
+		w.backUp(n, n.disk.data.committed)
 	}
 }
 
@@ -257,7 +276,7 @@ func (w *world) act(n *node, s model.Step) {
 			return
 		}
 		if w.store.pending(s.Command.ID) < 0 {
-			n.viewRead = time.Time{}
+			n.viewVoid = true
 			return
 		}
 	}
@@ -328,7 +347,7 @@ func (w *world) deliver(i int) {
 
 func (w *world) carryOut(n *node, s model.Step, since int) error {
 	switch s.Kind {
-	case model.StepRecord, model.StepWriteSpec, model.StepQueue, model.StepReport:
+	case model.StepClaim, model.StepRecord, model.StepWriteSpec, model.StepQueue, model.StepReport:
 		return w.storeStep(n, s)
 	case model.StepBackup:
 		n.backup = model.Job{ID: s.Job}

@@ -18,9 +18,18 @@ func (w *world) apply(n *node, s model.Step) error {
 	if next.Known.After(n.state.Known) {
 		n.stage = model.Job{}
 	}
+	if s.Kind == model.StepInstall {
+		n.unborn = n.disk.clone()
+		if w.serial%2 == 0 && n.disk.data == nil {
+			n.unborn = &disk{state: model.State{Disk: n.state.Disk}}
+		}
+	}
+	if s.Kind == model.StepCondemn && n.damaged {
+		w.checkCondemned(n)
+	}
 	n.state = next
 	if s.Kind == model.StepInstall || s.Kind == model.StepRetire {
-		n.etcd, n.disk.aside, n.disk.data = nil, n.disk.aside || n.disk.data != nil, nil
+		n.etcd, n.disk.aside, n.disk.data, n.damaged = nil, n.disk.aside || n.disk.data != nil, nil, false
 	}
 	if s.Kind == model.StepInstall {
 		if w.checkFounding(next.Known.Generation); next.Seat.Started {
@@ -56,7 +65,7 @@ func (w *world) work(n *node) {
 		case !n.awake():
 			n.backup.Error = "etcd does not answer"
 		default:
-			n.backup.Backup = w.store.backUp(n.disk.data.last)
+			n.backup.Backup = w.backUp(n, n.disk.data.last)
 		}
 	}
 	if n.stage.Running() {
@@ -77,6 +86,9 @@ func (w *world) makeSnapshot(n *node) *snapshot {
 		}
 		n.stage.Error = "the peer did not send it"
 	case from.Restore.Backup != "":
+		if from.Restore.Backup == "latest" {
+			from.Restore.Backup = w.store.resolveLatest()
+		}
 		if i := slices.IndexFunc(w.store.backups, func(b simBackup) bool { return b.name == from.Restore.Backup }); w.store.down {
 			n.stage.Error = errStoreDown.Error()
 		} else if i < 0 {
@@ -89,7 +101,7 @@ func (w *world) makeSnapshot(n *node) *snapshot {
 	case n.disk.data == nil || n.disk.data.corrupt:
 		n.stage.Error, n.stage.Refused = "its data cannot be read", true
 	default:
-		last = n.disk.data.last
+		last = w.weigh(n, from.WithStore && !n.older)
 	}
 	if last == nil {
 		return nil
@@ -99,6 +111,31 @@ func (w *world) makeSnapshot(n *node) *snapshot {
 	}}
 	w.snapshots[s.SHA256] = s
 	return s
+}
+
+// weigh is a survivor's last entry, or the store's if that follows from it.
+func (w *world) weigh(n *node, withStore bool) *entry {
+	own, stored := n.disk.data.last, w.store.log[n.disk.data.Token]
+	switch {
+	case !withStore:
+	case w.store.down:
+		n.stage.Error = errStoreDown.Error()
+		return nil
+	case stored == nil || own.holds(stored.lastWrite()):
+	case stored.holds(own.lastWrite()):
+		return stored
+	default:
+		n.stage.Error, n.stage.Refused, n.stage.MustChoose = "its history and the store's have forked", true, true
+		return nil
+	}
+	return own
+}
+
+func (w *world) backUp(n *node, last *entry) string {
+	if w.store.owner != "" && w.store.owner != w.policy.Cluster {
+		w.violate("rule 5", "%s backs up into the store of %s", n.name, w.store.owner)
+	}
+	return w.store.backUp(n.disk.data.Token, last)
 }
 
 func (w *world) workOutage(n *node) {
@@ -154,7 +191,8 @@ func (w *world) supervise(n *node) {
 	case n.broken || !found:
 		err = errors.New("exit status 1")
 	case d == nil && seat.Started, d != nil && d.corrupt:
-		w.exit(n, "the data is missing or corrupt", model.FaultCorrupt)
+		n.damaged = true
+		w.exit(n, "the data is missing or corrupt", "")
 		return
 	case d == nil && seat.Joined:
 		d, err = w.joinerData(n)
@@ -171,6 +209,7 @@ func (w *world) supervise(n *node) {
 		w.exit(n, err.Error(), "")
 		return
 	}
+	n.damaged = false
 	seat.Started, seat.Ran, d.ran = true, binary, binary.Actual
 	n.state.Seat, n.disk.data, n.etcd = &seat, d, &process{version: binary.Actual, trust: w.trust, heard: w.now}
 	n.save()

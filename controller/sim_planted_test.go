@@ -48,7 +48,7 @@ func TestPlantedBugs(t *testing.T) {
 			return n.state.Runs()
 		}}},
 		{"rule 2", "the marker and backups are overlooked", 1, bug{observe: func(_ *world, _ *node, o *model.Observation) {
-			o.Store.Created, o.Store.NewestBackup = o.Store.Latest != nil, ""
+			o.Store.Created, o.Store.Backups.Newest = o.Store.Latest != nil, ""
 		}}},
 		{"rule 3", "silent members are left out of the agreement", 1, bug{observe: takeSilenceForDeletion}},
 		{"rule 3", "a promise does not stop etcd", 1, bug{runs: func(_ *world, n *node) bool { return n.state.Seated() && n.state.Fault == "" }}},
@@ -77,6 +77,14 @@ func TestPlantedBugs(t *testing.T) {
 		{"revision", "a restore keeps the backup's revision", 1, bug{plan: func(_ *world, o *model.Observation, s *model.Step) {
 			if g := s.Outcome.Generation; g != nil && g.Token == o.Nonce && g.Snapshot != nil {
 				g.StartAbove = g.Snapshot.Revision
+			}
+		}}},
+		{"rule 12", "a recovery leaves the store out", 1, bug{plan: func(_ *world, _ *model.Observation, s *model.Step) { s.Source.WithStore = false }}},
+		{"rule 12", "a minority does not look at the quorum's report", 1, bug{observe: func(_ *world, _ *node, o *model.Observation) { o.Store.Report.Serving = false }}},
+		{"rule 1", "founders whose disks were put back start afresh", 1, bug{observe: func(_ *world, _ *node, o *model.Observation) { o.Store.FirstLatest = 0 }}},
+		{"rule 12", "a store is anyone's", 1, bug{observe: func(w *world, _ *node, o *model.Observation) {
+			if o.Store.Report.Cluster = w.policy.Cluster; o.Store.Owner != "" {
+				o.Store.Owner = w.policy.Cluster
 			}
 		}}},
 		{"liveness", "a changed CA goes unnoticed", 32, bug{observe: eachReport(func(r *model.Report) { r.TrustStale = false })}},

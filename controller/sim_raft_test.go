@@ -25,6 +25,14 @@ func (e *entry) holds(other *entry) bool {
 	return e == other
 }
 
+// lastWrite skips the entries that changed no key.
+func (e *entry) lastWrite() *entry {
+	for e.prev != nil && e.prev.revision == e.revision {
+		e = e.prev
+	}
+	return e
+}
+
 func (e *entry) member(id model.MemberID) *model.EtcdMember {
 	for i := range e.members {
 		if e.members[i].ID == id {
@@ -95,13 +103,17 @@ type process struct {
 	answered bool
 	hung     bool
 	paused   bool // For a defragmentation.
+	// refuses turns the manager away, and working keeps it silent for a good reason.
+	refuses, working bool
 	// staleLink makes it hold a peer to be disconnected, until it restarts.
 	staleLink bool
 	// match is how far each follower has acknowledged. Only a leader has it.
 	match map[model.MemberID]uint64
 }
 
-func (n *node) awake() bool { return n.etcd != nil && !n.etcd.hung && !n.etcd.paused }
+func (n *node) awake() bool {
+	return n.etcd != nil && !n.etcd.hung && !n.etcd.paused && !n.etcd.working
+}
 
 // talks reports whether two etcd processes can exchange Raft messages. One right
 // address is enough, since either end may open the streams.

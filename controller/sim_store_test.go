@@ -1,9 +1,11 @@
 package controller_test
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"etcd-manager/internal/model"
 )
@@ -14,19 +16,24 @@ type simStore struct {
 	down, marker, paused bool
 	spec                 model.Spec
 	records              map[int]*model.Generation
-	roster               model.Roster
-	backups              []simBackup
-	queue                []model.Command
-	done                 map[model.CommandID]model.CommandResult
+	owner                string
+	report               model.StoredReport
+	// log is the last entry of each generation's latest history that the store has.
+	log      map[model.Token]*entry
+	recovery *model.Command
+	backups  []simBackup
+	queue    []model.Command
+	done     map[model.CommandID]model.CommandResult
 }
 
 type simBackup struct {
-	name string
-	last *entry
+	name  string
+	token model.Token
+	last  *entry
 }
 
 func (s *simStore) empty() {
-	*s = simStore{down: s.down, records: map[int]*model.Generation{}, done: map[model.CommandID]model.CommandResult{}}
+	*s = simStore{down: s.down, log: map[model.Token]*entry{}, records: map[int]*model.Generation{}, done: map[model.CommandID]model.CommandResult{}}
 }
 
 func (s *simStore) latest() (g *model.Generation) {
@@ -45,22 +52,49 @@ func (s *simStore) newestBackup() string {
 	return s.backups[len(s.backups)-1].name
 }
 
-func (s *simStore) backUp(last *entry) string {
-	s.backups = append(s.backups, simBackup{fmt.Sprint("backup-", len(s.backups)+1), last})
+func (s *simStore) backUp(token model.Token, last *entry) string {
+	s.backups = append(s.backups, simBackup{fmt.Sprint("backup-", len(s.backups)+1), token, last})
+	if token != "" && !s.log[token].holds(last) {
+		s.log[token] = last
+	}
 	return s.newestBackup()
 }
 
-func (s *simStore) read(old model.StoreView, survey bool) model.StoreView {
+// resolveLatest names the newest snapshot with all of its log.
+func (s *simStore) resolveLatest() string {
+	if len(s.backups) == 0 {
+		return ""
+	}
+	if b := s.backups[len(s.backups)-1]; b.token != "" && s.log[b.token] != b.last {
+		return s.backUp(b.token, s.log[b.token])
+	}
+	return s.newestBackup()
+}
+
+// read is the view of a manager that last read old, so long ago.
+func (s *simStore) read(old model.StoreView, ago time.Duration, survey bool) model.StoreView {
 	if s.down {
 		old.Known, old.Error = false, errStoreDown.Error()
 		return old
 	}
 	v := model.StoreView{
-		Known: true, Spec: s.spec, SpecMissing: s.spec.MemberCount == 0, Created: s.marker, Paused: s.paused,
-		Latest: s.latest(), Commands: slices.Clone(s.queue),
+		Known: true, Read: true, FirstLatest: old.FirstLatest, Owner: s.owner, Spec: s.spec, SpecMissing: s.spec.MemberCount == 0,
+		Created: s.marker, Paused: s.paused, Latest: s.latest(), Commands: slices.Clone(s.queue), Surveyed: survey,
+	}
+	if !old.Read {
+		v.FirstLatest = len(v.Latest.Lineage())
+	}
+	if survey || s.owner == "" {
+		v.Report = s.report
+	}
+	if old.Error == "" && v.Surveyed == old.Surveyed {
+		v.Report = v.Report.Following(old.Report, ago)
 	}
 	if survey {
-		v.Surveyed, v.NewestBackup, v.Roster = true, s.newestBackup(), s.roster
+		v.Recovery, v.Backups = s.recovery, model.Holdings{Newest: s.newestBackup(), Spans: map[model.Token]model.Span{}}
+		for token, last := range s.log {
+			v.Backups.Spans[token] = model.Span{To: last.revision}
+		}
 	}
 	return v
 }
@@ -71,12 +105,16 @@ func (s *simStore) pending(id model.CommandID) int {
 
 // storeStep carries out a step that writes to the store.
 func (w *world) storeStep(n *node, s model.Step) error {
-	store := &w.store
+	store := w.store
 	if store.down {
 		return errStoreDown
 	}
-	n.viewRead = w.now.AddDate(0, 0, -1)
+	n.viewVoid = true
 	switch s.Kind {
+	case model.StepClaim:
+		if store.owner = cmp.Or(store.owner, w.policy.Cluster); store.owner != w.policy.Cluster {
+			return errors.New("the store has an owner")
+		}
 	case model.StepRecord:
 		return w.record(n, s)
 	case model.StepWriteSpec:
@@ -89,9 +127,10 @@ func (w *world) storeStep(n *node, s model.Step) error {
 			return errors.New("the command exists already")
 		}
 		if c.Created = w.now; c.Kind == model.CommandRestore {
-			c.Restore.Backup = store.newestBackup()
+			c.Restore.Backup = store.resolveLatest()
 		}
 		w.asked[c.ID] = w.policy.AutoRecover
+		w.noteAdvised(c.ID, n.since)
 		store.queue = append(store.queue, c)
 	case model.StepReport:
 		i := store.pending(s.Command.ID)
@@ -100,6 +139,9 @@ func (w *world) storeStep(n *node, s model.Step) error {
 		}
 		if store.queue[i].Result = s.Result; s.Result.Done() {
 			store.done[s.Command.ID] = *s.Result
+			if ended := store.queue[i]; s.Result.Cause != "" {
+				store.recovery = &ended
+			}
 			store.queue = slices.Delete(store.queue, i, i+1)
 			w.counts[fmt.Sprint(s.Command.Kind, " ", s.Result.State)]++
 		}

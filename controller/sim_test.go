@@ -108,7 +108,7 @@ func randomRun(seed uint64, b bug) (w *world) {
 		w.round()
 	}
 	w.chaos = true
-	w.faults = w.repertoire("crash", "crash", "reboot", "reboot", "wipe", "wipe", "delete", "corrupt", "lose-data", "hang", "stale-link", "move",
+	w.faults = w.repertoire("crash", "crash", "reboot", "reboot", "wipe", "wipe", "delete", "corrupt", "lose-data", "damage-state", "hang", "stale-link", "move",
 		"diverge", "roll-back", "roll-back", "isolate", "isolate", "isolate-managers", "mute", "store down", "cloud down", "store emptied")
 	w.orders = w.repertoire("count", "count", "version", "version", "restore-backup", "restore-backup", "recover", "recover", "reset",
 		"replace-member", "remove-members", "defrag", "backup", "pause", "change-ca", "withdraw", "fill")
@@ -120,6 +120,9 @@ func randomRun(seed uint64, b bug) (w *world) {
 	}
 	if w.chaos = false; w.violation == "" {
 		w.finish()
+	}
+	if w.violation == "" {
+		w.disaster()
 	}
 	return w
 }
@@ -328,7 +331,10 @@ func (w *world) advice(impatient bool) string {
 			return strings.Join([]string{string(s.Command.Kind), s.Command.Restore.Backup, m[1]}, " ")
 		}
 		if all := namedCommand.FindAllStringSubmatch(s.Reason, -1); all != nil {
-			return pick(w, all...)[1]
+			if strings.Contains(s.Reason, "choose between") {
+				return pick(w, all[:2]...)[1]
+			}
+			return all[0][1]
 		}
 		if strings.Contains(s.Reason, "out of --join") {
 			return "unlist-deleted"
@@ -346,7 +352,11 @@ func (w *world) follow(line string) {
 			w.violate("liveness", "the operator is told that %s is lost, and it is not", name)
 		}
 	}
-	if w.do(line); w.store.spec.EtcdVersion.IsZero() {
+	before := len(w.asked)
+	if w.do(line); len(w.asked) > before && !slices.ContainsFunc(w.store.queue[:len(w.store.queue)-1], func(c model.Command) bool { return c.Kind.Founds() }) {
+		w.noteAdvised(w.store.queue[len(w.store.queue)-1].ID, w.upsets)
+	}
+	if w.store.spec.EtcdVersion.IsZero() {
 		w.do("version 3.6.18")
 	}
 }

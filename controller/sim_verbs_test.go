@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"etcd-manager/internal/model"
 )
@@ -46,7 +47,7 @@ func number(text string) int {
 
 func names(words []string) (all []model.Name) {
 	for _, word := range words {
-		if word != "--lost" {
+		if !strings.HasPrefix(word, "--") {
 			all = append(all, model.Name(word))
 		}
 	}
@@ -84,11 +85,19 @@ func (w *world) operate(verb string, args []string) bool {
 		w.store.queue = nil
 	case "restore-backup":
 		if args[0] == "latest" {
-			args[0] = w.store.newestBackup()
+			args[0] = w.store.resolveLatest()
 		}
 		w.ask(model.Command{Kind: kind, Restore: model.RestorePoint{Backup: args[0]}, Lost: names(args[1:])})
+	case "restore-to-time":
+		w.ask(model.Command{Kind: model.CommandRestore, Restore: model.RestorePoint{Backup: w.store.newestBackup(), Until: w.now}})
+	case "log": // The leader's writes reach the store.
+		if n := w.leader(); n != nil && !w.store.down {
+			w.backUp(n, n.disk.data.committed)
+		}
+	case "hours":
+		w.now = w.now.Add(time.Duration(number(args[0])) * time.Hour)
 	case "recover", "reset":
-		w.ask(model.Command{Kind: kind, Lost: names(args)})
+		w.ask(model.Command{Kind: kind, Lost: names(args), SurvivorOnly: slices.Contains(args, "--survivor-only")})
 	case "backup", "defrag", "replace-member":
 		w.ask(model.Command{Kind: kind, Members: names(args)})
 	case "remove-members":
@@ -130,7 +139,7 @@ func (w *world) disturb(verb string, args []string, nodes []*node) bool {
 }
 
 func (w *world) changeStore(how string) {
-	switch s := &w.store; how {
+	switch s := w.store; how {
 	case "down", "up":
 		s.down = how == "down"
 	case "emptied":
@@ -138,7 +147,11 @@ func (w *world) changeStore(how string) {
 	case "has-marker":
 		s.marker = true
 	case "has-backup":
-		s.backUp(&entry{revision: 5000})
+		s.backUp("", &entry{revision: 5000})
+	case "of-the-release":
+		s.owner = ""
+	case "of-events":
+		s.owner = "events"
 	case "has-record":
 		s.records[1] = &model.Generation{Token: "other", Origin: model.FromNothing}
 	default:
@@ -155,13 +168,28 @@ func (w *world) strike(verb string, n *node, args []string) {
 		w.boot(n)
 	case "wipe", "delete":
 		n.crash()
-		n.disk, n.image, n.deleted = disk{state: model.State{Disk: model.DiskID(w.fresh("disk"))}}, nil, n.deleted || verb == "delete"
+		n.disk, n.image, n.unborn, n.deleted = disk{state: model.State{Disk: model.DiskID(w.fresh("disk"))}}, nil, nil, n.deleted || verb == "delete"
 	case "lose-data":
 		n.crash()
 		n.disk.data = nil
 	case "lose-state":
 		n.crash()
 		n.disk.state = model.State{Disk: model.DiskID(w.fresh("disk"))}
+	case "damage-state":
+		n.crash()
+		if n.disk.state.Disk = model.DiskID(w.fresh("disk")); n.disk.state.Seat != nil {
+			n.disk.state.Fault = model.FaultStateLost
+		}
+	case "older":
+		n.older = true
+	case "refuse", "admit":
+		n.etcd.refuses = verb == "refuse"
+	case "work", "end-work":
+		n.etcd.working = verb == "work"
+	case "hand-back": // kOps' etcd-manager takes the member over.
+		n.manager = nil
+	case "mend-data":
+		d.corrupt = false
 	case "corrupt":
 		if n.crash(); d != nil {
 			d.corrupt = true
@@ -173,7 +201,9 @@ func (w *world) strike(verb string, n *node, args []string) {
 	case "roll-back":
 		n.crash()
 		n.disk = *n.image.clone()
-		n.disk.data.rolledBack = true
+		if n.disk.data != nil {
+			n.disk.data.rolledBack = true
+		}
 	case "move":
 		n.crash()
 		n.address += 20
@@ -196,7 +226,7 @@ func (w *world) strike(verb string, n *node, args []string) {
 	default:
 		panic("unknown verb: " + verb)
 	}
-	if d := n.disk.data; verb == "roll-back" {
+	if d := n.disk.data; verb == "roll-back" && d != nil {
 		w.excuse(d.group)
 	}
 }

@@ -28,7 +28,7 @@ type world struct {
 
 	nodes   []*node
 	groups  map[model.Token]*group
-	store   simStore
+	store   *simStore
 	flights []*message
 	cuts    map[link]cut
 
@@ -73,8 +73,11 @@ type node struct {
 	deleted  bool
 	broken   bool // Its etcd exits at start.
 
-	disk  disk
-	image *disk // A cloud snapshot of the volume.
+	disk   disk
+	image  *disk         // A cloud snapshot of the volume.
+	unborn *disk         // Its last state before it first started in the current generation.
+	skew   time.Duration // How far its clock is ahead.
+	older  bool          // Its manager is of the first release.
 	*manager
 	etcd *process
 }
@@ -104,11 +107,11 @@ type snapshot struct {
 func newWorld(seed uint64) *world {
 	w := &world{
 		rng: rand.New(rand.NewPCG(seed, 1)), now: time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC),
-		groups: map[model.Token]*group{}, cuts: map[link]cut{}, policy: model.Policy{ReplaceAfter: replaceAfter},
+		groups: map[model.Token]*group{}, cuts: map[link]cut{}, store: &simStore{}, policy: model.Policy{Cluster: "main", ReplaceAfter: replaceAfter},
 		binaries: binaries("3.5.37", "3.6.18", "3.7.5"),
 	}
 	w.store.empty()
-	w.judge = judge{ran: map[model.CommandID]string{}, counts: map[string]int{}, snapshots: map[string]*snapshot{}, asked: map[model.CommandID]bool{}}
+	w.judge = judge{ran: map[model.CommandID]string{}, counts: map[string]int{}, snapshots: map[string]*snapshot{}, asked: map[model.CommandID]bool{}, owed: map[model.CommandID][]*entry{}}
 	return w
 }
 

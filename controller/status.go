@@ -12,7 +12,7 @@ import (
 func summarize(o *model.Observation) model.Status {
 	p := newPlanner(o)
 	s := model.Status{
-		Time: o.Now, ReportedBy: o.Self.Name, Generation: o.Token(), Spec: p.spec, Roster: o.Roster(),
+		Time: o.Now, ReportedBy: o.Self.Name, Protocol: o.Self.Protocol, Generation: o.Token(), Spec: p.spec, Roster: o.Roster(),
 		Paused: o.Store.Paused, Members: p.memberRows(), Current: o.Self.Current, Warnings: p.warnings(),
 	}
 	if r := p.Report(p.coordinator()); r != nil && (s.Current.Rule == model.RuleFollow || p.cluster == nil) && r.Current.Rule != "" {
@@ -25,8 +25,13 @@ func summarize(o *model.Observation) model.Status {
 	}
 	if p.cluster == nil {
 		s.Verdict, s.Summary = model.Down, "no quorum"
-		if s.Generation == "" {
+		switch {
+		case s.Generation == "":
 			s.Summary = "not created yet"
+		case etcdRefuses(p) != nil:
+			s.Verdict, s.Summary = model.Degraded, "etcd refuses its manager, so nothing is backed up or mended"
+		case quorumElsewhere(p) != nil && p.quorumReports():
+			s.Summary = "this node is cut off from the quorum"
 		}
 		return s
 	}
@@ -42,11 +47,18 @@ func summarize(o *model.Observation) model.Status {
 
 // flaw names what keeps a serving cluster from being healthy, beyond its voters.
 func (p *planner) flaw(s model.Status) string {
+	for _, r := range p.Reports() {
+		if r.Process.Refusal != "" {
+			return fmt.Sprintf("the etcd of %s refuses its manager", r.Name)
+		}
+	}
 	switch alarms := p.cluster.Witness.Etcd.Alarms; {
 	case len(alarms) > 0:
 		return fmt.Sprintf("etcd has a %s alarm", alarms[0])
 	case len(p.cluster.Learners) > 0:
 		return fmt.Sprintf("%s is joining", p.cluster.Learners[0].Called())
+	case slices.ContainsFunc(s.Members, func(m model.MemberStatus) bool { return !m.CertExpiry.IsZero() && m.CertExpiry.Before(p.Now) }):
+		return "a certificate has expired"
 	case p.ForeignStore():
 		return "the store belongs to another cluster"
 	case p.Store.Error != "":
@@ -73,8 +85,8 @@ func (p *planner) warnings() (all []string) {
 			all = append(all, w)
 		}
 	}
-	if p.ForeignStore() {
-		add(fmt.Sprintf("the store holds generation %s of another cluster, so nothing is backed up and no command runs: give this cluster its own --backup-store", p.Store.Latest.Token))
+	if conflict := p.StoreConflict(); conflict != "" {
+		add(conflict + ", so nothing is backed up and no command runs: give this cluster its own --backup-store")
 	}
 	add(after("the store cannot be read: ", p.Store.Error))
 	add(after("the spec cannot be read, so the last good one holds: ", p.Store.SpecError))
@@ -86,6 +98,7 @@ func (p *planner) warnings() (all []string) {
 		if !r.State.Known.Generation.Related(p.Self.State.Known.Generation) {
 			add(fmt.Sprintf("%s holds generation %s, which is unrelated to %s: check its volume's tags", r.Name, r.State.Known.Token(), p.Token()))
 		}
+		add(after(string(r.Name)+": ", r.Process.Refusal))
 		for _, w := range r.Warnings {
 			add(string(r.Name) + ": " + w)
 		}
@@ -144,7 +157,7 @@ func (p *planner) roleOf(m model.Member) model.Role {
 func (p *planner) reportedRow(r *model.Report) model.MemberStatus {
 	row := model.MemberStatus{
 		Name: r.Name, Location: r.Location, Role: model.RoleSpare, Answers: true, Healthy: r.Blank(), HasData: r.HasData,
-		Binaries: r.Binaries, Revision: r.State.Revision, CertExpiry: r.CertExpiry,
+		Binaries: r.Binaries, Revision: r.State.Revision, CertExpiry: r.CertExpiry, Protocol: r.Protocol,
 	}
 	if !r.Blank() {
 		row.Problem = problemOf(r)
@@ -176,12 +189,18 @@ func problemOf(r *model.Report) string {
 		return "its data is not of the current generation"
 	case r.Busy != "":
 		return model.BusyWith("it", r.Busy)
+	case r.Process.Refusal != "":
+		return "its etcd refuses the manager: " + r.Process.Refusal
 	case r.Etcd != nil:
 		return "its etcd is not part of a quorum"
+	case r.Process.Damaged:
+		return "its data is damaged" + after(": ", r.Process.Error)
+	case r.Process.Working != "":
+		return "its etcd is busy: " + r.Process.Working
 	case r.Process.Error != "":
 		return "etcd failed: " + r.Process.Error
 	case r.Process.Answered:
-		return "its etcd does not answer"
+		return "its etcd does not answer" + after(": ", r.Process.ProbeError)
 	}
 	return "its etcd is starting, or waits for a quorum"
 }

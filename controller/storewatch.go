@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"reflect"
+	"slices"
 	"sync"
 	"time"
 
@@ -19,7 +20,10 @@ const (
 	storeInterval = 5 * time.Second
 	storeLimit    = 10 * time.Second
 	// surveyLimit allows for listing every backup.
-	surveyLimit = time.Minute
+	surveyLimit    = time.Minute
+	surveyInterval = 15 * time.Second
+	// recentResults is how many ended commands a survey looks at.
+	recentResults = 3
 	// rereadPatience is how long the loop waits to see its own write.
 	rereadPatience = time.Second
 )
@@ -29,6 +33,8 @@ const (
 type storeWatch struct {
 	opts *Options
 	now  wait.Signal
+	// surveyed is when the backups were last listed. Only run's goroutine touches it.
+	surveyed time.Time
 
 	mu   sync.Mutex
 	view model.StoreView
@@ -63,7 +69,7 @@ func (w *storeWatch) isSurveying() bool {
 
 func (w *storeWatch) refresh(ctx context.Context) {
 	began := time.Now()
-	view, err := w.fetch(ctx, w.isSurveying())
+	view, err := w.fetch(ctx)
 	if ctx.Err() != nil {
 		return
 	}
@@ -75,6 +81,14 @@ func (w *storeWatch) refresh(ctx context.Context) {
 	if err != nil {
 		view, view.Error = old, err.Error()
 	} else {
+		view.Read, view.FirstLatest = true, old.FirstLatest
+		if !old.Read {
+			view.FirstLatest = len(view.Latest.Lineage())
+		}
+		// A quorum cannot renew its report while the store is down.
+		if old.Error == "" && view.Surveyed == old.Surveyed {
+			view.Report = view.Report.Following(old.Report, began.Sub(w.read))
+		}
 		w.read = began
 	}
 	if log := klog.FromContext(ctx); err != nil && old.Error == "" {
@@ -89,36 +103,61 @@ func (w *storeWatch) refresh(ctx context.Context) {
 	w.done = make(chan struct{})
 }
 
-func (w *storeWatch) fetch(ctx context.Context, surveying bool) (view model.StoreView, err error) {
-	if surveying {
-		if view, err = w.fetchSurvey(ctx); err != nil {
-			return view, err
-		}
+func (w *storeWatch) fetch(ctx context.Context) (model.StoreView, error) {
+	surveying := w.isSurveying()
+	view, err := w.fetchControl(ctx, surveying)
+	if err != nil || !surveying {
+		w.surveyed = time.Time{}
+		return view, err
 	}
+	return w.addSurvey(ctx, view)
+}
+
+func (w *storeWatch) fetchControl(ctx context.Context, surveying bool) (model.StoreView, error) {
 	ctx, cancel := context.WithTimeout(ctx, storeLimit)
 	defer cancel()
 	v, err := w.opts.Files.Read(ctx)
-	view.Spec, view.SpecMissing, view.Created, view.MarkerEmpty = v.Spec, v.SpecMissing, v.Created, v.MarkerEmpty
-	view.Paused, view.Latest, view.Commands, view.Warnings = v.Paused, v.Latest, v.Commands, v.Warnings
+	view := model.StoreView{
+		Owner: v.Owner, Spec: v.Spec, SpecMissing: v.SpecMissing, Created: v.Created, MarkerEmpty: v.MarkerEmpty,
+		Paused: v.Paused, Latest: v.Latest, Commands: v.Commands, Warnings: v.Warnings,
+	}
 	if v.SpecError != nil && !w.opts.Policy.Static {
 		view.SpecError = v.SpecError.Error()
 	}
-	return view, err
-}
-
-// fetchSurvey reads what only a cluster without quorum needs to know.
-func (w *storeWatch) fetchSurvey(ctx context.Context) (view model.StoreView, err error) {
-	ctx, cancel := context.WithTimeout(ctx, surveyLimit)
-	defer cancel()
-	if view.NewestBackup, err = w.opts.Repository.Newest(ctx); err != nil {
+	if err != nil || !surveying && v.Owner != "" {
 		return view, err
 	}
 	status, err := w.opts.Files.Status(ctx)
-	if err != nil && !errors.Is(err, store.ErrNotFound) && !errors.Is(err, control.ErrInvalid) {
-		return view, err
+	if errors.Is(err, store.ErrNotFound) || errors.Is(err, control.ErrInvalid) {
+		return view, nil
 	}
-	view.Surveyed, view.Roster = true, status.Roster
-	return view, nil
+	view.Report = status.Stored()
+	return view, err
+}
+
+// addSurvey reads what only a cluster without quorum needs to know. A store's listing
+// can be long, so one that has backups is not repeated each time, nor during a restore.
+func (w *storeWatch) addSurvey(ctx context.Context, view model.StoreView) (_ model.StoreView, err error) {
+	ctx, cancel := context.WithTimeout(ctx, surveyLimit)
+	defer cancel()
+	old, founding := w.current(), slices.ContainsFunc(view.Commands, func(c model.Command) bool { return c.Kind.Founds() })
+	view.Surveyed, view.Backups = true, old.Backups
+	if w.surveyed.IsZero() || old.Backups.Newest == "" || !founding && time.Since(w.surveyed) >= surveyInterval {
+		if view.Backups, err = w.opts.Repository.Holdings(ctx); err != nil {
+			return view, err
+		}
+		w.surveyed = time.Now()
+	}
+	if founding {
+		return view, nil
+	}
+	ended, _, err := w.opts.Files.Finished(ctx, recentResults)
+	for i := range ended {
+		if ended[i].Kind == model.CommandRecover && ended[i].Result.Cause != "" {
+			view.Recovery = &ended[i]
+		}
+	}
+	return view, err
 }
 
 func (w *storeWatch) known() bool {
@@ -134,13 +173,6 @@ func (w *storeWatch) current() model.StoreView {
 		view.Spec = w.opts.StaticSpec
 	}
 	return view
-}
-
-// everRead reports whether it is known whose store this is.
-func (w *storeWatch) everRead() bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return !w.read.IsZero()
 }
 
 // invalidate makes the view unknown until it has been read again.

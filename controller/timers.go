@@ -87,7 +87,8 @@ func (t *timers) noteProgress(learners []model.Member) {
 				best.applied = max(best.applied, r.Etcd.Applied)
 			}
 		}
-		if progress[m.ID] = best; best != t.progress[m.ID] {
+		progress[m.ID] = best
+		if working := m.Report != nil && m.Report.Process.Working != ""; working || best != t.progress[m.ID] {
 			delete(t.stalled, m.ID)
 		}
 	}

@@ -15,7 +15,7 @@ import (
 // vetPatience is how long silent peers may delay etcd's first start.
 const vetPatience = 3 * time.Second
 
-// vet lets etcd start once the peers have nothing against it. Otherwise a disk that
+// vet lets etcd start once the peers and the store have nothing against it. Otherwise a disk that
 // went back in time could vote before it is found out, and a generation that was
 // replaced could serve again. The loop deals with what they do have against it.
 func (c *Controller) vet(ctx context.Context) {
@@ -26,14 +26,15 @@ func (c *Controller) vet(ctx context.Context) {
 	for began := time.Now(); time.Since(began) < member.ReleaseLimit; {
 		o.Self = c.opts.Member.Describe(ctx)
 		o.Peers = slices.DeleteFunc(g.next(ctx), func(r model.Report) bool { return r.Name == o.Self.Name })
+		o.Store, o.Policy = c.store.current(), c.opts.Policy
 		if mayStart(&o, time.Since(began)) || wait.For(ctx, paceBrisk) != nil {
 			return
 		}
 	}
 }
 
-// mayStart needs a majority of the voters to have answered, unless it has waited
-// for long enough, and no sign that this disk or a peer's is out of date.
+// mayStart needs the store and a majority of the voters to have answered, unless it has
+// waited for long enough, and no sign that this disk or a peer's is out of date.
 func mayStart(o *model.Observation, waited time.Duration) bool {
 	p := newPlanner(o)
 	exposed := slices.ContainsFunc(o.Peers, func(r model.Report) bool { return o.Self.State.Seen[r.Name].Exposes(r) })
@@ -42,7 +43,9 @@ func mayStart(o *model.Observation, waited time.Duration) bool {
 	}
 	voters := o.Roster().Voters
 	heard := slices.DeleteFunc(slices.Clone(voters), func(n model.Name) bool { return o.Report(n) == nil })
-	return len(voters) == 0 || len(heard) >= model.Quorum(len(voters)) || waited >= vetPatience
+	// A member that is not to run now gets its next seat from rules that ask the store themselves.
+	asked := !o.Self.State.Runs() || o.Store.Error != "" || o.Store.Read && (o.Store.Surveyed || o.Self.State.Seat.Started || o.Self.State.Seat.Joined)
+	return asked && (len(voters) == 0 || len(heard) >= model.Quorum(len(voters))) || waited >= vetPatience
 }
 
 // glances collects brief reports. A slow call is never cut off for the next round,

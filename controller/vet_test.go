@@ -10,7 +10,7 @@ func TestEtcdStartsOnlyOnceAMajorityHasNothingAgainstIt(t *testing.T) {
 	g := &model.Generation{Token: "old"}
 	member := func(name model.Name) model.Report {
 		return model.Report{Name: name, Boot: "now", BootBeat: 5, HasData: true, State: model.State{
-			Disk: model.DiskID(name), Known: model.Outcome{Generation: g}, Seat: &model.Seat{Token: g.Token, ID: 1},
+			Disk: model.DiskID(name), Known: model.Outcome{Generation: g}, Seat: &model.Seat{Token: g.Token, ID: 1, Started: true},
 			Roster: model.Roster{Token: g.Token, Voters: []model.Name{"a", "b", "c"}},
 		}}
 	}
@@ -32,11 +32,16 @@ func TestEtcdStartsOnlyOnceAMajorityHasNothingAgainstIt(t *testing.T) {
 		"that peer has given it up": {func(o *model.Observation) {
 			o.Self.State.Seen, o.Peers[0].State.Disk = saw("b", 6), "fresh"
 		}, true, true},
+		"the store hangs":   {func(o *model.Observation) { o.Store.Read = false }, false, true},
+		"the store is down": {func(o *model.Observation) { o.Store = model.StoreView{Error: "503"} }, true, true},
+		"the store knows a later generation": {func(o *model.Observation) {
+			o.Store.Latest = &model.Generation{Token: "new", Ancestors: g.Lineage()}
+		}, false, false},
 		"a peer knows a later generation": {func(o *model.Observation) {
 			o.Peers[0].State.Known.Generation = &model.Generation{Token: "new", Ancestors: g.Lineage()}
 		}, false, false},
 	} {
-		o := model.Observation{Self: member("a"), Peers: []model.Report{member("b")}}
+		o := model.Observation{Self: member("a"), Peers: []model.Report{member("b")}, Store: model.StoreView{Read: true}}
 		c.change(&o)
 		if now, later := mayStart(&o, 0), mayStart(&o, vetPatience); now != c.now || later != c.later {
 			t.Errorf("%s: got %t at once, and %t later", name, now, later)

@@ -99,9 +99,8 @@ func (n *node) listen(p place, self model.Peer) (*peerapi.Transport, error) {
 func (n *node) controllerOptions(p place, m *member.Member, names *names, t *peerapi.Transport, g *gossip.Gossip, wake wait.Signal) controller.Options {
 	cfg := n.cfg
 	opts := controller.Options{
-		Cluster: cfg.Name,
-		Policy:  model.Policy{AutoRecover: cfg.AutoRecover, ReplaceAfter: cfg.ReplaceAfter, InitialSpec: cfg.InitialSpec, Static: cfg.Static != nil},
-		Member:  m, Transport: t, Discovery: names.discovery, Files: n.files, Repository: n.repository, Metrics: n.metrics,
+		Policy: model.Policy{Cluster: cfg.Name, AutoRecover: cfg.AutoRecover, ReplaceAfter: cfg.ReplaceAfter, InitialSpec: cfg.InitialSpec, Static: cfg.Static != nil},
+		Member: m, Transport: t, Discovery: names.discovery, Files: n.files, Repository: n.repository, Metrics: n.metrics,
 		EtcdPeerTLS: n.authority.EtcdPeerTLS(), Wake: wake, Gossiping: g.Alive,
 		Keeper: backup.NewKeeper(n.repository, backup.KeeperOptions{
 			Interval: cfg.BackupInterval, LogInterval: cfg.ChangeLogInterval, LogRetention: cfg.ChangeLogRetention,

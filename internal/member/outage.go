@@ -6,14 +6,16 @@ import (
 	"time"
 
 	"etcd-manager/internal/model"
+	"etcd-manager/internal/wait"
 )
 
 const defragLimit = 10 * time.Minute
 
 // Interrupt takes the member out of service for a restart or a defragmentation,
 // beside the loop. It shows as busy before it asks permit, so that of two members
-// that are told at once, at least one sees the other and declines.
-func (m *Member) Interrupt(step model.Step, permit func() error) error {
+// that are told at once, at least one sees the other and declines. The
+// function that permit returns is called when the work has ended.
+func (m *Member) Interrupt(step model.Step, permit func() (done func(), err error)) error {
 	m.mu.Lock()
 	busy := m.busy
 	if busy == "" {
@@ -23,15 +25,22 @@ func (m *Member) Interrupt(step model.Step, permit func() error) error {
 	if busy != "" {
 		return errors.New(model.BusyWith(m.opts.Name, busy))
 	}
-	err := permit()
+	var done func()
+	err := wait.Contain(func() (err error) {
+		done, err = permit()
+		return err
+	})
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if err == nil && step.Kind == model.StepDefrag {
-		m.defrag = model.Job{ID: step.Job}
-		err = m.spawn(m.defragment)
-	} else if err == nil {
-		err = m.spawn(func() { m.restart(step) })
+	if err == nil {
+		work := func() { m.restart(step) }
+		if step.Kind == model.StepDefrag {
+			m.defrag, work = model.Job{ID: step.Job}, m.defragment
+		}
+		if err = m.spawn(func() { defer done(); work() }); err != nil {
+			done()
+		}
 	}
 	if err != nil {
 		m.busy = ""

@@ -92,6 +92,7 @@ func (m *Member) Stage(step model.Step, from Sources) error {
 		update(func(j *model.Job) {
 			*j = ended(*j, err)
 			j.Refused = backup.IsRefusal(err) || errors.Is(err, errRefused)
+			j.MustChoose = errors.Is(err, backup.ErrMustChoose)
 			if err == nil {
 				j.Snapshot = &snapshot
 			}
@@ -115,7 +116,7 @@ func (m *Member) makeSnapshot(ctx context.Context, step model.Step, from Sources
 		}
 		s, err = from.Store.Prepare(ctx, source.Restore, w)
 	default:
-		s, err = m.replayOwn(ctx, w)
+		s, err = m.replayOwn(ctx, source, from, w)
 	}
 	if err != nil {
 		return s, err
@@ -127,13 +128,16 @@ func (m *Member) makeSnapshot(ctx context.Context, step model.Step, from Sources
 }
 
 // replayOwn makes a snapshot of this member's data, which a promise keeps still.
-func (m *Member) replayOwn(ctx context.Context, w backup.Workspace) (s model.Snapshot, err error) {
+func (m *Member) replayOwn(ctx context.Context, source model.Source, from Sources, w backup.Workspace) (s model.Snapshot, err error) {
 	state := m.State()
 	if !state.Held() || state.Seat == nil {
 		return s, errors.New("the member is not held with data")
 	}
 	if w.Binary, err = m.chooseBinary(ctx, state); err != nil {
 		return s, fmt.Errorf("%w: %w", errRefused, err)
+	}
+	if source.WithStore {
+		return from.Store.PrepareRecovery(ctx, m.dir.data(state.Seat.Token), state.Seat.Token, w)
 	}
 	return backup.PrepareSurvivor(ctx, m.dir.data(state.Seat.Token), w)
 }

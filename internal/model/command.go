@@ -53,6 +53,9 @@ type Command struct {
 	Result *CommandResult `json:"result,omitempty"`
 }
 
+// IsFor reports whether the command may be meant for the named cluster.
+func (c Command) IsFor(cluster string) bool { return c.Cluster == "" || c.Cluster == cluster }
+
 // CommandState is how far a command has come.
 type CommandState string
 
@@ -73,7 +76,24 @@ type CommandResult struct {
 	// Target pins replace-member to the member that it found, so that the
 	// replacement is not replaced in turn.
 	Target MemberID `json:"target,omitzero"`
+	// Cause is set if a recovery failed on the data that it found, and Tried then
+	// names the members that had any.
+	Cause Cause  `json:"cause,omitempty"`
+	Tried []Name `json:"tried,omitempty"`
 }
+
+// Cause says why a recovery failed, so that advice does not send anyone there again.
+type Cause string
+
+// The causes.
+const (
+	// CauseMustChoose means that the survivor's writes and the store's cannot both be kept.
+	CauseMustChoose Cause = "must-choose"
+	// CauseNoSurvivor means that no member has data that can be read.
+	CauseNoSurvivor Cause = "no-survivor"
+	// CauseRefused is any other refusal, such as a full disk, which a person may mend.
+	CauseRefused Cause = "refused"
+)
 
 // Done reports whether the command has ended. It is false for nil.
 func (r *CommandResult) Done() bool { return r != nil && r.State != CommandRunning }

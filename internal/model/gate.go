@@ -21,9 +21,9 @@ func Gate(o *Observation, s Step) error {
 		}
 	case StepAccept:
 		return gateAccept(o, s)
-	case StepRecord, StepWriteSpec, StepQueue, StepReport, StepBackup:
-		if o.ForeignStore() {
-			return errors.New("the store belongs to another cluster")
+	case StepClaim, StepRecord, StepWriteSpec, StepQueue, StepReport, StepBackup:
+		if conflict := o.StoreConflict(); conflict != "" {
+			return errors.New(conflict)
 		}
 	}
 	return nil

@@ -45,29 +45,6 @@ type Refusal struct {
 	HandedOver bool `json:"handedOver,omitempty"`
 }
 
-// StoreView is the store as last read.
-type StoreView struct {
-	// Known is true if the last read was complete, and recent enough to act on.
-	// Otherwise the fields are what was known before, and Error may say why.
-	Known bool   `json:"known"`
-	Error string `json:"error,omitempty"`
-
-	Spec        Spec        `json:"spec,omitzero"`
-	SpecMissing bool        `json:"specMissing,omitempty"`
-	SpecError   string      `json:"specError,omitempty"`
-	Created     bool        `json:"created,omitempty"`
-	MarkerEmpty bool        `json:"markerEmpty,omitempty"`
-	Paused      bool        `json:"paused,omitempty"`
-	Latest      *Generation `json:"latest,omitempty"`
-	Commands    []Command   `json:"commands,omitempty"`
-	Warnings    []string    `json:"warnings,omitempty"`
-
-	// The rest is read only while there is no quorum, which Surveyed tells.
-	Surveyed     bool   `json:"surveyed,omitempty"`
-	NewestBackup string `json:"newestBackup,omitempty"`
-	Roster       Roster `json:"roster,omitzero"`
-}
-
 // Census is what discovery knows of the members.
 type Census struct {
 	// Complete is false while a provider's listing has failed or is partial.
@@ -81,6 +58,7 @@ type Census struct {
 
 // Policy is the part of the configuration that decisions depend on.
 type Policy struct {
+	Cluster      string        `json:"cluster"`
 	AutoRecover  bool          `json:"autoRecover,omitempty"`
 	ReplaceAfter time.Duration `json:"replaceAfter"`
 	InitialSpec  Spec          `json:"initialSpec,omitzero"`
@@ -91,11 +69,6 @@ type Policy struct {
 
 // Token is the newest generation that this member knows.
 func (o *Observation) Token() Token { return o.Self.State.Known.Token() }
-
-// ForeignStore reports whether the store's records are another cluster's.
-func (o *Observation) ForeignStore() bool {
-	return !o.Self.State.Known.Generation.Related(o.Store.Latest)
-}
 
 // StoreUsable reports whether the store was just read, and is this cluster's.
 func (o *Observation) StoreUsable() bool { return o.Store.Known && !o.ForeignStore() }
@@ -165,7 +138,7 @@ func (o *Observation) Evidence() string {
 	switch s := o.Store; {
 	case !s.Known || !s.Surveyed:
 		return "the store has not been read"
-	case s.NewestBackup != "":
+	case s.Backups.Newest != "":
 		return "the store holds backups"
 	case s.Latest != nil:
 		return fmt.Sprintf("generation %s is on record", s.Latest.Token)

@@ -14,11 +14,20 @@ const (
 	CurrentProtocol              = ProtocolWeighsStore
 )
 
+// A coordinator with a quorum stores its report at least this often.
+const (
+	ReportInterval = 25 * time.Second
+	// UrgentReportInterval holds while a voter is missing, which may be watching.
+	UrgentReportInterval = 5 * time.Second
+	// RenewalLimit is the longer of the two, with room for a slow store.
+	RenewalLimit = ReportInterval + 10*time.Second
+)
+
 // QuorumSilence is how long a stored report of a quorum must stay unchanged before
 // that quorum is taken to be gone. Whoever watches measures it by its own clock.
 func (p Protocol) QuorumSilence() time.Duration {
 	if p < ProtocolWeighsStore {
-		return 35 * time.Second
+		return RenewalLimit
 	}
-	return 15 * time.Second
+	return UrgentReportInterval + 10*time.Second
 }

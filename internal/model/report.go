@@ -16,6 +16,8 @@ type Job struct {
 	Error   string    `json:"error,omitempty"`
 	// Refused means that trying again cannot help.
 	Refused bool `json:"refused,omitempty"`
+	// MustChoose means that a recovery cannot keep both the survivor's writes and the store's.
+	MustChoose bool `json:"mustChoose,omitempty"`
 
 	Snapshot *Snapshot `json:"snapshot,omitempty"` // What staging made.
 	Backup   string    `json:"backup,omitempty"`   // What a backup is called.

@@ -28,7 +28,7 @@ func (r Roster) newest(o Roster, token Token) Roster {
 
 // Roster is the newest list of this generation's voters that anyone knows.
 func (o *Observation) Roster() Roster {
-	roster := Roster{}.newest(o.Store.Roster, o.Token())
+	roster := Roster{}.newest(o.Store.Report.Roster, o.Token())
 	for _, r := range o.Reports() {
 		roster = roster.newest(r.State.Roster, o.Token())
 	}

@@ -38,6 +38,11 @@ type Location struct {
 	Volume    string     `json:"volume,omitempty"` // The provider's ID.
 }
 
+// SamePlace reports whether nothing tells the two apart as homes of one member.
+func (l Location) SamePlace(o Location) bool {
+	return !l.Address.IsValid() || !o.Address.IsValid() || l.Address == o.Address || l.Volume != "" && l.Volume == o.Volume
+}
+
 // MemberStatus is one row of a cluster's status.
 type MemberStatus struct {
 	Name Name     `json:"name"`

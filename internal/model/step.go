@@ -35,11 +35,12 @@ const (
 
 // Steps that the coordinator takes in the store.
 const (
-	StepRecord    StepKind = "record"     // Write Outcome's generation and the marker, then learn it.
-	StepWriteSpec StepKind = "write-spec" // Create the spec; for a command, replace it.
-	StepQueue     StepKind = "queue"      // Queue Command.
-	StepReport    StepKind = "report"     // Write Result, which begins or ends Command.
-	StepBackup    StepKind = "backup"     // Take a snapshot, beside the loop.
+	StepClaim     StepKind = "claim-store" // Give a store without an owner this cluster's name.
+	StepRecord    StepKind = "record"      // Write Outcome's generation and the marker, then learn it.
+	StepWriteSpec StepKind = "write-spec"  // Create the spec; for a command, replace it.
+	StepQueue     StepKind = "queue"       // Queue Command.
+	StepReport    StepKind = "report"      // Write Result, which begins or ends Command.
+	StepBackup    StepKind = "backup"      // Take a snapshot, beside the loop.
 )
 
 // BusyWith says that a member is out of service for a restart or a defragmentation.
@@ -127,4 +128,6 @@ type Source struct {
 	Restore  RestorePoint `json:"restore,omitzero"`
 	Peer     Name         `json:"peer,omitempty"`
 	Snapshot *Snapshot    `json:"snapshot,omitempty"` // What to fetch from Peer.
+	// WithStore adds the store's further writes to the member's own data.
+	WithStore bool `json:"withStore,omitempty"`
 }

@@ -2,10 +2,24 @@ package model
 
 import "slices"
 
-// Strangers names the voters that were never seen under this manager. While
-// there is one, kOps' etcd-manager may still be in charge. Without a quorum, c is
-// nil, and the last known voters count, or else those that were adopted.
+// Strangers names the voters that kOps' etcd-manager may be in charge of: those that
+// were never seen under this manager, and those whose etcd answers while no manager of
+// ours does, as when a cluster goes back to kOps' own.
 func (o *Observation) Strangers(c *Cluster) []Name {
+	names := o.NeverManaged(c)
+	if c != nil {
+		for _, m := range c.Voters {
+			if m.Report == nil && slices.Contains(o.Alive, m.ID) {
+				names = append(names, m.Called())
+			}
+		}
+	}
+	return Union(names)
+}
+
+// NeverManaged names the adopted voters that were never seen under this manager. Without
+// a quorum, c is nil, and the last known voters count, or else those that were adopted.
+func (o *Observation) NeverManaged(c *Cluster) []Name {
 	if g := o.Self.State.Known.Generation; g == nil || g.Origin != FromUpstream {
 		return nil
 	}

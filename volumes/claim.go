@@ -131,6 +131,11 @@ func (c *claimer) try(ctx context.Context) (*Claimed, error) {
 		defer cancel()
 	}
 	w, next, err := c.decide(asking)
+	if len(w.mine) == 0 && c.opts.WhyNone != nil {
+		if cause := c.opts.WhyNone(); cause != nil {
+			return nil, standingBy(cause.Error())
+		}
+	}
 	if err != nil {
 		if !offline || !c.canStartFromNote() || ctx.Err() != nil {
 			return nil, err

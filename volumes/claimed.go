@@ -51,11 +51,16 @@ func (c *claimer) prepare(ctx context.Context, cl *Claimed, confirmed bool) (*Cl
 	}
 	cl.provider = c.provider
 	cl.identity = identity{Cluster: c.opts.Cluster, Member: v.Member, Slot: slotOf(v, c.opts.SlotTag)}
+	if err == nil && device.Folder && c.opts.Mounted != nil {
+		if err := c.opts.Mounted(device.Path); err != nil {
+			return nil, standingBy(err.Error())
+		}
+	}
 	if err == nil {
 		err = cl.open(ctx, device, c.opts, confirmed)
 	}
 	if err == nil {
-		err = cl.identify()
+		err = cl.identify(c.opts)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("volume %s: %w", label(v), err)
@@ -74,10 +79,11 @@ func (c *Claimed) open(ctx context.Context, device Device, o Options, mayFormat 
 	c.Dir = device.Path
 	if !device.Folder {
 		c.mount, err = disk.Prepare(ctx, disk.Request{
-			Device: device.Path, MountRoot: o.MountRoot, Name: c.Volume.MountName, Containerized: o.Containerized,
+			Device: device.Path, Serial: device.Serial, MountRoot: o.MountRoot, Name: c.Volume.MountName, Containerized: o.Containerized,
 			Format: mayFormat, FormatUnrecognised: o.FormatUnrecognised,
-			Accept:  func(dir string) error { return checkContent(dir, o.Cluster) },
-			Refusal: errNotOurs,
+			New:     func() error { return isNew(ctx, c.Volume, o) },
+			Accept:  func(dir string) error { return checkContent(dir, o) },
+			Refusal: model.ErrForeign,
 		})
 		if err != nil {
 			return err
@@ -88,18 +94,39 @@ func (c *Claimed) open(ctx context.Context, device Device, o Options, mayFormat 
 	return err
 }
 
-// identify writes the identity file, unless it names another member.
-func (c *Claimed) identify() error {
-	found, err := readIdentity(c.Dir, c.identity.Cluster)
+// isNew fails unless the cloud and the cluster's records both show that nothing was ever put on v.
+func isNew(ctx context.Context, v Volume, o Options) error {
 	switch {
-	case err != nil || found == c.identity:
+	case v.Source != "":
+		return fmt.Errorf("it was made from the snapshot %.80q", v.Source)
+	case o.NeverUsed == nil:
+		return errors.New("nothing shows that it is new")
+	}
+	return o.NeverUsed(ctx, v)
+}
+
+// identify writes the identity file, unless it names another member or the volume is refused.
+func (c *Claimed) identify(o Options) error {
+	found, err := readIdentity(c.Dir, o.Cluster)
+	damaged := errors.Is(err, errDamagedIdentity)
+	if err != nil && !damaged || found == c.identity {
 		return err
-	case found.Member != "" && found.Member != c.identity.Member:
+	}
+	contents, err := o.Inspect(c.Dir)
+	if err == nil {
+		err = CheckIdentity(c.Dir, o.Cluster, contents)
+	}
+	if err != nil {
+		return err
+	}
+	if damaged {
+		found.Member = contents.Member
+	}
+	if found.Member != "" && found.Member != c.identity.Member {
 		c.ClonedFrom = found.Member
 		return nil
-	default:
-		return writeIdentity(c.Dir, c.identity)
 	}
+	return writeIdentity(c.Dir, c.identity)
 }
 
 // Check is cheap, and fails once the mount or its device is lost. The caller

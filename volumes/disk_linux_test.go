@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"etcd-manager/internal/fsutil"
+	"etcd-manager/internal/upstream"
 	"etcd-manager/test/loopdev"
 	"etcd-manager/test/need"
 	"etcd-manager/test/scalewaysim"
@@ -83,9 +84,11 @@ func (r *rig) write(offset int64, data []byte) {
 
 func (r *rig) mkfs(file, content string) {
 	dir := r.t.TempDir()
-	need.NoError(r.t, os.WriteFile(filepath.Join(dir, file), []byte(content), 0o600))
+	need.NoError(r.t, fsutil.WriteFile(filepath.Join(dir, file), []byte(content), 0o600))
 	loopdev.Run(r.t, "mkfs.ext4", "-q", "-d", dir, r.Path)
 }
+
+func upstreamState() string { return string(upstream.State{Token: "xkvWDb8PQJGOIPiMWeQASA"}.Encode()) }
 
 func wantFile(t *testing.T, path, content string) {
 	t.Helper()
@@ -127,17 +130,24 @@ func TestF4DiskWithContentIsNeverChanged(t *testing.T) {
 			r.opts.FormatUnrecognised = false
 			r.write(16*mib, []byte("someone's data"))
 		},
-		"too small":           func(r *rig) { r.Resize(r.t, 0) },
-		`files such as "a.j`:  func(r *rig) { r.mkfs("a.jpg", "x") },
-		`etcd cluster "other`: func(r *rig) { r.mkfs("volume-identity.json", `{"format":1,"cluster":"other","member":"m"}`) },
-		"format version 99":   func(r *rig) { r.mkfs("volume-identity.json", `{"format":99}`) },
+		"too small":              func(r *rig) { r.Resize(r.t, 0) },
+		`files such as "a.j`:     func(r *rig) { r.mkfs("a.jpg", "x") },
+		`etcd cluster "other`:    func(r *rig) { r.mkfs("volume-identity.json", `{"format":1,"cluster":"other","member":"m"}`) },
+		"format version 99":      func(r *rig) { r.mkfs("volume-identity.json", `{"format":99}`) },
+		`files such as "data/p`:  func(r *rig) { r.mkfs("data/postgres/base/1", "x") },
+		`files such as "state`:   func(r *rig) { r.mkfs("state", "running") },
+		`files such as "pki/c`:   func(r *rig) { r.mkfs("pki/ca.key", "x") },
+		"plain etcd":             func(r *rig) { r.mkfs("member/snap/db", "x") },
+		`to the cluster "other`:  func(r *rig) { r.mkfs("etcd-manager/member.json", `{"format":1,"cluster":"other","disk":"d"}`) },
+		"member.json has format": func(r *rig) { r.mkfs("etcd-manager/member.json", `{"format":99}`) },
+		"names no valid cluster": func(r *rig) { r.mkfs("volume-identity.json", "") },
 		"until the cloud confirms": func(r *rig) {
 			need.NoError(r.t, unix.Unmount(r.mount().Dir, 0))
 			r.write(0, make([]byte, 32*mib))
 			r.w.SetKnobs(scalewaysim.Knobs{Outage: http.StatusForbidden})
 		},
 	} {
-		t.Run(strings.ReplaceAll(want, `"`, ""), func(t *testing.T) {
+		t.Run(strings.NewReplacer(`"`, "", "/", " ").Replace(want), func(t *testing.T) {
 			r := newRig(t, 32*mib)
 			r.opts.FormatUnrecognised = true
 			fill(r)
@@ -155,9 +165,9 @@ func TestUnrecognisedContentIsFormattedOnRequest(t *testing.T) {
 
 func TestUpstreamVolumeIsAdopted(t *testing.T) {
 	r := newRig(t, 32*mib)
-	r.mkfs("state", "upstream")
+	r.mkfs("state", upstreamState())
 	c := r.mount()
-	wantFile(t, filepath.Join(c.Dir, "state"), "upstream")
+	wantFile(t, filepath.Join(c.Dir, "state"), upstreamState())
 	if id, err := os.ReadFile(filepath.Join(c.Dir, "volume-identity.json")); err != nil || c.ClonedFrom != "" || !strings.Contains(string(id), "vol-"+r.volume) {
 		t.Errorf("identity %s, %v; cloned from %q", id, err, c.ClonedFrom)
 	}
@@ -200,9 +210,9 @@ func TestPowerLossDuringFormat(t *testing.T) {
 		dir := filepath.Join(r.opts.MountRoot, "by-hand")
 		need.NoError(t, os.Mkdir(dir, 0o700))
 		need.NoError(t, unix.Mount(r.Path, dir, "ext4", 0, ""))
-		need.NoError(t, os.WriteFile(filepath.Join(dir, "state"), []byte("kept"), 0o600))
+		need.NoError(t, os.WriteFile(filepath.Join(dir, "state"), []byte(upstreamState()), 0o600))
 		need.NoError(t, unix.Unmount(dir, 0))
-		wantFile(t, filepath.Join(r.mount().Dir, "state"), "kept")
+		wantFile(t, filepath.Join(r.mount().Dir, "state"), upstreamState())
 	})
 }
 

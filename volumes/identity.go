@@ -4,10 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 
 	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
@@ -25,57 +22,57 @@ type identity struct {
 	Slot    string     `json:"slot,omitempty"`
 }
 
-// errNotOurs marks a volume that was read well, and must be left alone.
-var errNotOurs = errors.New("the volume is left untouched")
+var errDamagedIdentity = errors.New(identityFile + " names no valid cluster and member")
 
 // readIdentity checks the identity file in dir. It returns the zero identity if
 // there is none, as on a new volume or one that kOps' etcd-manager wrote.
 func readIdentity(dir, cluster string) (identity, error) {
-	var id identity
 	data, err := fsutil.ReadFile(filepath.Join(dir, identityFile), maxIdentitySize)
-	if err == nil {
-		id, err = fsutil.DecodeJSON[identity](identityFile, data)
+	if errors.Is(err, fs.ErrNotExist) {
+		return identity{}, nil
+	} else if err != nil {
+		return identity{}, fmt.Errorf("%w; if the volume does belong to cluster %q, remove that file", err, cluster)
 	}
+	id, err := fsutil.DecodeJSON[identity](identityFile, data)
 	_, newer := errors.AsType[*model.NewerFormatError](err)
 	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return identity{}, nil
 	case newer:
-		return id, fmt.Errorf("%w; %w", err, errNotOurs)
-	case err != nil:
-		return id, fmt.Errorf("%w; if the volume does belong to cluster %q, remove that file", err, cluster)
-	case id.Cluster == "" || id.Member.Validate() != nil:
-		return id, fmt.Errorf("%s names no valid cluster and member; if the volume does belong to cluster %q, remove that file", identityFile, cluster)
+		return id, fmt.Errorf("%w; %w", err, model.ErrForeign)
+	case err != nil || id.Cluster == "" || id.Member.Validate() != nil:
+		return identity{}, fmt.Errorf("%w: if the volume does belong to cluster %q, remove that file", errDamagedIdentity, cluster)
 	case id.Cluster != cluster:
-		return id, fmt.Errorf("it belongs to etcd cluster %.140q, not %q: correct its tags or --cluster-name; %w", id.Cluster, cluster, errNotOurs)
+		return id, fmt.Errorf("it belongs to etcd cluster %.140q, not %q: correct its tags or --cluster-name; %w", id.Cluster, cluster, model.ErrForeign)
 	}
 	return id, nil
 }
 
+// CheckIdentity fails if the identity file in dir keeps a cluster from using the
+// volume. A damaged one does not where the member's own record names the cluster.
+func CheckIdentity(dir, cluster string, contents model.Contents) error {
+	_, err := readIdentity(dir, cluster)
+	switch {
+	case !errors.Is(err, errDamagedIdentity):
+		return err
+	case contents.Recorded:
+		return nil
+	}
+	return fmt.Errorf("%w; %w", err, model.ErrForeign)
+}
+
 // checkContent refuses a filesystem of another cluster, or of no cluster at all.
-func checkContent(dir, cluster string) error {
-	if id, err := readIdentity(dir, cluster); err != nil || id != (identity{}) {
+func checkContent(dir string, o Options) error {
+	id, err := readIdentity(dir, o.Cluster)
+	if errors.Is(err, model.ErrForeign) {
 		return err
 	}
-	entries, err := os.ReadDir(dir)
+	contents, err := o.Inspect(dir)
 	if err != nil {
 		return err
 	}
-	foreign := ""
-	for _, e := range entries {
-		name := e.Name()
-		if slices.Contains([]string{"state", "data", "pki", "data-trashcan", "myid", "please-create-new-cluster"}, name) ||
-			strings.HasPrefix(name, "etcd-manager") {
-			return nil
-		}
-		if name != "lost+found" && !strings.HasPrefix(name, ".") {
-			foreign = name
-		}
+	if id == (identity{}) && contents.Unrelated != "" {
+		return fmt.Errorf("it holds files such as %.200q, and none of etcd-manager's: correct its tags, or empty it; %w", contents.Unrelated, model.ErrForeign)
 	}
-	if foreign != "" {
-		return fmt.Errorf("it holds files such as %q, and none of etcd-manager's: correct its tags, or empty it; %w", foreign, errNotOurs)
-	}
-	return nil
+	return CheckIdentity(dir, o.Cluster, contents)
 }
 
 func writeIdentity(dir string, id identity) error {

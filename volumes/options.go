@@ -33,9 +33,20 @@ type Options struct {
 	// not all zeros.
 	FormatUnrecognised bool
 
+	// Inspect looks at a volume's files, and fails with model.ErrForeign if they are
+	// not this cluster's to use.
+	Inspect func(dir string) (model.Contents, error)
+
 	// Voters names the current voters, or nil if they are unknown. It must return
 	// promptly. It may be nil, as may the hooks below.
 	Voters func(context.Context) []model.Name
+	// NeverUsed fails unless the volume is known to hold none of the cluster's data.
+	// Without it a disk that reads as random bytes is not formatted.
+	NeverUsed func(context.Context, Volume) error
+	// Mounted fails while a volume that is a folder lacks its filesystem, and WhyNone
+	// while a missing mount may be why no such volume is found.
+	Mounted func(dir string) error
+	WhyNone func() error
 	// OnWait is called each time the reason for waiting changes.
 	OnWait func(reason string)
 	// OnAttach is called with the outcome of each attempt to attach.

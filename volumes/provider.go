@@ -43,6 +43,8 @@ type Volume struct {
 	State     State
 	// Holder is the ID of the machine that has it, if one is known.
 	Holder string
+	// Source is the ID of the snapshot from which it was made, if the provider names one.
+	Source string
 }
 
 // Device is where an attached volume shows on this machine.
@@ -50,6 +52,8 @@ type Device struct {
 	Path string
 	// Folder is true if Path is a directory that needs no format and no mount.
 	Folder bool
+	// Serial is a part of the serial number of the device to which Path should lead.
+	Serial string
 }
 
 var (

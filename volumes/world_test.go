@@ -16,6 +16,8 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"etcd-manager/internal/member"
+	"etcd-manager/internal/model"
 	"etcd-manager/test/loopdev"
 	"etcd-manager/test/need"
 	"etcd-manager/test/scalewaysim"
@@ -137,6 +139,7 @@ func (n node) provider() volumes.Provider { return folders{n.scaleway(n.w.dir), 
 
 func (n node) options(etcd string) volumes.Options {
 	o := volumes.Options{Cluster: "etcd-" + etcd, Tags: clusterTags(etcd), NameTag: "group=" + n.group, StateDir: filepath.Join(n.w.dir, n.id)}
+	o.Inspect = func(dir string) (model.Contents, error) { return member.Inspect(dir, "etcd-"+etcd) }
 	if etcd == "main" {
 		o.PartnerTags = clusterTags("events")
 	} else {

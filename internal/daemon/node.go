@@ -16,6 +16,7 @@ import (
 	"etcd-manager/internal/member"
 	"etcd-manager/internal/metrics"
 	"etcd-manager/internal/model"
+	"etcd-manager/internal/mounts"
 	"etcd-manager/internal/pki"
 	"etcd-manager/internal/provider"
 	"etcd-manager/internal/store"
@@ -47,6 +48,7 @@ func newNode(cfg config.Cluster, daemon config.Daemon, registry *metrics.Registr
 	if err != nil {
 		return nil, err
 	}
+	s = storeGuard(daemon, cfg).Store(s)
 	n.files = control.New(s)
 	if n.repository, err = backup.Open(s, backup.Encryption{Recipients: cfg.BackupRecipients, IdentityFile: cfg.BackupIdentityFile, Off: cfg.BackupUnencrypted}); err != nil {
 		return nil, err
@@ -87,7 +89,10 @@ func (n *node) hopeless(err error) bool {
 	if errors.Is(err, member.ErrInUse) || errors.Is(err, syscall.EADDRINUSE) {
 		return true
 	}
-	return len(n.daemon.Clusters) == 1 && (n.provider == nil || errors.Is(err, member.ErrForeign))
+	if errors.Is(err, errVolumeLost) || errors.Is(err, mounts.ErrMissing) {
+		return false
+	}
+	return len(n.daemon.Clusters) == 1 && (n.provider == nil || errors.Is(err, model.ErrForeign))
 }
 
 func (n *node) runOnce(ctx context.Context) error {

@@ -1,9 +1,7 @@
 package member
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -17,15 +15,17 @@ import (
 // A folder that we set aside is called <token>@<time>. Others are never pruned.
 const asideTime = "20060102T150405.000000000Z"
 
-// setAside moves all of etcd's data out of the way. Nothing deletes it but Prune.
+// setAside moves our etcd data out of the way. Nothing deletes it but Prune.
 func (m *Member) setAside() error {
-	entries, err := os.ReadDir(m.dir.path("data"))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
+	entries, err := readDir(m.dir.path("data"))
+	if err != nil {
 		return err
 	}
+	owner := m.dir.owner(m.State())
 	for _, e := range entries {
+		if !owner.owns(e) {
+			continue
+		}
 		if err := fsutil.MkdirAll(m.dir.trash()); err != nil {
 			return err
 		}
@@ -72,21 +72,38 @@ func (m *Member) Prune(backedUp time.Time) {
 	if len(entries) == 0 || err != nil || m.opts.Mounted() != nil {
 		return
 	}
+	known := m.State().Known
 	p := pruning{
-		now: time.Now(), retention: m.opts.Config.SetAsideRetention, token: m.State().Known.Token(), backedUp: backedUp,
+		now: time.Now(), retention: m.opts.Config.SetAsideRetention, token: known.Token(), backedUp: backedUp,
 		diskLow: free < max(total/10, installReserve),
 	}
 	var due []aside
 	for _, e := range entries {
 		token, stamp, _ := strings.Cut(e.Name(), "@")
 		at, err := time.Parse(asideTime, stamp)
-		if a := (aside{e.Name(), model.Token(token), at}); err == nil && p.allows(a) {
+		a := aside{e.Name(), model.Token(token), at}
+		// The first release set aside whatever lay under data/, so the form of a name proves nothing.
+		if err != nil || !e.IsDir() || !slices.Contains(known.Generation.Lineage(), a.token) || !p.allows(a) {
+			continue
+		}
+		if info, err := os.Lstat(filepath.Join(m.dir.trash(), a.name, "member")); err == nil && info.IsDir() {
 			due = append(due, a)
 		}
 	}
 	if len(due) > 0 {
 		path := filepath.Join(m.dir.trash(), slices.MinFunc(due, func(a, b aside) int { return a.time.Compare(b.time) }).name)
 		m.log().Info("Deleting data that was set aside", "path", path, "diskLow", p.diskLow)
-		m.warn("prune", os.RemoveAll(path))
+		m.warn("prune", removeData(path))
 	}
+}
+
+// removeData deletes what etcd keeps in a data directory, and that too if it is then empty.
+func removeData(dir string) error {
+	if err := os.RemoveAll(filepath.Join(dir, "member")); err != nil {
+		return err
+	}
+	if left, err := os.ReadDir(dir); err != nil || len(left) > 0 {
+		return err
+	}
+	return os.Remove(dir)
 }

@@ -4,11 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
 	"path/filepath"
 
-	"etcd-manager/internal/etcd"
 	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
 )
@@ -24,6 +21,7 @@ func (l layout) own(name string) string    { return l.path("etcd-manager", name)
 func (l layout) state() string             { return l.own("member.json") }
 func (l layout) certificates() string      { return l.own("pki") }
 func (l layout) upstreamState() string     { return l.path("state") }
+func (l layout) myID() string              { return l.path("myid") }
 func (l layout) createOrder() string       { return l.path("please-create-new-cluster") }
 func (l layout) trash() string             { return l.path("data-trashcan") }
 func (l layout) data(t model.Token) string { return l.path("data", string(t)) }
@@ -43,34 +41,4 @@ func (l layout) lock() (io.Closer, error) {
 		return nil, fmt.Errorf("cannot use %s: %w; stop that one, or give this one another directory", l, ErrInUse)
 	}
 	return lock, err
-}
-
-// generations lists the tokens under data/ that hold something of etcd's.
-func (l layout) generations() (tokens []model.Token, err error) {
-	entries, err := os.ReadDir(l.path("data"))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	for _, e := range entries {
-		if token := model.Token(e.Name()); !e.Type().IsRegular() {
-			has, problem := etcd.HasData(l.data(token))
-			if err = errors.Join(err, problem); has {
-				tokens = append(tokens, token)
-			}
-		}
-	}
-	return tokens, err
-}
-
-// hasData is true unless the directory is known to hold no data. That includes
-// the data of a plain etcd, which lies at the top.
-func (l layout) hasData() bool {
-	tokens, err := l.generations()
-	plain, plainErr := etcd.HasData(string(l))
-	return len(tokens) > 0 || plain || err != nil || plainErr != nil
-}
-
-func (l layout) hasSetAside() bool {
-	entries, err := os.ReadDir(l.trash())
-	return len(entries) > 0 || err != nil && !errors.Is(err, fs.ErrNotExist)
 }

@@ -1,11 +1,10 @@
 package member
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
 
-	"etcd-manager/internal/etcd"
 	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
 )
@@ -16,25 +15,34 @@ type record struct {
 	model.State
 }
 
-// ErrForeign means that the directory is not ours to touch.
-var ErrForeign = errors.New("it is left untouched")
+// storedRecord is what reading that file gave. Its state is zero unless it is sound.
+type storedRecord struct {
+	record
+	damage  error
+	content []byte
+}
 
 // load reads our state, squares it with kOps' and with the data that is there,
 // and counts this boot.
 func (m *Member) load() error {
-	state, damaged, err := m.readRecord()
+	stored, err := m.dir.admit(m.opts.Config.Name)
 	if err != nil {
-		return err
+		return fmt.Errorf("%s: %w", m.dir, err)
 	}
-	if plain, _ := etcd.HasData(string(m.dir)); plain {
-		return fmt.Errorf("%s holds the data of a plain etcd, and %w: use an empty directory, and bring the data in with `etcd-manager import-backup`", m.dir, ErrForeign)
-	}
-	stored := state
+	state := stored.State
+	state.Disk = cmp.Or(state.Disk, model.DiskID(randomID()))
 	if state, err = m.squareWithUpstream(state); err != nil {
 		return err
 	}
-	// Either may have forgotten a promise or a vote, so neither serves again.
-	if damaged || m.opts.Cloned {
+	if stored.damage != nil {
+		m.log().Error(stored.damage, "The member's state is damaged", "file", m.dir.state())
+		if err := fsutil.WriteFile(m.dir.state()+".damaged", stored.content, 0o600); err != nil {
+			return err
+		}
+	}
+	// Either may have forgotten a promise or a vote, so neither serves again. An only
+	// voter has nobody to replace it, and carries on.
+	if m.opts.Cloned || stored.damage != nil && !onlyVoter(state, m.opts.Name) {
 		fault := model.FaultStateLost
 		if m.opts.Cloned {
 			fault = model.FaultCloned
@@ -53,27 +61,36 @@ func (m *Member) load() error {
 		m.warn("state", err)
 		return nil
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	if err := m.keepName(); err != nil {
+		m.log().Error(err, "Cannot keep the member's name on its disk")
+	}
+	return nil
 }
 
-func (m *Member) readRecord() (state model.State, damaged bool, err error) {
-	fresh := model.State{Disk: model.DiskID(randomID())}
-	data, err := fsutil.ReadFile(m.dir.state(), 1<<20)
-	if errors.Is(err, fs.ErrNotExist) {
-		return fresh, false, nil
+// onlyVoter reports whether a seat that was just adopted lists nobody else.
+func onlyVoter(s model.State, name model.Name) bool {
+	return s.Seat != nil && len(s.Seat.Initial) == 1 && s.Seat.Initial[0].Name == name
+}
+
+func (l layout) readRecord() (storedRecord, error) {
+	content, err := fsutil.ReadFile(l.state(), 1<<20)
+	if absent(err) {
+		return storedRecord{}, nil
 	} else if err != nil {
-		return state, false, fmt.Errorf("reading the member's state: %w", err)
+		return storedRecord{}, fmt.Errorf("reading the member's state: %w", err)
 	}
-	r, err := fsutil.DecodeJSON[record](m.dir.state(), data)
-	var newer *model.NewerFormatError
-	switch {
-	case errors.As(err, &newer):
-		return state, false, fmt.Errorf("%w; %w", err, ErrForeign)
-	case err != nil || r.Disk == "" || validTokens(r.State) != nil:
-		m.log().Error(err, "The member's state is damaged, so its data will not serve again", "file", m.dir.state())
-		return fresh, true, fsutil.WriteFile(m.dir.state()+".damaged", data, 0o600)
-	case r.Cluster != m.opts.Config.Name:
-		return state, false, fmt.Errorf("%s belongs to the cluster %q, not to %q, and %w: check --cluster-name and --data-dir or the volume tags", m.dir, r.Cluster, m.opts.Config.Name, ErrForeign)
+	r, err := fsutil.DecodeJSON[record]("etcd-manager/member.json", content)
+	if _, newer := errors.AsType[*model.NewerFormatError](err); newer {
+		return storedRecord{}, fmt.Errorf("%w; %w", err, model.ErrForeign)
 	}
-	return r.State, false, nil
+	if err == nil && (r.Disk == "" || r.Cluster == "") {
+		err = errors.New("it names no disk or no cluster")
+	}
+	if err = cmp.Or(err, validTokens(r.State)); err != nil {
+		return storedRecord{damage: err, content: content}, nil
+	}
+	return storedRecord{record: r}, nil
 }

@@ -18,6 +18,9 @@ import (
 	"etcd-manager/test/need"
 )
 
+// token is one as a manager makes them.
+const token = "QNZ3XK5T2WJ7B4MHDYC6RFVGLA"
+
 // open opens a member whose etcd never starts.
 func open(t *testing.T, dir, cluster string) (*Member, error) {
 	t.Helper()
@@ -76,7 +79,7 @@ func TestATokenCannotNameAnotherPath(t *testing.T) {
 
 func TestDataBesideADamagedStateIsKeptAndNeverServes(t *testing.T) {
 	dir := layout(t.TempDir())
-	plantData(t, dir.data("T"))
+	plantData(t, dir.data(token))
 	need.NoError(t, fsutil.WriteFile(dir.state(), []byte(`{"format": 1, "clus`), 0o600))
 	r := mustOpen(t, string(dir)).Describe(t.Context())
 	if r.State.Runs() || !r.State.Seated() || r.Blank() || r.State.Fault != model.FaultStateLost {
@@ -89,7 +92,7 @@ func TestForeignDirectoriesAreRefused(t *testing.T) {
 	mustOpen(t, other).Close()
 	plantData(t, plain)
 	for dir, want := range map[string]string{other: `belongs to the cluster "etcd"`, plain: "plain etcd"} {
-		if _, err := open(t, dir, "etcd-events"); !errors.Is(err, ErrForeign) || !strings.Contains(err.Error(), want) {
+		if _, err := open(t, dir, "etcd-events"); !errors.Is(err, model.ErrForeign) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
@@ -137,7 +140,9 @@ func TestSetAsideDataIsNeverPrunedAsTheLastCopy(t *testing.T) {
 
 func TestPruneDeletesOnlyOurOwnExpiredFolders(t *testing.T) {
 	m := mustOpen(t, t.TempDir())
-	stays := map[string]bool{"upstream": true, "T@20010101T000000.000000000Z": false, "T@" + time.Now().UTC().Format(asideTime): true}
+	learn(t, m, "T")
+	const old = "@20010101T000000.000000000Z"
+	stays := map[string]bool{"upstream": true, "T" + old: false, "T@" + time.Now().UTC().Format(asideTime): true, "calico" + old: true, token + old: true}
 	for name := range stays {
 		plantData(t, filepath.Join(m.dir.trash(), name))
 	}
@@ -160,6 +165,7 @@ func TestAWipedDirectoryComesBackUnderItsName(t *testing.T) {
 	}
 	dir, moved := t.TempDir(), netip.MustParseAddrPort("127.0.0.2:3996")
 	first := name(dir, at)
+	need.NoError(t, os.WriteFile(filepath.Join(dir, "myid"), []byte(first), 0o644))
 	if name(t.TempDir(), at) != first || name(dir, moved) != first || name(t.TempDir(), moved) == first {
 		t.Error("a name must follow the directory, and else the address")
 	}
@@ -172,13 +178,13 @@ func TestAWipedDirectoryComesBackUnderItsName(t *testing.T) {
 // FuzzState checks that whatever member.json holds, real data beside it is never
 // reported as a blank disk.
 func FuzzState(f *testing.F) {
-	f.Add([]byte(`{"format":1,"cluster":"etcd","disk":"d","beat":3,"known":{"generation":{"token":"T"}},"seat":{"token":"T","version":"3.7.5"}}`))
+	f.Add([]byte(`{"format":1,"cluster":"etcd","disk":"d","beat":3,"known":{"generation":{"token":"` + token + `"}},"seat":{"token":"` + token + `","version":"3.7.5"}}`))
 	f.Add([]byte(`{"format":1,"cluster":"etcd","disk":"d","vote":{"terms":{"hold":true}},"seat":{"token":"../x"}}`))
 	f.Add([]byte(`{"format":2}`))
 	f.Add([]byte("\x00\x00"))
 	f.Fuzz(func(t *testing.T, content []byte) {
 		dir := layout(t.TempDir())
-		plantData(t, dir.data("T"))
+		plantData(t, dir.data(token))
 		need.NoError(t, fsutil.WriteFile(dir.state(), content, 0o600))
 		if m, err := open(t, string(dir), "etcd"); err == nil {
 			if r := m.Describe(t.Context()); r.Blank() {

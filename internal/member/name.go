@@ -4,7 +4,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net/netip"
 	"os"
 	"strings"
@@ -14,33 +13,65 @@ import (
 )
 
 // ReadName returns the name of a member that has no volume provider: the content
-// of myid. A missing one is made from the machine's identity, so that a wiped
-// directory comes back under its old name and is known to be lost.
+// of myid, or else the name under which it last ran. A new one is made from the
+// machine's identity, so that a wiped directory comes back under its old name and
+// is known to be lost. It writes nothing.
 func ReadName(dir, cluster string, endpoint netip.AddrPort) (model.Name, error) {
-	path := layout(dir).path("myid")
-	data, err := fsutil.ReadText(path, 4096)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return "", err
-	}
-	if name := model.Name(strings.TrimSpace(string(data))); name != "" {
-		if err := name.Validate(); err != nil {
-			return "", fmt.Errorf("%s: %w", path, err)
-		}
+	l := layout(dir)
+	name, err := readName(l.myID())
+	if name != "" {
 		return name, nil
+	}
+	if last := l.lastName(); last != "" {
+		return last, nil
+	}
+	if err != nil {
+		return "", fmt.Errorf("%s: %w; write the member's name there, or use an empty directory", l.myID(), err)
 	}
 	host, _ := os.Hostname()
 	sum := sha256.Sum256(fmt.Appendf(nil, "%s %s %s", host, cluster, endpoint))
-	name := fmt.Sprintf("m-%x", sum[:5])
-	if layout(dir).foreign(cluster) {
-		return model.Name(name), nil // Open refuses the directory, and says why.
-	}
-	return model.Name(name), fsutil.WriteFile(path, []byte(name), 0o644)
+	return model.Name(fmt.Sprintf("m-%x", sum[:5])), nil
 }
 
-// foreign reports whether the directory is another cluster's, or a later release's.
-func (l layout) foreign(cluster string) bool {
-	data, _ := fsutil.ReadFile(l.state(), 1<<20)
-	r, err := fsutil.DecodeJSON[record](l.state(), data)
-	_, newer := errors.AsType[*model.NewerFormatError](err)
-	return newer || err == nil && r.Disk != "" && r.Cluster != cluster
+// readName returns no name and no error for a file that is missing or empty.
+func readName(path string) (model.Name, error) {
+	info, err := os.Stat(path)
+	switch {
+	case absent(err):
+		return "", nil
+	case err != nil:
+		return "", err
+	case !info.Mode().IsRegular():
+		return "", errNotAFile
+	}
+	data, err := fsutil.ReadText(path, 4096)
+	name := model.Name(strings.TrimSpace(string(data)))
+	if err != nil || name == "" {
+		return "", err
+	}
+	if err := name.Validate(); err != nil {
+		return "", err
+	}
+	return name, nil
+}
+
+// lastName is empty if our copy of the name is missing or damaged. The next start mends it.
+func (l layout) lastName() model.Name {
+	name, _ := readName(l.own("name"))
+	return name
+}
+
+// keepName writes the name twice, so that the loss of myid or of a volume's
+// identity file does not turn the member into another.
+func (m *Member) keepName() (err error) {
+	paths := []string{m.dir.own("name")}
+	if m.opts.Config.Provider == "" {
+		paths = append(paths, m.dir.myID())
+	}
+	for _, path := range paths {
+		if name, _ := readName(path); name != m.opts.Name && replaceable(path) {
+			err = errors.Join(err, fsutil.WriteFile(path, []byte(m.opts.Name), 0o644))
+		}
+	}
+	return err
 }

@@ -21,9 +21,9 @@ import (
 // Its state file counts only as far as the data bears it out, since it may be
 // cut short, or one write behind ours.
 func (m *Member) squareWithUpstream(s model.State) (model.State, error) {
-	m.upstream, _ = fsutil.ReadFile(m.dir.upstreamState(), upstream.MaxSize)
+	m.upstream, _ = m.dir.readUpstream()
 	theirs, _ := upstream.Decode(m.upstream)
-	tokens, err := m.dir.generations()
+	tokens, err := m.dir.generations(s)
 	if err != nil {
 		return s, fmt.Errorf("looking for etcd's data: %w", err)
 	}
@@ -65,7 +65,7 @@ func (m *Member) squareWithUpstream(s model.State) (model.State, error) {
 // writeUpstream keeps kOps' state file current, so that going back stays possible.
 func (m *Member) writeUpstream() error {
 	m.mu.Lock()
-	seat, members := m.state.Seat, m.members
+	state, seat, members := m.state, m.state.Seat, m.members
 	m.mu.Unlock()
 	var theirs upstream.State
 	if seat != nil {
@@ -89,7 +89,9 @@ func (m *Member) writeUpstream() error {
 	if bytes.Equal(data, m.upstream) {
 		return nil
 	}
-	if err := fsutil.WriteFile(m.dir.upstreamState(), data, 0o644); err != nil {
+	if old, err := m.dir.readUpstream(); err != nil || !isUpstreamState(old, state.Known.Generation.Lineage()) {
+		m.log().Error(err, "Leaving a file alone that is not a member's. To go back to kOps' etcd-manager, move it away and restart", "file", m.dir.upstreamState())
+	} else if err := fsutil.WriteFile(m.dir.upstreamState(), data, 0o644); err != nil {
 		return err
 	}
 	m.upstream = data

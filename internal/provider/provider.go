@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"etcd-manager/internal/config"
+	"etcd-manager/internal/member"
 	"etcd-manager/internal/model"
 	"etcd-manager/volumes"
 	"etcd-manager/volumes/exoscale"
@@ -38,6 +39,7 @@ func ClaimOptions(c config.Cluster, d config.Daemon) volumes.Options {
 	o := volumes.Options{
 		Cluster: c.Name, Tags: c.VolumeTags, NameTag: c.NameTag, SlotTag: c.SlotTag, FollowsTags: c.FollowsTags,
 		StateDir: d.StateDir, MountRoot: c.MountRoot, Containerized: d.Containerized, FormatUnrecognised: c.FormatUnrecognised,
+		Inspect: func(dir string) (model.Contents, error) { return member.Inspect(dir, c.Name) },
 	}
 	for _, other := range d.Clusters {
 		if other.Follows == c.Name {

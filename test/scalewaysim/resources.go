@@ -21,7 +21,8 @@ type Volume struct {
 	Name          string
 	Zone, Project string // Zone and Project by default.
 	Tags          []string
-	Size          int64 // 10 GB by default.
+	Size          int64  // 10 GB by default.
+	Snapshot      string // The ID of the one from which it was made, if any.
 }
 
 type server struct {

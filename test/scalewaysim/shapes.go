@@ -39,9 +39,13 @@ func volumeJSON(v *volume) object {
 			"created_at": created, "type": "exclusive", "status": v.phase,
 		})
 	}
+	var parent *string
+	if v.Snapshot != "" {
+		parent = &v.Snapshot
+	}
 	return object{
 		"id": v.id, "name": v.Name, "type": "sbs_5k", "size": v.Size, "project_id": v.Project, "created_at": created, "updated_at": created,
-		"references": references, "parent_snapshot_id": nil, "status": status, "tags": v.Tags,
+		"references": references, "parent_snapshot_id": parent, "status": status, "tags": v.Tags,
 		"specs": object{"perf_iops": 5000, "class": "sbs"}, "last_detached_at": nil, "kms_key_id": nil, "zone": v.Zone,
 	}
 }

@@ -264,5 +264,5 @@ func (p *provider) Device(v volumes.Volume) (volumes.Device, error) {
 	if err != nil {
 		return volumes.Device{}, fmt.Errorf("finding the device of volume %s: %w", v.ID, err)
 	}
-	return volumes.Device{Path: path}, nil
+	return volumes.Device{Path: path, Serial: v.ID[:serialLength]}, nil
 }

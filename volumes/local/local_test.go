@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"etcd-manager/internal/member"
+	"etcd-manager/internal/model"
 	"etcd-manager/test/providertest"
 	"etcd-manager/volumes"
 	"etcd-manager/volumes/local"
@@ -65,7 +67,10 @@ func TestRestartedMachinesTakeTheVolumesTheyHad(t *testing.T) {
 	defer cancel()
 	claim := func(i int) *volumes.Claimed {
 		name := fmt.Sprint("m", i)
-		c, err := volumes.Claim(ctx, f.machines[name], volumes.Options{Cluster: "etcd", Tags: []string{"main"}, StateDir: filepath.Join(state, name)})
+		c, err := volumes.Claim(ctx, f.machines[name], volumes.Options{
+			Cluster: "etcd", Tags: []string{"main"}, StateDir: filepath.Join(state, name),
+			Inspect: func(dir string) (model.Contents, error) { return member.Inspect(dir, "etcd") },
+		})
 		if err != nil {
 			t.Error(err)
 		}

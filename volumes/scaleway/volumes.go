@@ -26,6 +26,9 @@ const (
 	mountPrefix  = "scw-"
 )
 
+// serialPart is how much of the ID is left of the serial "volume-<ID>" where that is cut to 20 bytes.
+const serialPart = 13
+
 var errEmptyReply = errors.New("the API gave an empty reply")
 
 // regionZones lists the zones of this server's region, its own first.
@@ -126,8 +129,12 @@ func (p *provider) convert(v *block.Volume, zone scw.Zone) volumes.Volume {
 	p.zones[v.ID] = zone
 	p.mu.Unlock()
 	state, holder := stateOf(v)
+	var source string
+	if v.ParentSnapshotID != nil {
+		source = *v.ParentSnapshotID
+	}
 	return volumes.Volume{
-		ID: v.ID, Name: v.Name, Zone: zone.String(), Tags: v.Tags,
+		ID: v.ID, Name: v.Name, Zone: zone.String(), Tags: v.Tags, Source: source,
 		Member: model.Name(memberPrefix + v.ID), MountName: mountPrefix + v.ID, State: state, Holder: holder,
 	}
 }
@@ -220,7 +227,7 @@ func (p *provider) Device(v volumes.Volume) (volumes.Device, error) {
 	}
 	for _, path := range []string{link("sbs"), link("b_ssd")} {
 		if _, err := os.Stat(path); err == nil {
-			return volumes.Device{Path: path}, nil
+			return volumes.Device{Path: path, Serial: v.ID[:min(len(v.ID), serialPart)]}, nil
 		}
 	}
 	return volumes.Device{}, fmt.Errorf("%w at %s", volumes.ErrNoDevice, link("sbs"))

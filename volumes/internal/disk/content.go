@@ -88,30 +88,38 @@ func findSuperblock(r io.ReaderAt, size int64) (int64, error) {
 	return -1, nil
 }
 
+type span struct{ offset, length int64 }
+
+// spread is both ends of a disk, and so many samples between.
+func spread(size, samples int64) []span {
+	const sampleSize, endSize = 16 * kib, 4 * mib
+	spans := []span{{0, endSize}, {size - endSize, endSize}}
+	for i := range samples {
+		offset := size / samples * i / blockSize * blockSize
+		spans = append(spans, span{offset, min(sampleSize, size-offset)})
+	}
+	return spans
+}
+
 // findData samples both ends of a disk and 256 places between. It returns the
 // offset of a byte that is not zero, or -1. It reads every sample even so, since
 // a disk that cannot be read must never be formatted.
 func findData(r io.ReaderAt, size int64) (int64, error) {
-	const samples, sampleSize, endSize = 256, 16 * kib, 4 * mib
-	spans := [][2]int64{{0, endSize}, {size - endSize, endSize}}
-	for i := range int64(samples) {
-		spans = append(spans, [2]int64{size / samples * i / blockSize * blockSize, sampleSize})
-	}
 	found := int64(-1)
-	for _, span := range spans {
-		data, err := readAt(r, span[0], span[1])
+	for _, s := range spread(size, 256) {
+		data, err := readAt(r, s.offset, s.length)
 		if err != nil {
 			return -1, err
 		}
 		if i := slices.IndexFunc(data, func(b byte) bool { return b != 0 }); i >= 0 && found < 0 {
-			found = span[0] + int64(i)
+			found = s.offset + int64(i)
 		}
 	}
 	return found, nil
 }
 
 // checkBlank decides on a disk in which blkid found no signature.
-func checkBlank(r io.ReaderAt, c content, formatUnrecognised bool) error {
+func checkBlank(r io.ReaderAt, c content, request Request) error {
 	data, err := findData(r, c.size)
 	if err != nil {
 		return err
@@ -125,8 +133,11 @@ func checkBlank(r io.ReaderAt, c content, formatUnrecognised bool) error {
 		return err
 	case super >= 0:
 		return fmt.Errorf("the disk holds a damaged ext filesystem (a superblock is at byte %d) and is never formatted: repair it with e2fsck, or replace the volume", super)
-	case data >= 0 && !formatUnrecognised:
-		return fmt.Errorf("the disk has no filesystem, and is not blank (data at byte %d): set --format-unrecognised if it may be erased", data)
+	case data < 0 || request.FormatUnrecognised:
+		return nil
+	}
+	if err := checkNoise(r, c.size, request.New); err != nil {
+		return fmt.Errorf("the disk has no filesystem, and is not blank (%w): set --format-unrecognised if it may be erased", err)
 	}
 	return nil
 }

@@ -21,7 +21,7 @@ func (f failing) ReadAt(p []byte, offset int64) (int, error) {
 func TestF4UnreadableDiskIsNeverBlank(t *testing.T) {
 	const size = 1024 * mib
 	blank := func(r io.ReaderAt, marked bool) error {
-		return checkBlank(r, content{size: size, marked: marked}, true)
+		return checkBlank(r, content{size: size, marked: marked}, Request{FormatUnrecognised: true})
 	}
 	if err := blank(failing{-1}, false); err != nil {
 		t.Fatalf("a disk of zeros: %v", err)

@@ -9,9 +9,13 @@ type Request struct {
 	Device, MountRoot string
 	Name              string // Of the mount point.
 	Containerized     bool
+	// Serial is a part of the device's serial number, should it have one.
+	Serial string
 	// Format allows formatting a blank disk, and FormatUnrecognised also one whose
 	// content has no signature.
 	Format, FormatUnrecognised bool
+	// New is asked about a disk that reads as random bytes, which is formatted unless it fails.
+	New func() error
 	// Accept judges the filesystem's content. It is first shown a read-only view
 	// without the journal, where only an error that wraps Refusal counts.
 	Accept  func(dir string) error

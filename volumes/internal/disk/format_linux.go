@@ -82,7 +82,7 @@ func ensureFilesystem(ctx context.Context, device string, r Request) (made bool,
 	case found != "":
 		return false, fmt.Errorf("the disk holds %.60s, not ext4, and is never formatted: correct the volume's tags, or replace it with a blank one", found)
 	}
-	c, err := inspect(device, func(disk io.ReaderAt, c content) error { return checkBlank(disk, c, r.FormatUnrecognised) })
+	c, err := inspect(device, func(disk io.ReaderAt, c content) error { return checkBlank(disk, c, r) })
 	if err != nil {
 		return false, err
 	}
@@ -133,10 +133,11 @@ func canGrow(device string) bool {
 	return err == nil && c.filesystem > 0 && c.size-c.filesystem > growSlack
 }
 
-// checkAndGrow readies a filesystem that is not mounted. Only damage that e2fsck
-// will not mend unasked stops the mount.
+// checkAndGrow readies a filesystem that is not mounted. It fails unless e2fsck ran
+// to its end and left no damage.
 func checkAndGrow(ctx context.Context, device string) error {
-	const mended, unmended = 3, 4
+	// The exit status is a sum of bits. The lowest two say that something was mended.
+	const mended, unmended = 1 | 2, 4
 	args, growing := []string{"-p", device}, canGrow(device)
 	if growing {
 		args = []string{"-f", "-p", device} // resize2fs insists on a full check.
@@ -144,10 +145,10 @@ func checkAndGrow(ctx context.Context, device string) error {
 	// Neither tool is safe to kill.
 	_, status, err := run(context.WithoutCancel(ctx), "e2fsck", args...)
 	switch {
-	case status == unmended || status == unmended|1:
+	case status > 0 && status&unmended != 0:
 		return fmt.Errorf("the filesystem is damaged: run e2fsck on %s, or replace the volume: %w", device, err)
-	case status < 0 || status > mended:
-		klog.FromContext(ctx).Error(err, "Mounting a filesystem that could not be checked", "device", device)
+	case status&^mended != 0:
+		return fmt.Errorf("the filesystem could not be checked, and is not mounted: see that e2fsck runs on %s: %w", device, err)
 	case growing:
 		grow(ctx, device)
 	}

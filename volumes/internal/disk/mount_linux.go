@@ -24,6 +24,9 @@ func Prepare(ctx context.Context, r Request) (*Mount, error) {
 		if m.device, err = deviceNumber(device); err != nil {
 			return err
 		}
+		if err := checkSerial(m.device, r); err != nil {
+			return err
+		}
 		m.Dir = filepath.Join(mountRoot(r), r.Name)
 		return m.mountOnHost(ctx, device, r)
 	})

@@ -14,8 +14,9 @@ func newDoctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check this node's set-up, and change nothing",
-		Long: `Check permissions, CAs, cloud credentials, volume tags, the node's address, ports,
-peers, clocks, the store, etcd binaries, disk space and sync latency. Each
+		Long: `Check permissions, certificates, cloud credentials, volume tags, the node's address,
+ports, its member and data directory, etcd's alarms, peers, clocks, the store and
+its keys, etcd's binaries and settings, disk space and sync latency. Each
 failure names its fix. It takes the daemon's flags, and without them reads
 ` + config.DefaultFile + `. Run it as the daemon's user, with the daemon's
 environment or --env-file.

@@ -1,5 +1,5 @@
 // Package doctor finds what is wrong with a node's set-up. It changes nothing:
-// its one write is to a file without a name, to time the disk.
+// it times the disk on a file without a name, and its writes to a store cannot succeed.
 package doctor
 
 import (
@@ -48,9 +48,11 @@ type exam struct {
 	cluster  config.Cluster
 	findings []Finding
 
-	running   bool           // This node's daemon answers.
-	status    model.Status   // What it says.
-	authority *pki.Authority // Nil if the CAs are unusable.
+	running   bool              // This node's daemon answers.
+	status    model.Status      // What it says.
+	report    *model.Report     // What it says of its member, or nil.
+	alarms    []model.AlarmKind // Those that were reported.
+	authority *pki.Authority    // Nil if the CAs are unusable.
 	address   netip.Addr
 	volume    *volumes.Volume // The one attached here.
 	dataDir   string          // Empty while the member has no place on this node.
@@ -85,10 +87,15 @@ func (e *exam) run(ctx context.Context) {
 	e.checkProvider(ctx)
 	e.checkAddress()
 	e.checkPorts()
+	e.checkMetricsPort()
+	e.checkMember(ctx)
 	e.checkPeers(ctx)
 	e.checkStore(ctx)
 	e.checkEtcd(ctx)
 }
+
+// started reports whether this node's daemon answers, even if it still waits for a volume.
+func (e *exam) started() bool { return e.running || e.status.Current.Step != "" }
 
 func (e *exam) add(result Result, check, detail, fix string) {
 	e.findings = append(e.findings, Finding{e.cluster.Name, check, result, detail, fix})

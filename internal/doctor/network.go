@@ -9,6 +9,8 @@ import (
 	"strings"
 )
 
+const portFix = "stop what holds the port (`ss -ltnp` names it), or change the flag or the address; if it is the daemon, run doctor with its user and --state-dir"
+
 func canListen(address string) error {
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
@@ -56,11 +58,21 @@ func (e *exam) checkPorts() {
 	for i, addresses := range wanted {
 		for _, address := range addresses {
 			if err := canListen(address); err != nil {
-				e.add(Fail, check, flags[i]+": "+err.Error(), "stop what holds the port (`ss -ltnp` names it), or change the flag or the address; if it is the daemon, run doctor with its user and --state-dir")
+				e.add(Fail, check, flags[i]+": "+err.Error(), portFix)
 			}
 		}
 	}
 	if len(e.findings) == before {
 		e.ok(check, "%s are free", strings.Join(slices.Concat(wanted...), ", "))
+	}
+}
+
+// checkMetricsPort goes with the first cluster, since the port is the whole daemon's.
+func (e *exam) checkMetricsPort() {
+	if e.daemon.MetricsPort == 0 || e.started() || e.cluster.Name != e.daemon.Clusters[0].Name {
+		return
+	}
+	if err := canListen(fmt.Sprintf(":%d", e.daemon.MetricsPort)); err != nil {
+		e.add(Fail, "ports", "--etcd-manager-metrics-port: "+err.Error(), portFix)
 	}
 }

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -20,8 +21,6 @@ import (
 	"etcd-manager/internal/pki"
 	"etcd-manager/internal/text"
 )
-
-const caWarning = 90 * 24 * time.Hour
 
 // usableDir says whether this user could make and fill the directory.
 func usableDir(dir string) error {
@@ -89,24 +88,32 @@ func (e *exam) checkCAs() {
 	const check = "certificates"
 	c := e.cluster
 	if c.Insecure {
-		e.add(Warn, check, "anyone who reaches the managers' port can command them", "run `etcd-manager init-pki`, and remove --insecure")
+		e.add(Warn, check, "anyone who reaches the managers' port can command them", fmt.Sprintf("run `etcd-manager init-pki %s`, copy that to every node, and remove --insecure", text.ShellQuote(c.PKIDir)))
 	}
 	if c.EtcdInsecure {
 		e.add(Warn, check, "anyone who reaches etcd's ports can read and write it", "use https URLs, without --etcd-insecure")
 	}
-	authority, err := pki.Load(pki.Options{Dir: c.PKIDir, Managers: !c.Insecure, Etcd: !c.EtcdInsecure})
-	if err != nil {
+	authority, err := pki.Load(pki.Options{Dir: c.PKIDir, Managers: !c.Insecure, Etcd: !c.EtcdInsecure, Duration: c.CertDuration, MinTimeLeft: c.CertMinTimeLeft})
+	if expired, ok := errors.AsType[pki.Concern](err); ok {
+		e.add(Fail, check, expired.Detail, expired.Fix)
+		return
+	} else if err != nil {
 		e.add(Fail, check, err.Error(), "give every node the same three CAs in --pki-dir")
 		return
 	}
 	if e.authority = authority; c.Insecure && c.EtcdInsecure {
 		return
 	}
-	left := time.Until(authority.Member("", pki.Identity{}).Expiry())
-	if left < caWarning {
-		e.add(Warn, check, "a CA expires in "+text.Age(left), "add a new CA to its bundle on every node, then switch to its key")
-	} else {
-		e.ok(check, "the CAs in %s match their keys; the first expires in %s", c.PKIDir, text.Age(left))
+	concerns := authority.Concerns(time.Now())
+	for _, concern := range concerns {
+		result := Warn
+		if concern.Lapsed {
+			result = Fail
+		}
+		e.add(result, check, concern.Detail, concern.Fix)
+	}
+	if len(concerns) == 0 {
+		e.ok(check, "the CAs in %s match their keys; the first certificate there expires in %s", c.PKIDir, text.Age(time.Until(authority.Expiry())))
 	}
 }
 
@@ -127,6 +134,9 @@ func (e *exam) checkEtcd(ctx context.Context) {
 		e.ok(check, "the built-in etcd %s will run", binary.Actual)
 	default:
 		e.ok(check, "etcd %s will run, from %s", binary.Actual, binary.Path)
+	}
+	if err := etcd.RefuseSettings(e.daemon.Env, !e.cluster.EtcdInsecure); err != nil {
+		e.add(Fail, check, err.Error(), "change that in the daemon's environment or --env-file")
 	}
 	if ignored := etcd.CheckEnv(e.daemon.Env); len(ignored) > 0 {
 		e.add(Warn, check, "etcd never gets "+strings.Join(ignored, ", "), "remove from the environment what the manager sets itself")

@@ -109,6 +109,9 @@ func (e *exam) checkPeers(ctx context.Context) {
 	calls.Wait()
 	for _, p := range probes {
 		e.judgePeer(p)
+		if p.report.Etcd != nil {
+			e.judgeAlarms(p.report.Etcd.Alarms)
+		}
 	}
 	e.judgeClocks(probes)
 }
@@ -118,7 +121,7 @@ func (e *exam) caller() (*peerapi.Transport, error) {
 	var server, client *tls.Config
 	if !e.cluster.Insecure {
 		if e.authority == nil {
-			return nil, errors.New("calling them needs the CAs")
+			return nil, errors.New("calling a manager needs the CAs")
 		}
 		server, client = e.authority.ManagerTLS(e.cluster.Name, "doctor")
 	}
@@ -165,6 +168,8 @@ func (e *exam) judgePeer(p probe) {
 		e.add(Fail, check, p.err.Error(), "give both nodes the same etcd-manager-ca, --cluster-name and --insecure, and check their clocks; kOps' own etcd-manager never answers")
 	case p.etcdErr != nil:
 		e.add(Fail, check, fmt.Sprintf("%s answers, but not on etcd's peer port: %v", p.report.Name, p.etcdErr), "open that port between the nodes, and check --etcd-address there")
+	case p.report.Process.Refusal != "":
+		e.add(Fail, check, fmt.Sprintf("the etcd of %s refuses its manager", p.report.Name), p.report.Process.Refusal)
 	case p.report.Etcd == nil:
 		e.ok(check, "%s answers at %s; its etcd is not running yet", p.report.Name, p.endpoint)
 	default:

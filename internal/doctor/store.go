@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strings"
 
 	"etcd-manager/backup"
 	"etcd-manager/internal/control"
 	"etcd-manager/internal/store"
+	"etcd-manager/internal/text"
 )
 
 const storeFix = "correct --backup-store; for S3, create the bucket, and set S3_ENDPOINT, S3_REGION, S3_ACCESS_KEY_ID and S3_SECRET_ACCESS_KEY to a key that may list, read, write and delete"
@@ -24,46 +24,83 @@ func (e *exam) checkStore(ctx context.Context) {
 		e.add(Fail, check, err.Error(), storeFix)
 		return
 	}
-	if _, err := backup.Open(s, backup.Encryption{Recipients: c.BackupRecipients, IdentityFile: c.BackupIdentityFile, Off: c.BackupUnencrypted}); err != nil {
-		e.add(Fail, check, err.Error(), "correct --backup-recipient and --backup-identity-file; `age-keygen` makes a pair")
-	} else if len(c.BackupRecipients) > 0 && c.BackupIdentityFile == "" {
-		e.add(Warn, check, "backups are encrypted, and this node cannot read them", "set --backup-identity-file, for restores and restore drills")
-	}
-	view, err := within(ctx, control.New(s).Read)
+	files := control.New(s)
+	view, err := within(ctx, files.Read)
 	if err != nil {
 		e.add(Fail, check, err.Error(), storeFix)
 		return
 	}
-	e.checkWriting(s)
+	if owner := e.otherOwner(ctx, files, view); owner != "" {
+		e.add(Fail, check, fmt.Sprintf("%s belongs to %s", s, owner), "give this cluster a --backup-store of its own, or correct --cluster-name")
+		return
+	}
+	e.checkAccess(ctx, s)
+	e.checkBackups(ctx, s)
 	for _, warning := range view.Warnings {
 		e.add(Warn, check, warning, "remove that file from the store")
 	}
 	e.checkSpec(s, view)
 }
 
-// checkWriting asks the filesystem or the daemon, since trying would be a change.
-func (e *exam) checkWriting(s store.Store) {
-	const check = "store"
-	dir, isDir := strings.CutPrefix(s.String(), "file://")
-	var unusable error
-	if isDir {
-		unusable = usableDir(dir)
+// otherOwner describes the cluster whose store this is, and is empty if it can be ours.
+func (e *exam) otherOwner(ctx context.Context, files *control.Files, view control.View) string {
+	owner := view.Owner
+	if owner == "" && view.Latest != nil && e.report == nil {
+		// The first release names its cluster only in the report that it keeps there.
+		status, _ := within(ctx, files.Status) // Without one, the store names nobody.
+		owner = status.Cluster
 	}
 	switch {
-	case unusable != nil:
-		e.add(Fail, check, unusable.Error(), "let the daemon's user write there, or change --backup-store")
+	case owner != "" && owner != e.cluster.Name:
+		return fmt.Sprintf("the cluster %.80q", owner)
+	case e.report != nil && !e.report.State.Known.Generation.Related(view.Latest):
+		return fmt.Sprintf("another cluster, of generation %s", view.Latest.Token)
+	}
+	return ""
+}
+
+func (e *exam) checkAccess(ctx context.Context, s store.Store) {
+	const check = "store"
+	ctx, cancel := context.WithTimeout(ctx, remoteLimit)
+	defer cancel()
+	switch err := store.Probe(ctx, s); {
+	case err != nil:
+		e.add(Fail, check, err.Error(), "let the daemon's user or key list, read, write and delete there, or change --backup-store")
 	case e.status.Backup.Error != "":
 		e.add(Fail, check, "the daemon's backups fail: "+e.status.Backup.Error, storeFix)
-	case isDir:
-		e.ok(check, "%s can be read and written", s)
 	default:
-		e.ok(check, "%s can be read; writing was not tried", s)
+		e.ok(check, "%s can be read and written", s)
+	}
+}
+
+// checkBackups opens the start of the newest backup with this node's keys.
+func (e *exam) checkBackups(ctx context.Context, s store.Store) {
+	const check = "store"
+	c := e.cluster
+	repo, err := backup.Open(s, backup.Encryption{Recipients: c.BackupRecipients, IdentityFile: c.BackupIdentityFile, Off: c.BackupUnencrypted})
+	if err != nil {
+		e.add(Fail, check, err.Error(), "correct --backup-recipient and --backup-identity-file; `age-keygen` makes a pair")
+		return
+	}
+	if len(c.BackupRecipients) > 0 && c.BackupIdentityFile == "" {
+		e.add(Warn, check, "backups are encrypted, and this node cannot read them", "set --backup-identity-file, for restores and restore drills")
+	}
+	ctx, cancel := context.WithTimeout(ctx, remoteLimit)
+	defer cancel()
+	newest, err := repo.Newest(ctx)
+	if err == nil && newest != "" {
+		_, err = repo.Resolve(ctx, backup.Request{Name: newest})
+	}
+	if backup.IsRefusal(err) {
+		e.add(Fail, check, err.Error(), "put the key of the store's backups in --backup-identity-file, which can hold several; if the backup is damaged, `etcd-manager backup` takes another")
+	} else if err != nil {
+		e.add(Fail, check, err.Error(), storeFix)
 	}
 }
 
 func (e *exam) checkSpec(s store.Store, view control.View) {
 	const check = "spec"
-	fix := fmt.Sprintf("run `etcd-manager configure-cluster --backup-store %s --member-count 3`, with the count that you want", s)
+	fix := fmt.Sprintf("run `etcd-manager configure-cluster --backup-store %s --member-count 3`, with the count that you want", text.ShellQuote(s.String()))
 	switch {
 	case e.cluster.Static != nil:
 	case view.SpecError != nil:

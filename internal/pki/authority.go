@@ -200,7 +200,7 @@ func parseKeyset(path string, certFile, keyFile []byte, now time.Time) (*keyset,
 	case err != nil:
 		return nil, err
 	case now.After(k.signer.NotAfter):
-		return nil, fmt.Errorf("%s.crt expired at %s: if this machine's clock is right, %s", path, date(k.signer.NotAfter), caFix(path, k.signer))
+		return nil, ending(path+".crt", k.signer, now, "if the clock is right, "+caFix(path, k.signer))
 	case now.Before(k.signer.NotBefore):
 		return nil, fmt.Errorf("%s.crt is not valid until %s: correct this machine's clock", path, date(k.signer.NotBefore))
 	}

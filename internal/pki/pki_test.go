@@ -292,3 +292,45 @@ func FuzzPEM(f *testing.F) {
 		}
 	})
 }
+
+func TestRSAKeysOnlyWhereTheSuitesNeedThem(t *testing.T) {
+	const rsaGCM, ecdsaGCM, ecdsaCBC = "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256", "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256", "TLS_ECDHE_ECDSA_WITH_AES_128_CBC_SHA"
+	for suites, want := range map[string]x509.PublicKeyAlgorithm{
+		"":                                 x509.ECDSA,
+		"TLS_AES_128_GCM_SHA256":           x509.ECDSA,
+		rsaGCM + " " + ecdsaGCM:            x509.ECDSA,
+		rsaGCM + " " + ecdsaCBC:            x509.RSA,
+		rsaGCM + " TLS_AES_128_GCM_SHA256": x509.RSA,
+		"TLS_RSA_WITH_AES_128_GCM_SHA256":  x509.RSA,
+	} {
+		if got := keyFor(strings.Fields(suites)); got != want {
+			t.Errorf("%q gets %s", suites, got)
+		}
+	}
+}
+
+func TestRenewChangesOnlyTheClientCertificate(t *testing.T) {
+	dir, elsewhere := newDir(t), t.TempDir()
+	link, target := filepath.Join(dir, "client.crt"), filepath.Join(elsewhere, "client.crt")
+	need.NoError(t, errors.Join(os.Rename(link, target), os.Symlink(target, link), os.Chmod(target, 0o640)))
+	files := Files{Cert: target, Key: filepath.Join(dir, "client.key")}
+	old := leafOf(t, files)
+
+	next := newDir(t)
+	install(t, dir, next, newDir(t))
+	a, bundle := load(t, dir, 0), read(t, dir, clientsCA+".crt")
+	if err := a.Problem(); !strings.Contains(fmt.Sprint(err), "client.crt is not signed by") {
+		t.Errorf("after a change of CA: %v", err)
+	}
+	done, err := Renew(dir)
+	need.NoError(t, errors.Join(err, a.Problem()))
+	info, err := os.Stat(target)
+	need.NoError(t, err)
+	renewed := leafOf(t, files)
+	if len(done) != 1 || renewed.Equal(old) || !bytes.Equal(renewed.RawSubject, old.RawSubject) || info.Mode().Perm() != 0o640 || !bytes.Equal(bundle, read(t, dir, clientsCA+".crt")) {
+		t.Errorf("renewed %v, to %s with mode %s", done, renewed.Subject, info.Mode())
+	}
+	if _, err := Renew(t.TempDir()); !strings.Contains(fmt.Sprint(err), "--pki-dir") {
+		t.Errorf("in an empty directory: %v", err)
+	}
+}

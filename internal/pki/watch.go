@@ -17,12 +17,15 @@ import (
 // notice is how long before its end a certificate that a person must renew is pointed out.
 const notice = 90 * 24 * time.Hour
 
-// Concern is a certificate in the CAs' directory that needs a person.
+// Concern is a certificate in the CAs' directory that needs a person. Load fails with
+// one for a CA that has expired.
 type Concern struct {
 	Detail, Fix string
 	// Lapsed is true if it is refused already for its dates.
 	Lapsed bool
 }
+
+func (c Concern) Error() string { return c.Detail + ": " + c.Fix }
 
 // Concerns lists the signing CAs and the client certificate that end soon, or are of no use.
 func (a *Authority) Concerns(now time.Time) (all []Concern) {
@@ -80,7 +83,7 @@ func (a *Authority) Problem() error {
 		if i+1 < len(concerns) && concerns[i+1].Fix == c.Fix {
 			parts = append(parts, c.Detail)
 		} else {
-			parts = append(parts, c.Detail+": "+c.Fix)
+			parts = append(parts, c.Error())
 		}
 	}
 	if len(parts) == 0 {

@@ -86,6 +86,7 @@ func (e *exam) run(ctx context.Context) {
 	e.checkCAs()
 	e.checkProvider(ctx)
 	e.checkAddress()
+	e.checkExposure()
 	e.checkPorts()
 	e.checkMetricsPort()
 	e.checkMember(ctx)

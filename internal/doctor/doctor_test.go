@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"net"
@@ -232,5 +233,33 @@ func TestRenderCleansOutsideText(t *testing.T) {
 	want := "Cluster main\n  FAIL  volumes  a[2J b\n                 Fix: tag it\n  ok    etcd     fine\n\n1 passed, 0 warned, 1 failed, 0 skipped\n"
 	if got != want {
 		t.Errorf("got\n%s\nwant\n%s", got, want)
+	}
+}
+
+func TestOpenKeysAndPlainURLs(t *testing.T) {
+	n := newNode(t)
+	key := n.path("pki/etcd-peers-ca.key")
+	n.must(os.Chmod(key, 0o644))
+	if got := Render(n.examine()); strings.Contains(got, "exposure") {
+		t.Errorf("in a private directory:\n%s", got)
+	}
+	n.want(n.examine("--etcd-address=0.0.0.0", "--client-urls=http://etcd.invalid:1934"), Warn, "exposure", "http://0.0.0.0:1934")
+
+	open, err := os.MkdirTemp("/tmp", "pki") // The test's own directory has private parents.
+	n.must(err)
+	defer os.RemoveAll(open)
+	n.must(errors.Join(os.Chmod(open, 0o755), os.CopyFS(open, os.DirFS(n.path("pki"))), os.Chmod(open+"/client.key", 0o644)))
+	n.want(n.examine("--pki-dir="+open), Warn, "exposure", "chmod o-rwx "+open+"/client.key")
+}
+
+func TestAMemberThatCannotBeManaged(t *testing.T) {
+	for words, process := range map[string]model.Process{
+		"etcdctl user add": {Running: true, Refusal: "it lacks a user: run etcdctl user add"},
+		"address in use":   {Error: "address in use"},
+		"deadline":         {Running: true, Answered: true, ProbeError: "deadline"},
+	} {
+		e := exam{status: model.Status{Verdict: model.Healthy}}
+		e.judgeMember(model.Report{Process: process}, time.Now())
+		node{T: t}.want(e.findings, Fail, "member", words)
 	}
 }

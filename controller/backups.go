@@ -90,27 +90,22 @@ func (b *backups) take(ctx context.Context, id model.JobID) error {
 	if b.job.Running() {
 		return errors.New("another backup is under way")
 	}
-	// While it is tried again, the last failure is still the reason for the wait.
-	job := model.Job{ID: id}
-	if b.job.ID == id {
-		job.Error = b.job.Error
-	}
-	b.job = job
+	b.job = b.job.Begin(id)
 	duty := b.duty()
 	b.work.Go(func() {
 		defer b.opts.Wake.Send()
-		job := model.Job{ID: id}
+		var name string
 		err := wait.Contain(func() (err error) {
-			job.Backup, err = b.opts.Keeper.Snapshot(ctx, duty)
+			name, err = b.opts.Keeper.Snapshot(ctx, duty)
 			return err
 		})
-		if job.Ended = time.Now(); err != nil {
-			job.Error = err.Error()
+		if err != nil {
 			klog.FromContext(ctx).V(2).Info("The backup that a step asked for failed", "err", err)
 		}
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		b.job = job
+		b.job = b.job.End(time.Now(), err)
+		b.job.Backup = name
 	})
 	return nil
 }

@@ -25,7 +25,11 @@ func (p *planner) prepare(c *model.Command) *model.Step {
 	}
 	// A corrupt cluster may never yield a snapshot. Its data is set aside all the same.
 	if p.Self.Serves(p.Token()) && len(p.holding()) == 0 && !slices.Contains(p.Self.Etcd.Alarms, model.AlarmCorrupt) {
-		if s := p.backUp(r, job, "backing up the data that is about to be replaced"); s != nil {
+		const doing = "backing up the data that is about to be replaced"
+		if p.Self.Backup.ID == job && p.Self.Backup.Hopeless() {
+			return finish(c, model.CommandFailed, "%s: %s", doing, p.Self.Backup.Error)
+		}
+		if s := p.backUp(r, job, doing); s != nil {
 			s.Percent = percentPrepared
 			return s
 		}
@@ -41,7 +45,7 @@ func (p *planner) stage(c *model.Command, id model.JobID, on *model.Report, from
 	switch job := on.Stage; {
 	case job.Succeeded(id) && on.Holds(job.Snapshot):
 		return nil
-	case job.ID == id && job.Refused:
+	case job.ID == id && job.Hopeless():
 		return finish(c, model.CommandFailed, "%s: %s", doing, job.Error)
 	case job.ID == id && !mayRetry(on, job):
 		s := waitStep(ruleOf(c.Kind), "%s%s", doing, after(": ", job.Error))
@@ -56,7 +60,7 @@ func (p *planner) stage(c *model.Command, id model.JobID, on *model.Report, from
 // spreadFor is spread, but a member's refusal ends the command.
 func (p *planner) spreadFor(c *model.Command, snapshot *model.Snapshot, to []*model.Report) *model.Step {
 	for _, r := range to {
-		if r.Stage.ID == model.JobID(snapshot.SHA256) && r.Stage.Refused {
+		if r.Stage.ID == model.JobID(snapshot.SHA256) && r.Stage.Hopeless() {
 			return finish(c, model.CommandFailed, "%s cannot take the snapshot: %s", r.Name, r.Stage.Error)
 		}
 	}
@@ -79,7 +83,7 @@ func (p *planner) spread(r model.Rule, snapshot *model.Snapshot, to []*model.Rep
 	var copying []model.Name
 	for _, member := range to {
 		switch job := member.Stage; {
-		case member.Holds(snapshot), job.ID == s.Job && job.Refused:
+		case member.Holds(snapshot), job.ID == s.Job && job.Hopeless():
 		case job.ID == s.Job && !mayRetry(member, job):
 			copying = append(copying, member.Name)
 		default:

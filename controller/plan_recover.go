@@ -52,7 +52,7 @@ func (p *planner) proposeStore(c *model.Command, promised []*model.Report) (mode
 		return model.Outcome{}, waitStep(model.RuleRecover, "reading how far the store's backups reach")
 	case c.SurvivorOnly || !backedUp:
 		return model.Outcome{}, p.failRecovery(c, model.CauseNoSurvivor, "the data of %s is damaged", model.JoinNames(holders))
-	case job.ID == storeJob(c) && job.Refused:
+	case job.ID == storeJob(c) && job.Hopeless():
 		return model.Outcome{}, p.failRecovery(c, model.CauseNoSurvivor, "the data of %s is damaged, and the latest backup is refused: %s", model.JoinNames(holders), job.Error)
 	}
 	s := p.stage(c, storeJob(c), &p.Self, model.Source{Restore: model.RestorePoint{Backup: backup.Latest}}, "preparing the latest backup, since every member's data is damaged")
@@ -80,9 +80,10 @@ func (p *planner) stageSurvivor(c *model.Command, best *model.Report) *model.Ste
 			return p.failRecovery(c, model.CauseRefused, "the best survivor, %s, runs an older etcd-manager, which would leave out the store's later writes: upgrade it", best.Name)
 		}
 	}
-	if job := best.Stage; job.ID == model.JobID(c.ID) && job.Refused {
+	if job := best.Stage; job.ID == model.JobID(c.ID) && job.Hopeless() {
 		cause := model.CauseRefused
-		if job.MustChoose {
+		// What keeps failing without being refused is the store.
+		if job.MustChoose || !job.Refused && !c.SurvivorOnly {
 			cause = model.CauseMustChoose
 		}
 		return p.failRecovery(c, cause, "replaying a copy of %s, the best survivor: %s", best.Name, job.Error)

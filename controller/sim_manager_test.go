@@ -350,10 +350,10 @@ func (w *world) carryOut(n *node, s model.Step, since int) error {
 	case model.StepClaim, model.StepRecord, model.StepWriteSpec, model.StepQueue, model.StepReport:
 		return w.storeStep(n, s)
 	case model.StepBackup:
-		n.backup = model.Job{ID: s.Job}
+		n.backup = n.backup.Begin(s.Job)
 	case model.StepStage:
 		if !n.stage.Running() || n.stage.ID != s.Job {
-			n.stage, n.staging = model.Job{ID: s.Job}, s
+			n.stage, n.staging = n.stage.Begin(s.Job), s
 		}
 	case model.StepRevive:
 		n.etcd = nil

@@ -59,20 +59,24 @@ func (w *world) work(n *node) {
 		w.workOutage(n)
 	}
 	if n.backup.Running() {
-		switch n.backup.Ended = w.now; {
+		switch {
 		case w.store.down:
-			n.backup.Error = errStoreDown.Error()
+			n.backup = n.backup.End(w.now, errStoreDown)
 		case !n.awake():
-			n.backup.Error = "etcd does not answer"
+			n.backup = n.backup.End(w.now, errors.New("etcd does not answer"))
 		default:
+			n.backup = n.backup.End(w.now, nil)
 			n.backup.Backup = w.backUp(n, n.disk.data.last)
 		}
 	}
 	if n.stage.Running() {
-		n.stage.Ended = w.now
-		if s := w.makeSnapshot(n); s != nil {
-			n.disk.staged, n.stage.Snapshot = append(n.disk.staged, s), &s.Snapshot
+		s := w.makeSnapshot(n)
+		if s == nil {
+			n.stage = n.stage.End(w.now, errors.New(n.stage.Error))
+			return
 		}
+		n.stage = n.stage.End(w.now, nil)
+		n.disk.staged, n.stage.Snapshot = append(n.disk.staged, s), &s.Snapshot
 	}
 }
 
@@ -89,7 +93,7 @@ func (w *world) makeSnapshot(n *node) *snapshot {
 		if from.Restore.Backup == "latest" {
 			from.Restore.Backup = w.store.resolveLatest()
 		}
-		if i := slices.IndexFunc(w.store.backups, func(b simBackup) bool { return b.name == from.Restore.Backup }); w.store.down {
+		if i := slices.IndexFunc(w.store.backups, func(b simBackup) bool { return b.name == from.Restore.Backup }); w.store.down || w.store.backupsDenied {
 			n.stage.Error = errStoreDown.Error()
 		} else if i < 0 {
 			n.stage.Error, n.stage.Refused = "there is no such backup", true
@@ -118,7 +122,7 @@ func (w *world) weigh(n *node, withStore bool) *entry {
 	own, stored := n.disk.data.last, w.store.log[n.disk.data.Token]
 	switch {
 	case !withStore:
-	case w.store.down:
+	case w.store.down || w.store.backupsDenied:
 		n.stage.Error = errStoreDown.Error()
 		return nil
 	case stored == nil || own.holds(stored.lastWrite()):

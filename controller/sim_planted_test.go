@@ -64,7 +64,7 @@ func TestPlantedBugs(t *testing.T) {
 		}}},
 		{"rule 7", "a silent voter is taken for deleted", 1, bug{observe: takeSilenceForDeletion}},
 		{"rule 8", "etcd waits for the store", 1, bug{runs: func(w *world, n *node) bool { return n.state.Runs() && (n.etcd != nil || !w.store.down) }}},
-		{"at most once", "replace-member forgets whom it removed", 13, bug{observe: func(_ *world, _ *node, o *model.Observation) {
+		{"at most once", "replace-member forgets whom it removed", 260, bug{observe: func(_ *world, _ *node, o *model.Observation) {
 			o.Store.Commands = slices.Clone(o.Store.Commands)
 			for i, c := range o.Store.Commands {
 				if cluster := o.Cluster(); cluster != nil && c.Kind == model.CommandReplaceMember && c.Result != nil {

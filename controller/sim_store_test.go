@@ -14,6 +14,7 @@ var errStoreDown = errors.New("the store answers 503")
 
 type simStore struct {
 	down, marker, paused bool
+	backupsDenied        bool // Only its control files can be read.
 	spec                 model.Spec
 	records              map[int]*model.Generation
 	owner                string

@@ -150,6 +150,8 @@ func (w *world) changeStore(how string) {
 		s.backUp("", &entry{revision: 5000})
 	case "of-the-release":
 		s.owner = ""
+	case "denies-backups":
+		s.backupsDenied = true
 	case "of-events":
 		s.owner = "events"
 	case "has-record":

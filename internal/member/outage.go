@@ -70,5 +70,5 @@ func (m *Member) defragment() {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.busy, m.defrag, m.run.heard = "", ended(m.defrag, err), time.Now()
+	m.busy, m.defrag, m.run.heard = "", m.defrag.End(time.Now(), err), time.Now()
 }

@@ -65,7 +65,7 @@ func (m *Member) Stage(step model.Step, from Sources) error {
 	}
 	ctx, cancel := context.WithCancel(m.life)
 	previous, done := m.stage.done, make(chan struct{})
-	m.stage.job, m.stage.cancel, m.stage.done = model.Job{ID: step.Job}, cancel, done
+	m.stage.job, m.stage.cancel, m.stage.done = m.stage.job.Begin(step.Job), cancel, done
 	update := func(change func(*model.Job)) {
 		m.mu.Lock()
 		defer m.mu.Unlock()
@@ -90,7 +90,7 @@ func (m *Member) Stage(step model.Step, from Sources) error {
 			m.log().Error(err, "Cannot stage the snapshot")
 		}
 		update(func(j *model.Job) {
-			*j = ended(*j, err)
+			*j = j.End(time.Now(), err)
 			j.Refused = backup.IsRefusal(err) || errors.Is(err, errRefused)
 			j.MustChoose = errors.Is(err, backup.ErrMustChoose)
 			if err == nil {

@@ -5,30 +5,6 @@ import (
 	"time"
 )
 
-// JobID names work that runs beside the loop.
-type JobID string
-
-// Job is the progress of such work. It is forgotten when the daemon restarts.
-type Job struct {
-	ID      JobID     `json:"id"`
-	Percent int       `json:"percent,omitempty"`
-	Ended   time.Time `json:"ended,omitzero"`
-	Error   string    `json:"error,omitempty"`
-	// Refused means that trying again cannot help.
-	Refused bool `json:"refused,omitempty"`
-	// MustChoose means that a recovery cannot keep both the survivor's writes and the store's.
-	MustChoose bool `json:"mustChoose,omitempty"`
-
-	Snapshot *Snapshot `json:"snapshot,omitempty"` // What staging made.
-	Backup   string    `json:"backup,omitempty"`   // What a backup is called.
-}
-
-// Running reports whether the job has begun and not ended.
-func (j Job) Running() bool { return j.ID != "" && j.Ended.IsZero() }
-
-// Succeeded reports whether this is the named job, and it ended well.
-func (j Job) Succeeded(id JobID) bool { return j.ID == id && !j.Ended.IsZero() && j.Error == "" }
-
 // Report is what a manager says of its member.
 type Report struct {
 	Name Name      `json:"name"`

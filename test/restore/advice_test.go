@@ -108,7 +108,7 @@ func TestOnlyTheOperatorChoosesAfterAFork(t *testing.T) {
 	survivor.Start()
 
 	settled := func(s model.Status) bool {
-		return s.Generation != old || strings.Contains(s.Current.Reason, "`etcd-manager recover --survivor-only`")
+		return s.Generation != old && s.Generation != "" || strings.Contains(s.Current.Reason, "`etcd-manager recover --survivor-only`")
 	}
 	if s := survivor.Await(rig.That("it has chosen, or asks", settled)); s.Generation != old {
 		t.Fatal("--auto-recover chose one of two histories")

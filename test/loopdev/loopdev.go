@@ -79,7 +79,7 @@ func MountRoot(t testing.TB) string {
 		}
 		for _, line := range slices.Backward(strings.Split(string(table), "\n")) {
 			if fields := strings.Fields(line); len(fields) > 1 && strings.HasPrefix(fields[1], root+"/") {
-				Run(t, "umount", "--lazy", fields[1])
+				Run(t, "umount", "--lazy", strings.ReplaceAll(fields[1], `\040`, " "))
 			}
 		}
 	})

@@ -3,6 +3,7 @@
 package machines
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -46,6 +47,17 @@ func (d *Disk) Size() int64 {
 func (d *Disk) Untouched() bool {
 	_, err := d.file.Seek(0, unix.SEEK_DATA)
 	return errors.Is(err, unix.ENXIO)
+}
+
+// NoisySize is the least that holds a member, since a noisy disk is not sparse.
+const NoisySize = 320 << 20
+
+// Scramble makes the disk NoisySize of random bytes. No running machine may have it.
+func (d *Disk) Scramble() *Disk {
+	d.n.T.Helper()
+	_, err := io.CopyN(io.NewOffsetWriter(d.file, 0), rand.Reader, NoisySize)
+	d.n.must(errors.Join(err, d.file.Truncate(NoisySize)))
+	return d
 }
 
 // Clone copies the disk, which no running machine may have mounted.

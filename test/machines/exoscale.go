@@ -68,12 +68,12 @@ func (w *Exoscale) hooks() exoscalesim.Hooks {
 		},
 		OnAttach: func(v exoscalesim.Volume, i exoscalesim.Instance) {
 			if n := w.Node(i.ID); w.T.Context().Err() == nil {
-				n.Plug(w.disk(v.ID), filepath.Join(n.DeviceDir, "by-id", v.DeviceName()))
+				n.Plug(w.Disk(v.ID), filepath.Join(n.DeviceDir, "by-id", v.DeviceName()))
 			}
 		},
 		OnDetach: func(v exoscalesim.Volume, i exoscalesim.Instance) {
 			if w.T.Context().Err() == nil {
-				w.Node(i.ID).unplug(w.disk(v.ID))
+				w.Node(i.ID).unplug(w.Disk(v.ID))
 			}
 		},
 	}
@@ -143,7 +143,8 @@ func (w *Exoscale) Node(instance string) *Node {
 	return w.instances[instance]
 }
 
-func (w *Exoscale) disk(volume string) *Disk {
+// Disk is a volume's.
+func (w *Exoscale) Disk(volume string) *Disk {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.disks[volume]

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"etcd-manager/internal/daemon"
 	"etcd-manager/internal/etcd"
 	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/text"
@@ -21,9 +22,20 @@ const (
 	syncedBytes = 2300 // A typical entry of etcd's log.
 )
 
+// checkDir forgets a directory that the daemon would refuse, so that no later check touches it.
+func (e *exam) checkDir() {
+	if e.dataDir == "" {
+		return
+	}
+	if err := daemon.CheckDir(e.daemon, e.cluster, e.dataDir); err != nil {
+		e.add(Fail, "data directory", err.Error(), "mend that, or give the member another place: the daemon runs none here")
+		e.dataDir = ""
+	}
+}
+
 func (e *exam) checkDisk() {
 	if e.dataDir == "" {
-		e.add(Skipped, "disk", "no volume is mounted here yet", "")
+		e.add(Skipped, "disk", "the member has no place on this node yet", "")
 		return
 	}
 	dir := fsutil.Nearest(e.dataDir)

@@ -55,7 +55,7 @@ type exam struct {
 	authority *pki.Authority    // Nil if the CAs are unusable.
 	address   netip.Addr
 	volume    *volumes.Volume // The one attached here.
-	dataDir   string          // Empty while the member has no place on this node.
+	dataDir   string          // Empty while the member has no place on this node that it may use.
 	holdings  []volumes.Holding
 	spec      model.Spec
 }
@@ -89,6 +89,7 @@ func (e *exam) run(ctx context.Context) {
 	e.checkExposure()
 	e.checkPorts()
 	e.checkMetricsPort()
+	e.checkDir()
 	e.checkMember(ctx)
 	e.checkPeers(ctx)
 	e.checkStore(ctx)

@@ -55,15 +55,20 @@ func (n node) listen() (net.Listener, int) {
 	return l, l.Addr().(*net.TCPAddr).Port
 }
 
-func (n node) examine(flags ...string) []Finding {
+func (n node) settings(flags ...string) config.Daemon {
 	n.Helper()
 	set := pflag.NewFlagSet("test", pflag.ContinueOnError)
 	bound := config.Bind(set)
 	n.must(set.Parse(append([]string{"--cluster-name=main", "--backup-store=" + n.path("store"), "--data-dir=" + n.path("data"),
-		"--state-dir=" + n.path("state"), "--pki-dir=" + n.path("pki"), "--etcd-dir=" + n.path("opt"), "--member-count=3"}, append(n.ports(), flags...)...)))
+		"--state-dir=" + n.path("state"), "--pki-dir=" + n.path("pki"), "--etcd-dir=" + n.path("opt"), "--member-count=3"}, flags...)))
 	d, err := bound.Load()
 	n.must(err)
-	findings := Examine(n.Context(), d)
+	return d
+}
+
+func (n node) examine(flags ...string) []Finding {
+	n.Helper()
+	findings := Examine(n.Context(), n.settings(append(n.ports(), flags...)...))
 	for _, f := range findings {
 		if (f.Result == Warn || f.Result == Fail) != (f.Fix != "") {
 			n.Errorf("a fix belongs to every problem, and to nothing else: %+v", f)
@@ -243,7 +248,9 @@ func TestOpenKeysAndPlainURLs(t *testing.T) {
 	if got := Render(n.examine()); strings.Contains(got, "exposure") {
 		t.Errorf("in a private directory:\n%s", got)
 	}
-	n.want(n.examine("--etcd-address=0.0.0.0", "--client-urls=http://etcd.invalid:1934"), Warn, "exposure", "http://0.0.0.0:1934")
+	plain := exam{cluster: n.settings("--peer-urls=http://__address__:1934").Clusters[0], address: netip.MustParseAddr("10.0.0.1")}
+	plain.checkExposure()
+	n.want(plain.findings, Warn, "exposure", "http://0.0.0.0:1934")
 
 	open, err := os.MkdirTemp("/tmp", "pki") // The test's own directory has private parents.
 	n.must(err)

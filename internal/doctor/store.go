@@ -7,6 +7,7 @@ import (
 
 	"etcd-manager/backup"
 	"etcd-manager/internal/control"
+	"etcd-manager/internal/daemon"
 	"etcd-manager/internal/store"
 	"etcd-manager/internal/text"
 )
@@ -22,6 +23,10 @@ func (e *exam) checkStore(ctx context.Context) {
 	s, err := store.Open(c.BackupStore)
 	if err != nil {
 		e.add(Fail, check, err.Error(), storeFix)
+		return
+	}
+	if err := daemon.CheckStore(e.daemon, c, s); err != nil {
+		e.add(Fail, check, err.Error(), "mount it, or correct --backup-store")
 		return
 	}
 	files := control.New(s)

@@ -2,15 +2,16 @@ package backup
 
 import (
 	"context"
-	"fmt"
-	"runtime"
+	"strings"
 
 	"k8s.io/klog/v2"
+
+	"etcd-manager/internal/wait"
 )
 
 // attempt runs f and reports its failure, unless that came from the duty's end.
 func (k *Keeper) attempt(ctx context.Context, op Operation, f func() error) error {
-	err := safely(f)
+	err := wait.Contain(f)
 	if err != nil && ctx.Err() == nil {
 		k.result(ctx, op, err)
 	}
@@ -32,7 +33,7 @@ func (k *Keeper) setFailure(ctx context.Context, op Operation, err error) {
 	k.locked(func() {
 		failing = k.failures[op] != ""
 		if delete(k.failures, op); err != nil {
-			k.failures[op] = err.Error()
+			k.failures[op], _, _ = strings.Cut(err.Error(), "\ngoroutine ") // A panic's stack is for the log.
 		}
 	})
 	switch {
@@ -41,15 +42,4 @@ func (k *Keeper) setFailure(ctx context.Context, op Operation, err error) {
 	case err == nil && failing:
 		klog.FromContext(ctx).Info("Backups work again", "operation", op)
 	}
-}
-
-// safely turns a panic into an error, so that a fault in backups cannot stop etcd.
-func safely(f func() error) (err error) {
-	defer func() {
-		if p := recover(); p != nil {
-			stack := make([]byte, 2048)
-			err = fmt.Errorf("internal error: %v in %q", p, stack[:runtime.Stack(stack, false)])
-		}
-	}()
-	return f()
 }

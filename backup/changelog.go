@@ -1,8 +1,6 @@
 package backup
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,27 +17,35 @@ import (
 // opWatch holds the failure to read changes from etcd, apart from that to store them.
 const opWatch Operation = "watch"
 
-// keepLog writes the change log after a revision; or, given zero, after the
-// generation's first snapshot.
-func (k *Keeper) keepLog(ctx context.Context, d Duty, position int64) {
+// keepLog writes the change log after a revision; or, given zero, after the history's
+// first snapshot. It returns what the store still lacks when the context ends.
+func (k *Keeper) keepLog(ctx context.Context, s *session, position int64) *recorder {
 	if position == 0 {
-		s, err := k.awaitSnapshot(ctx, d.Token, 0)
+		first, err := k.awaitSnapshot(ctx, s.history, 0)
 		if err != nil {
-			return
+			return nil
 		}
-		position = s.Revision
+		position = first.Revision
 	}
-	log := newRecorder(d, position)
+	log := newRecorder(s, position)
 	k.locked(func() { k.log, k.stored = log, position })
 	var jobs sync.WaitGroup
-	jobs.Go(func() { k.keepRecording(ctx, d.Token, log) })
-	jobs.Go(func() { log.keepLookingUp(ctx) })
-	k.keepFlushing(ctx, d.Token, log)
+	jobs.Go(func() { wait.KeepRunning(ctx, func(ctx context.Context) { k.keepRecording(ctx, s.history, log) }) })
+	jobs.Go(func() { wait.KeepRunning(ctx, log.keepLookingUp) })
+	wait.KeepRunning(ctx, func(ctx context.Context) { k.keepFlushing(ctx, log) })
 	jobs.Wait()
+	return log
+}
 
+// finishLog stores what was recorded of an etcd that has ended, which may be the only
+// copy. Once the duty has ended too, it makes one short attempt.
+func (k *Keeper) finishLog(ctx context.Context, log *recorder) {
+	if ctx.Err() == nil && k.flushUntilStored(ctx, log) == nil {
+		return
+	}
 	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastWords)
 	defer cancel()
-	if err := safely(func() error { return k.flush(last, d.Token, log) }); err != nil {
+	if err := wait.Contain(func() error { return k.flush(last, log, lastLeasePatience) }); err != nil {
 		klog.FromContext(ctx).Info("Leaving the end of the change log to the next manager", "err", err)
 	}
 }
@@ -48,11 +54,12 @@ func (k *Keeper) keepLog(ctx context.Context, d Duty, position int64) {
 func (k *Keeper) awaitSnapshot(ctx context.Context, token model.Token, after int64) (catalog.Snapshot, error) {
 	for retry := k.backoff(); ; {
 		var s catalog.Snapshot
-		k.locked(func() { s = k.newest })
+		var asked bool
+		k.locked(func() { s, asked = k.newest, k.wanted > k.served })
 		if s.Token == token && s.Revision > after {
 			return s, nil
 		}
-		if s.Token == token { // Else one is already under way.
+		if s.Token == token && !asked { // Else one is already under way.
 			k.askForSnapshot()
 			if err := wait.For(ctx, retry.Next()); err != nil {
 				return s, err
@@ -65,7 +72,7 @@ func (k *Keeper) awaitSnapshot(ctx context.Context, token model.Token, after int
 }
 
 func (k *Keeper) askForSnapshot() {
-	k.locked(func() { k.wanted = true })
+	k.locked(func() { k.wanted++ })
 	k.wakeSnapshots.Send()
 }
 
@@ -73,7 +80,7 @@ func (k *Keeper) keepRecording(ctx context.Context, token model.Token, log *reco
 	retry := wait.Backoff{Min: 20 * time.Millisecond, Max: time.Second}
 	for failures := 0; ctx.Err() == nil; {
 		began := time.Now()
-		switch err := safely(func() error { return log.follow(ctx) }); {
+		switch err := wait.Contain(func() error { return log.follow(ctx) }); {
 		case errors.Is(err, errFull):
 			for !log.hasRoom() && log.drained.For(ctx, time.Hour) == nil {
 			}
@@ -88,7 +95,7 @@ func (k *Keeper) keepRecording(ctx context.Context, token model.Token, log *reco
 				failures = 0
 				retry.Reset()
 			}
-			if failures++; failures >= 8 { // A restart of etcd is no failure of the log.
+			if failures++; failures >= 8 {
 				k.setFailure(ctx, opWatch, fmt.Errorf("reading changes from etcd: %w", err))
 			}
 			_ = wait.For(ctx, retry.Next())
@@ -96,8 +103,7 @@ func (k *Keeper) keepRecording(ctx context.Context, token model.Token, log *reco
 	}
 }
 
-func (k *Keeper) keepFlushing(ctx context.Context, token model.Token, log *recorder) {
-	retry := wait.Backoff{Min: min(k.opts.LogInterval, 250*time.Millisecond), Max: max(k.opts.LogInterval, 5*time.Second)}
+func (k *Keeper) keepFlushing(ctx context.Context, log *recorder) {
 	// Counting from the start of a flush keeps a slow store from widening what can be lost.
 	for began := time.Now(); log.ready.For(ctx, k.opts.LogInterval-time.Since(began)) == nil; {
 		began = time.Now()
@@ -107,25 +113,53 @@ func (k *Keeper) keepFlushing(ctx context.Context, token model.Token, log *recor
 		if log.following() {
 			k.setFailure(ctx, opWatch, nil)
 		}
-		for retry.Reset(); k.attempt(ctx, opLog, func() error { return k.flush(ctx, token, log) }) != nil; {
-			if wait.For(ctx, retry.Next()) != nil {
-				return
-			}
+		if k.flushUntilStored(ctx, log) != nil {
+			return
 		}
 	}
 }
 
+// flushUntilStored fails only when the context ends.
+func (k *Keeper) flushUntilStored(ctx context.Context, log *recorder) error {
+	retry := wait.Backoff{Min: min(k.opts.LogInterval, 250*time.Millisecond), Max: max(k.opts.LogInterval, 5*time.Second)}
+	for k.attempt(ctx, opLog, func() error { return k.flush(ctx, log, leasePatience) }) != nil {
+		if err := wait.For(ctx, retry.Next()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // flush stores what has been recorded so far, in order.
-func (k *Keeper) flush(ctx context.Context, token model.Token, log *recorder) error {
-	upTo := log.at()
+func (k *Keeper) flush(ctx context.Context, log *recorder, patience time.Duration) error {
+	upTo, s := log.at(), log.session
 	for b := log.oldest(upTo); b != nil; b = log.oldest(upTo) {
 		if room := k.room(); room != nil {
 			if err := room(); err != nil {
 				return err
 			}
 		}
-		if err := k.repo.putSegment(ctx, token, b, log.leasesOf(ctx, b)); err != nil {
+		leases, whole, err := log.leasesOf(ctx, b, patience)
+		if err != nil {
 			return err
+		}
+		if log.trail == nil || log.trail.revision != b.Last { // Else this is a second attempt.
+			log.trail = s.extend(ctx, log.trail, b)
+		}
+		n := note{Fingerprint: log.trail.fingerprint(s.secret)}
+		var to recipients
+		k.locked(func() {
+			if !whole {
+				k.lacksTTLs = b.Last
+			}
+			n.LacksTTLs, to = k.lacksTTLs > k.newest.Revision, k.recipients
+		})
+		stored := catalog.Segment{Token: s.history, First: b.First, Last: b.Last, FirstTime: b.FirstTime, LastTime: b.LastTime}
+		if err := k.repo.putSegment(ctx, stored, to, &b.Builder, leases, n); err != nil {
+			return err
+		}
+		if !whole {
+			k.askForSnapshot()
 		}
 		log.dropOldest()
 		k.locked(func() {
@@ -136,17 +170,4 @@ func (k *Keeper) flush(ctx context.Context, token model.Token, log *recorder) er
 		k.succeeded(ctx, opLog)
 	}
 	return nil
-}
-
-func (r *Repository) putSegment(ctx context.Context, token model.Token, b *batch, leases map[int64]int64) error {
-	var data bytes.Buffer
-	sealed, err := r.encrypt(&data)
-	if err != nil {
-		return err
-	}
-	if err := cmp.Or(b.Encode(sealed, token, leases), sealed.Close()); err != nil {
-		return err
-	}
-	s := catalog.Segment{Token: token, First: b.First, Last: b.Last, FirstTime: b.FirstTime, LastTime: b.LastTime, Encrypted: r.encrypts()}
-	return r.put(ctx, s.Key(), &data)
 }

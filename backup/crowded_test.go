@@ -52,7 +52,7 @@ func TestManyBackupsCostNoReads(t *testing.T) {
 	must(NewKeeper(r, options(t)).Snapshot(t.Context(), start(t, etcd.BuiltIn()).duty()))
 	// What a daemon and an operator do with a store every day.
 	k := NewKeeper(r, options(t))
-	check(k.prune(t.Context(), "first"))
+	check(k.prune(t.Context(), "first", "first"))
 	must(r.Resolve(t.Context(), Request{Name: Latest}))
 	if backups := len(must(r.List(t.Context()))); backups != 10_001 || s.gets.Load() > 4 || s.deletes.Load() < 29_000 {
 		t.Errorf("%d backups took %d reads and %d deletes", backups, s.gets.Load(), s.deletes.Load())

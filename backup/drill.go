@@ -36,11 +36,11 @@ func (r *Repository) readDrill(ctx context.Context) (drillRecord, error) {
 	return drillRecord{}, nil
 }
 
-func (k *Keeper) keepDrilling(ctx context.Context, d Duty) {
+func (k *Keeper) keepDrilling(ctx context.Context, s *session) {
 	interval := k.opts.VerifyInterval
 	retry := wait.Backoff{Min: min(interval, 5*time.Minute), Max: interval}
 	for pause := time.Duration(0); wait.For(ctx, pause) == nil; {
-		err := k.attempt(ctx, opVerify, func() (err error) { pause, err = k.drillIfDue(ctx, d); return err })
+		err := k.attempt(ctx, opVerify, func() (err error) { pause, err = k.drillIfDue(ctx, s.Duty, s.history); return err })
 		if err != nil {
 			pause = retry.Next()
 		} else {
@@ -50,23 +50,23 @@ func (k *Keeper) keepDrilling(ctx context.Context, d Duty) {
 }
 
 // drillIfDue returns how long it need not be called again.
-func (k *Keeper) drillIfDue(ctx context.Context, d Duty) (time.Duration, error) {
+func (k *Keeper) drillIfDue(ctx context.Context, d Duty, history model.Token) (time.Duration, error) {
 	interval := k.opts.VerifyInterval
 	var last time.Time
 	k.locked(func() { last = k.drill.Passed })
-	if left := interval - time.Since(last).Abs(); left > 0 {
+	if left := remaining(interval, last); left > 0 {
 		return left, nil
 	}
 	c, err := k.repo.catalog(ctx)
 	if err != nil {
 		return 0, err
 	}
-	s, ok := c.NewestOf(d.Token)
+	s, ok := c.NewestOf(history)
 	if !ok {
 		return min(interval, lookInterval), nil
 	}
 	// The first drill comes an interval after the first backup, not while the cluster forms.
-	if left := interval - time.Since(c.Snapshots[0].Time).Abs(); last.IsZero() && left > 0 {
+	if left := remaining(interval, c.Snapshots[0].Time); last.IsZero() && left > 0 {
 		return left, nil
 	}
 	if err := k.runDrill(ctx, d, c, s); errors.Is(err, errNoIdentity) {

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"filippo.io/age"
 	"filippo.io/age/agessh"
+	"golang.org/x/crypto/ssh"
 
 	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/text"
@@ -16,62 +18,88 @@ import (
 
 var errNoIdentity = errors.New("it is encrypted: give its key with --backup-identity-file")
 
-// parseRecipients never quotes its input, which may be a private key given by mistake.
-func parseRecipients(keys []string) (all []age.Recipient, err error) {
-	for i, key := range keys {
+// publicKeys checks and tidies the keys of --backup-recipient. It never quotes its input,
+// which may be a private key given by mistake.
+func publicKeys(given []string) (keys []string, err error) {
+	for i, key := range given {
 		key = strings.TrimSpace(strings.TrimPrefix(key, text.BOM))
+		if _, err := agessh.ParseRecipient(key); err == nil {
+			public, _, _, _, err := ssh.ParseAuthorizedKey([]byte(key))
+			if err != nil {
+				return nil, err
+			}
+			keys = append(keys, sshKey(public))
+			continue
+		}
+		all, err := age.ParseRecipients(strings.NewReader(key))
+		if err != nil {
+			return nil, fmt.Errorf("--backup-recipient number %d is not a public key: give one that starts with age1, as age-keygen -y prints it, or an SSH public key", i+1)
+		}
+		for _, recipient := range all {
+			keys = append(keys, fmt.Sprint(recipient))
+		}
+	}
+	if _, err := parseRecipients(keys); err != nil {
+		return nil, fmt.Errorf("the keys of --backup-recipient cannot be used together: %w", err)
+	}
+	slices.Sort(keys)
+	return slices.Compact(keys), nil
+}
+
+func sshKey(public ssh.PublicKey) string {
+	return strings.TrimSpace(string(ssh.MarshalAuthorizedKey(public)))
+}
+
+// parseRecipients fails unless one file can be encrypted to all the keys.
+func parseRecipients(keys []string) (all recipients, err error) {
+	for _, key := range keys {
 		if recipient, err := agessh.ParseRecipient(key); err == nil {
 			all = append(all, recipient)
 			continue
 		}
-		recipients, err := age.ParseRecipients(strings.NewReader(key))
+		parsed, err := age.ParseRecipients(strings.NewReader(key))
 		if err != nil {
-			return nil, fmt.Errorf("--backup-recipient number %d is not a public key: give one that starts with age1, as age-keygen -y prints it, or an SSH public key", i+1)
+			return nil, err
 		}
-		all = append(all, recipients...)
+		all = append(all, parsed...)
 	}
-	if len(all) > 0 {
-		if _, err := age.Encrypt(io.Discard, all...); err != nil {
-			return nil, fmt.Errorf("the keys of --backup-recipient cannot be used together: %w", err)
-		}
-	}
-	return all, nil
+	_, err = all.encrypt(io.Discard)
+	return all, err
 }
 
-func readIdentities(path string) ([]age.Identity, error) {
+// readIdentities returns the private keys in a file, and their public keys.
+func readIdentities(path string) (identities []age.Identity, keys []string, err error) {
 	if strings.Contains(strings.ToUpper(path), "AGE-SECRET-KEY-") {
-		return nil, errors.New("--backup-identity-file holds a key, not a path: put the key in a file, and name that")
+		return nil, nil, errors.New("--backup-identity-file holds a key, not a path: put the key in a file, and name that")
 	}
 	data, err := fsutil.ReadFile(path, maxSmallFile)
 	if err != nil {
-		return nil, fmt.Errorf("reading --backup-identity-file: %w", err)
+		return nil, nil, fmt.Errorf("reading --backup-identity-file: %w", err)
 	}
 	clean := text.TrimLines(data)
 	if identity, err := agessh.ParseIdentity(clean); err == nil {
-		return []age.Identity{identity}, nil
+		signer, err := ssh.ParsePrivateKey(clean)
+		if err != nil {
+			return nil, nil, fmt.Errorf("reading --backup-identity-file: %w", err)
+		}
+		return []age.Identity{identity}, []string{sshKey(signer.PublicKey())}, nil
 	}
-	identities, err := age.ParseIdentities(bytes.NewReader(clean))
-	if err != nil {
-		return nil, fmt.Errorf("--backup-identity-file %s is not a private key: give a file that age-keygen wrote, or an SSH key without a passphrase", path)
+	if identities, err = age.ParseIdentities(bytes.NewReader(clean)); err != nil {
+		return nil, nil, fmt.Errorf("--backup-identity-file %s is not a private key: give a file that age-keygen wrote, or an SSH key without a passphrase", path)
 	}
-	return identities, nil
+	for _, identity := range identities {
+		switch identity := identity.(type) {
+		case *age.X25519Identity:
+			keys = append(keys, identity.Recipient().String())
+		case *age.HybridIdentity:
+			keys = append(keys, identity.Recipient().String())
+		}
+	}
+	return identities, keys, nil
 }
-
-func (r *Repository) encrypts() bool { return len(r.recipients) > 0 }
 
 // canRead reports whether there is a key to try, if one is needed.
 func (r *Repository) canRead(encrypted bool) bool { return !encrypted || len(r.identities) > 0 }
-
-type nopCloser struct{ io.Writer }
-
-func (nopCloser) Close() error { return nil }
-
-func (r *Repository) encrypt(w io.Writer) (io.WriteCloser, error) {
-	if !r.encrypts() {
-		return nopCloser{w}, nil
-	}
-	return age.Encrypt(w, r.recipients...)
-}
 
 func (r *Repository) decrypt(src io.Reader, encrypted bool) (io.Reader, error) {
 	switch {

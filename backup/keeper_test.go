@@ -196,7 +196,7 @@ func TestEncryption(t *testing.T) {
 	opts.VerifyInterval = time.Millisecond
 	k, stop := keep(t, writer, opts, live.duty())
 	awaitLog(t, writer, live.put("/secret", "x"))
-	if pause, err := k.drillIfDue(t.Context(), live.duty()); err != nil || pause != opts.VerifyInterval || k.Status().Error != "" || s.has(drillKey) {
+	if pause, err := k.drillIfDue(t.Context(), live.duty(), "first"); err != nil || pause != opts.VerifyInterval || k.Status().Error != "" || s.has(drillKey) {
 		t.Errorf("a drill without the key gave %v and %+v", err, k.Status())
 	}
 	stop()
@@ -206,7 +206,7 @@ func TestEncryption(t *testing.T) {
 			t.Errorf("%s is visible to kOps, or not encrypted", name)
 		}
 	}
-	if name := must(s.repo().Newest(t.Context())); name == "" || !must(s.repo().List(t.Context()))[0].Encrypted {
+	if name := must(s.repo().Holdings(t.Context())).Newest; name == "" || !must(s.repo().List(t.Context()))[0].Encrypted {
 		t.Error("an encrypted backup is not listed")
 	}
 	sameKeys(t, restore(t, withKey(key), Request{Name: Latest}, live.binary).dump(), live.dump())
@@ -240,7 +240,7 @@ func TestDrillKeepsToItsIntervalAcrossKeepers(t *testing.T) {
 		t.Errorf("the drill left %v", left)
 	}
 	second, stop := keep(t, s.repo(), opts, live.duty())
-	if pause := must(second.drillIfDue(t.Context(), live.duty())); pause < 23*time.Hour || !second.Status().Verified.Equal(first.Status().Verified) {
+	if pause := must(second.drillIfDue(t.Context(), live.duty(), "first")); pause < 23*time.Hour || !second.Status().Verified.Equal(first.Status().Verified) {
 		t.Errorf("the next drill is due in %s, with status %+v", pause, second.Status())
 	}
 	stop()
@@ -258,7 +258,10 @@ func TestAnEmptiedStoreIsFilledAgain(t *testing.T) {
 	live, s := start(t, etcd.BuiltIn()), newStore(t)
 	k := NewKeeper(s.repo(), options(t))
 	check(os.RemoveAll(s.path(must(k.Snapshot(t.Context(), live.duty())))))
-	must(k.snapshotIfDue(t.Context(), live.duty()))
+	session := must(k.connect(t.Context(), live.duty()))
+	defer session.feed.Close()
+	session.history = session.Token
+	must(k.snapshotIfDue(t.Context(), session))
 	if names := must(s.repo().Names(t.Context())); len(names) != 1 {
 		t.Errorf("the store holds %v", names)
 	}

@@ -6,8 +6,9 @@ import (
 	"slices"
 	"time"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"golang.org/x/sync/errgroup"
+	"k8s.io/klog/v2"
 
 	"etcd-manager/backup/internal/segment"
 	"etcd-manager/internal/wait"
@@ -16,8 +17,13 @@ import (
 const (
 	// leasePause gathers lookups, and is far below the shortest TTL that etcd grants.
 	leasePause = 100 * time.Millisecond
-	// leaseLimit is how long unanswered lookups may hold a segment up.
-	leaseLimit = 500 * time.Millisecond
+	// Each lookup waits for the writes before it, so it takes many at once to keep up with a burst.
+	parallelLookups = 128
+	lookupsAtATime  = 8 * parallelLookups
+	// leasePatience is how long an etcd that answers no lookup may hold a segment up, and
+	// lastLeasePatience the same for the last segments of a duty.
+	leasePatience     = 10 * time.Second
+	lastLeasePatience = 500 * time.Millisecond
 )
 
 // leaseLookup is a lease that a batch uses. Watches say nothing of leases, so their
@@ -29,52 +35,91 @@ type leaseLookup struct {
 
 func (r *recorder) keepLookingUp(ctx context.Context) {
 	for r.newLease.For(ctx, time.Hour) == nil {
-		r.mu.Lock()
-		lookups := r.lookups
-		r.lookups = nil
-		r.mu.Unlock()
-		r.lookUp(ctx, lookups, 10*leaseLimit)
+		for lookups := r.takeLookups(); len(lookups) > 0 && ctx.Err() == nil; lookups = r.takeLookups() {
+			_ = r.lookUp(ctx, lookups, leasePatience) // leasesOf asks again, and reports.
+		}
 		_ = wait.For(ctx, leasePause) // The loop's condition sees the context end.
 	}
 }
 
-func (r *recorder) lookUp(ctx context.Context, lookups []leaseLookup, limit time.Duration) {
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	var group errgroup.Group
-	group.SetLimit(parallelCalls)
-	for _, l := range lookups {
-		group.Go(func() error {
-			lease, err := r.client.TimeToLive(ctx, clientv3.LeaseID(l.id))
-			if err != nil {
-				return err
-			}
-			r.mu.Lock()
-			defer r.mu.Unlock()
-			if lease.GrantedTTL > 0 {
-				l.batch.leases[l.id] = lease.GrantedTTL
-			} else if l.batch.leases[l.id] == segment.TTLUnknown {
-				l.batch.leases[l.id] = segment.TTLGone
-			}
-			return nil
-		})
+func (r *recorder) takeLookups() (taken []leaseLookup) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	n := min(len(r.lookups), lookupsAtATime)
+	taken = slices.Clone(r.lookups[:n])
+	if r.lookups = r.lookups[n:]; len(r.lookups) == 0 {
+		r.lookups = nil
 	}
-	_ = group.Wait() // A TTL may stay unknown: the changes matter more.
+	return taken
 }
 
-// leasesOf returns a closed batch's leases, after a last try for the unknown ones.
-func (r *recorder) leasesOf(ctx context.Context, b *batch) map[int64]int64 {
-	var unknown []leaseLookup
+// lookUp stops at the first lookup that fails, or takes longer than the limit.
+func (r *recorder) lookUp(ctx context.Context, lookups []leaseLookup, limit time.Duration) error {
+	group, failed := errgroup.WithContext(ctx)
+	group.SetLimit(parallelLookups)
+	for _, l := range lookups {
+		if failed.Err() != nil {
+			break
+		}
+		group.Go(func() error { return wait.Contain(func() error { return r.lookUpOne(failed, l, limit) }) })
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	return ctx.Err()
+}
+
+func (r *recorder) lookUpOne(ctx context.Context, l leaseLookup, limit time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	lease, err := r.leases.LeaseTimeToLive(ctx, &etcdserverpb.LeaseTimeToLiveRequest{ID: l.id})
+	if err != nil {
+		return err
+	}
 	r.mu.Lock()
+	defer r.mu.Unlock()
+	if lease.GrantedTTL > 0 {
+		l.batch.leases[l.id] = lease.GrantedTTL
+	} else if l.batch.leases[l.id] == segment.TTLUnknown {
+		l.batch.leases[l.id] = segment.TTLGone
+	}
+	return nil
+}
+
+// leasesOf returns a closed batch's leases. It waits for their TTLs for as long as etcd
+// answers. If etcd is silent for too long the changes matter more, and whole is false.
+func (r *recorder) leasesOf(ctx context.Context, b *batch, patience time.Duration) (leases map[int64]int64, whole bool, err error) {
+	unknown, answered := r.unknownLeases(b), time.Now()
+	for len(unknown) > 0 {
+		failure := r.lookUp(ctx, unknown, patience)
+		if ctx.Err() != nil {
+			return nil, false, ctx.Err()
+		}
+		left := r.unknownLeases(b)
+		if len(left) < len(unknown) {
+			unknown, answered = left, time.Now()
+			continue
+		}
+		if time.Since(answered) >= patience {
+			klog.FromContext(ctx).Error(failure, "Storing changes without the TTLs of their leases, which the next snapshot will have", "leases", len(left))
+			break
+		}
+		_ = wait.For(ctx, leasePause) // The next round sees the context end.
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return maps.Clone(b.leases), len(unknown) == 0, nil
+}
+
+// unknownLeases takes a batch's lookups over from keepLookingUp.
+func (r *recorder) unknownLeases(b *batch) (unknown []leaseLookup) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	r.lookups = slices.DeleteFunc(r.lookups, func(l leaseLookup) bool { return l.batch == b })
 	for id, ttl := range b.leases {
 		if ttl == segment.TTLUnknown {
 			unknown = append(unknown, leaseLookup{b, id})
 		}
 	}
-	r.mu.Unlock()
-	r.lookUp(ctx, unknown, leaseLimit)
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return maps.Clone(b.leases)
+	return unknown
 }

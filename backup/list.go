@@ -38,11 +38,16 @@ func (r *Repository) List(ctx context.Context) ([]Info, error) {
 		return nil, err
 	}
 	infos := make([]Info, len(c.Snapshots))
+	latest, _ := c.Latest()
+	forks := c.Forks()
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(4 * parallelCalls)
 	for i, s := range c.Snapshots {
 		info := &infos[i]
-		*info = Info{Name: s.Name, Time: s.Time, Size: s.Size, Revision: s.Revision, EtcdVersion: s.Version, Encrypted: s.Encrypted, Generation: s.Token}
+		*info = Info{
+			Name: s.Name, Time: s.Time, Size: s.Size, Revision: s.Revision, EtcdVersion: s.Version, Encrypted: s.Encrypted,
+			Generation: catalog.Label(s.Token), Latest: s.Name == latest.Name, Fork: forks[s.Token],
+		}
 		info.ToRevision, info.To = c.Reach(s)
 		if s.Foreign() {
 			group.Go(func() (err error) {
@@ -61,7 +66,7 @@ func (r *Repository) List(ctx context.Context) ([]Info, error) {
 
 // Names lists the backups, oldest first, without reading any.
 func (r *Repository) Names(ctx context.Context) ([]string, error) {
-	c, err := r.snapshots(ctx, catalog.SnapshotPrefix)
+	c, err := r.catalog(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -83,18 +88,15 @@ func (r *Repository) Holdings(ctx context.Context) (model.Holdings, error) {
 	if !ok && len(c.Hollow) > 0 {
 		h.Newest = c.Hollow[len(c.Hollow)-1]
 	}
-	for _, s := range c.Snapshots {
-		if _, seen := h.Spans[s.Token]; seen || s.Token == "" {
-			continue
-		}
-		history, _ := c.History(s.Token)
-		newest, _ := c.NewestOf(history)
-		span := model.Span{From: newest.Revision}
-		span.To, span.Time = c.Reach(newest)
+	for _, generation := range c.Generations() {
+		history := c.History(generation)
+		var span model.Span
+		span.To, span.Time = c.End(history)
+		span.From = span.To
 		if run, ok := c.RunAt(history, span.To); ok {
 			span.From = run.First - 1
 		}
-		h.Spans[s.Token] = span
+		h.Spans[generation] = span
 	}
 	return h, nil
 }
@@ -102,7 +104,7 @@ func (r *Repository) Holdings(ctx context.Context) (model.Holdings, error) {
 // Newest names the latest backup, or returns "" if there is none. Where there are
 // only damaged ones it names one of those: they too show that there was data.
 func (r *Repository) Newest(ctx context.Context) (name string, err error) {
-	c, err := r.snapshots(ctx, catalog.SnapshotPrefix)
+	c, err := r.catalog(ctx)
 	if err != nil {
 		return "", err
 	}

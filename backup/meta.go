@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"etcd-manager/backup/internal/catalog"
+	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/text"
 )
@@ -28,6 +29,22 @@ type facts struct {
 	Size       int64  `json:"size"`
 	SHA256     string `json:"sha256"`
 	StoredSize int64  `json:"storedSize"`
+	// Fingerprint is of a revision at or after the snapshot's.
+	Fingerprint *fingerprint `json:"fingerprint,omitempty"`
+	// AuthRevision is one that etcd's users and roles had reached, or zero with authentication off.
+	AuthRevision uint64 `json:"authRevision,omitempty"`
+}
+
+func (r *Repository) readFacts(ctx context.Context, s catalog.Snapshot) (facts, error) {
+	data, err := r.get(ctx, s.FactsKey(), maxSmallFile)
+	if err != nil {
+		return facts{}, err
+	}
+	f, err := fsutil.DecodeJSON[facts](s.FactsKey(), data)
+	if err != nil {
+		return facts{}, refusal{err}
+	}
+	return f, nil
 }
 
 func (r *Repository) readMeta(ctx context.Context, s catalog.Snapshot) (model.Version, error) {

@@ -7,6 +7,8 @@ import (
 	"io"
 	"time"
 
+	"k8s.io/klog/v2"
+
 	"etcd-manager/backup/internal/catalog"
 	"etcd-manager/backup/internal/dbstream"
 	"etcd-manager/backup/internal/offline"
@@ -30,7 +32,7 @@ type recipe struct {
 
 func (r *Repository) recipe(ctx context.Context, point model.RestorePoint, target model.Version) (rec recipe, err error) {
 	if point.Backup == Latest { // kOps' etcd-manager-ctl queues whatever was typed.
-		resolved, err := r.Resolve(ctx, Request{Name: Latest, ToRevision: point.Revision})
+		resolved, err := r.Resolve(ctx, Request{Name: Latest, ToRevision: point.Revision, ToTime: point.Until})
 		if err != nil {
 			return rec, err
 		}
@@ -51,6 +53,15 @@ func (r *Repository) recipe(ctx context.Context, point model.RestorePoint, targe
 	}
 	if err := offline.CheckVersion(version, target); err != nil {
 		return rec, refuse("backup %s cannot be used: %w", point.Backup, err)
+	}
+	if !point.Until.IsZero() {
+		resolved, err := r.resolve(ctx, rec.catalog, Request{Name: point.Backup, ToTime: point.Until})
+		if err != nil {
+			return rec, err
+		}
+		if point = resolved.Point; !point.Until.IsZero() {
+			return rec, refuse("the change log of backup %s cannot be used: %w", point.Backup, errNoIdentity)
+		}
 	}
 	if rec.revision = point.Revision; rec.revision != 0 {
 		rec.segments, err = cover(rec.catalog, rec.base, rec.revision)
@@ -166,6 +177,9 @@ func (r *Repository) replay(ctx context.Context, segments []catalog.Segment, w *
 		_ = out.Close()
 	}()
 	result, err := offline.Run(ctx, offline.Job{Finish: &job}, input)
+	if result.UnknownTTLs > 0 {
+		klog.FromContext(ctx).Info("The change log lacks the TTLs of some leases, so they get etcd's longest; etcdctl lease revoke ends one", "leases", result.UnknownTTLs)
+	}
 	select {
 	case sendErr := <-sent: // If fetching failed, the child could only see a gap.
 		return result, cmp.Or(sendErr, err)

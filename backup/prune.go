@@ -15,14 +15,14 @@ import (
 )
 
 // keepPruning prunes at the start, after each snapshot, and each interval without one.
-func (k *Keeper) keepPruning(ctx context.Context, token model.Token) {
+func (k *Keeper) keepPruning(ctx context.Context, s *session) {
 	retry := wait.Backoff{Min: min(k.opts.Interval, maxRetryPause), Max: time.Hour}
 	for ctx.Err() == nil {
 		if k.opts.KeepAll != nil && k.opts.KeepAll(ctx) {
 			_ = k.wakePrune.For(ctx, k.opts.Interval)
 			continue
 		}
-		if k.attempt(ctx, opPrune, func() error { return k.prune(ctx, token) }) != nil {
+		if k.attempt(ctx, opPrune, func() error { return k.prune(ctx, s.Token, s.history) }) != nil {
 			_ = wait.For(ctx, retry.Next())
 			continue
 		}
@@ -32,7 +32,7 @@ func (k *Keeper) keepPruning(ctx context.Context, token model.Token) {
 	}
 }
 
-func (k *Keeper) prune(ctx context.Context, token model.Token) error {
+func (k *Keeper) prune(ctx context.Context, generation, token model.Token) error {
 	policy := catalog.Policy{Hourly: k.opts.HourlyRetention, Daily: k.opts.DailyRetention, Log: k.opts.LogRetention, Current: token}
 	var stored int64
 	k.locked(func() { policy.Verified, stored = k.drill.Backup, k.stored })
@@ -43,7 +43,12 @@ func (k *Keeper) prune(ctx context.Context, token model.Token) error {
 	// Until this generation has a backup, older ones may be all there is to go back to.
 	var plan catalog.Plan
 	if _, ok := c.NewestOf(token); ok {
-		plan = c.Retain(policy, time.Now())
+		// The store's clock is a second opinion, and the one that keeps more wins.
+		now := time.Now()
+		if !c.Touched.IsZero() && c.Touched.Before(now) {
+			now = c.Touched
+		}
+		plan = c.Retain(policy, now)
 	}
 	// Segments go first, so that none is left without the snapshot that it needs.
 	if err := each(ctx, plan.Segments, func(s catalog.Segment) error { return k.repo.delete(ctx, s.Key()) }); err != nil {
@@ -56,6 +61,9 @@ func (k *Keeper) prune(ctx context.Context, token model.Token) error {
 		klog.FromContext(ctx).V(1).Info("Pruned backups", "snapshots", len(plan.Snapshots), "segments", len(plan.Segments))
 	}
 	left := c.Without(plan)
+	if left.History(generation) == token { // Else the history has just begun.
+		k.noteFork(left, generation)
+	}
 	k.locked(func() {
 		if from := left.SpanStart(token, max(stored, k.gapEnd)); k.log != nil && !from.IsZero() {
 			k.from = from
@@ -99,6 +107,9 @@ func (r *Repository) remove(ctx context.Context, s catalog.Snapshot) error {
 			return err
 		}
 	}
+	if !s.Order.Equal(s.Time) {
+		return r.delete(ctx, s.MetaKey(), s.DataKey(), s.OrderKey(), mark)
+	}
 	return r.delete(ctx, s.MetaKey(), s.DataKey(), mark)
 }
 
@@ -110,7 +121,7 @@ func each[T any](ctx context.Context, items []T, f func(T) error) error {
 		if failed.Err() != nil {
 			break
 		}
-		group.Go(func() error { return safely(func() error { return f(item) }) })
+		group.Go(func() error { return wait.Contain(func() error { return f(item) }) })
 	}
 	return cmp.Or(group.Wait(), ctx.Err())
 }

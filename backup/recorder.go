@@ -3,15 +3,11 @@ package backup
 import (
 	"context"
 	"errors"
-	"fmt"
-	"math"
 	"sync"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
-	clientv3 "go.etcd.io/etcd/client/v3"
-	"google.golang.org/grpc"
 
 	"etcd-manager/backup/internal/segment"
 	"etcd-manager/internal/wait"
@@ -25,10 +21,7 @@ const (
 	bufferSize = 16 << 20
 )
 
-var (
-	errGap  = errors.New("etcd no longer has the changes that follow the log")
-	errFull = errors.New("the change log's buffer is full")
-)
+var errFull = errors.New("the change log's buffer is full")
 
 // batch is a segment that the store lacks.
 type batch struct {
@@ -39,8 +32,11 @@ type batch struct {
 
 // recorder follows etcd's changes into a bounded queue of batches.
 type recorder struct {
-	client *clientv3.Client
-	feed   func() (*clientv3.Client, error)
+	session *session
+	// leases is not on the feed, whose pace would slow lookups down.
+	leases etcdserverpb.LeaseClient
+	// trail is that of the last batch stored, and belongs to whoever flushes.
+	trail *trail
 	// ready is sent when a batch has reached segmentSize, drained when one has
 	// left the queue, and newLease when there is a lease to look up.
 	ready, drained, newLease wait.Signal
@@ -54,90 +50,35 @@ type recorder struct {
 	lookups  []leaseLookup
 }
 
-func newRecorder(d Duty, position int64) *recorder {
-	return &recorder{client: d.Client, feed: d.Feed, position: position, ready: wait.NewSignal(), drained: wait.NewSignal(), newLease: wait.NewSignal()}
+func newRecorder(s *session, position int64) *recorder {
+	return &recorder{
+		session: s, leases: etcdserverpb.NewLeaseClient(s.Client.ActiveConnection()), position: position,
+		ready: wait.NewSignal(), drained: wait.NewSignal(), newLease: wait.NewSignal(),
+	}
 }
 
-// follow records until the watch fails. It reads etcd's stream itself, because the
-// client library buffers without limit.
+// follow records until the watch fails.
 func (r *recorder) follow(ctx context.Context) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer r.setCurrent(false)
-	feed, err := r.feed()
-	if err != nil {
-		return err
-	}
-	defer feed.Close()
-	stream, err := etcdserverpb.NewWatchClient(feed.ActiveConnection()).Watch(ctx, grpc.MaxCallRecvMsgSize(math.MaxInt32))
-	if err != nil {
-		return err
-	}
-	// A watch may start at the compacted revision, of which only a part may be left.
-	// So it starts at one that is already recorded.
-	position := r.at()
-	request := &etcdserverpb.WatchCreateRequest{Key: []byte{0}, RangeEnd: []byte{0}, StartRevision: position, Fragment: true}
-	if err := stream.Send(&etcdserverpb.WatchRequest{RequestUnion: &etcdserverpb.WatchRequest_CreateRequest{CreateRequest: request}}); err != nil {
-		return err
-	}
-	var partial []*mvccpb.Event // The start of a transaction that spans fragments.
-	var head, backlog int64     // etcd's revision now, and when the watch began.
-	for {
-		response, err := stream.Recv()
-		switch {
-		case err != nil:
-			return err
-		case response.CompactRevision != 0:
-			return errGap
-		case response.Canceled:
-			return fmt.Errorf("etcd ended the watch: %s", response.CancelReason)
-		case response.Created && response.Header.GetRevision() < position:
-			return fmt.Errorf("etcd is at revision %d, behind the backups at %d", response.Header.GetRevision(), position)
-		case response.Created:
-			backlog = response.Header.GetRevision()
-		}
-		head = response.Header.GetRevision()
-		events, now := response.Events, time.Now()
-		if len(partial) > 0 {
-			events = append(partial, events...)
-		}
-		for len(events) > 0 {
-			revision, n := events[0].Kv.ModRevision, 1
-			for n < len(events) && events[n].Kv.ModRevision == revision {
-				n++
-			}
-			if n == len(events) && response.Fragment {
-				break
-			}
-			if revision > position {
-				if err := r.add(events[:n], now, revision <= backlog || revision < head); err != nil {
-					return err
-				}
-				position = revision
-			}
-			events = events[n:]
-		}
-		partial = events
-		r.setCurrent(position >= head)
-	}
+	return watch(ctx, r.session.conn(), r.at(), r.setCurrent, r.add)
 }
 
 func (r *recorder) add(events []*mvccpb.Event, now time.Time, late bool) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	switch {
-	case events[0].Kv.ModRevision != r.position+1:
-		return errGap
-	case r.size >= bufferSize:
+	if r.size >= bufferSize {
 		return errFull
+	}
+	// Times never go back within a segment. A clock that was set right starts a new one.
+	if now = now.Round(0); now.After(r.lastTime) {
+		r.lastTime = now
+	} else if r.lastTime.Sub(now) > clockSlack {
+		r.lastTime = now
+		r.closeLast()
 	}
 	if len(r.queue) == 0 || r.queue[len(r.queue)-1].closed {
 		r.queue = append(r.queue, &batch{leases: map[int64]int64{}})
 	}
 	b := r.queue[len(r.queue)-1]
-	if now = now.Round(0); now.After(r.lastTime) { // Times never go back, even if the clock does.
-		r.lastTime = now
-	}
 	r.size -= b.Size()
 	b.Add(events, r.lastTime, late)
 	r.size += b.Size()
@@ -161,6 +102,11 @@ func (r *recorder) skipTo(revision int64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.position = revision
+	r.closeLast()
+}
+
+// closeLast ends the batch that is being filled. The caller holds r.mu.
+func (r *recorder) closeLast() {
 	if len(r.queue) > 0 {
 		r.queue[len(r.queue)-1].closed = true
 	}

@@ -26,7 +26,7 @@ func (r *Repository) PrepareRecovery(ctx context.Context, dataDir string, genera
 	if err != nil {
 		return model.Snapshot{}, err
 	}
-	history, _ := c.History(generation)
+	history := c.History(generation)
 	return w.recover(dataDir, func(w *work) (model.Snapshot, error) {
 		own, err := w.applyLog(ctx, dataDir, false)
 		if err != nil {

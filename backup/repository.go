@@ -14,6 +14,7 @@ import (
 
 	"etcd-manager/backup/internal/catalog"
 	"etcd-manager/backup/internal/offline"
+	"etcd-manager/internal/control"
 	"etcd-manager/internal/store"
 )
 
@@ -36,13 +37,17 @@ func RunChild() { offline.Main() }
 // Repository is the backups in one store.
 type Repository struct {
 	store      store.Store
-	recipients []age.Recipient
+	control    *control.Files
 	identities []age.Identity
+	// keys are the public keys that were given, and identityKeys those of the identities.
+	keys, identityKeys []string
+	plain              bool
 }
 
 // Encryption is the keys of a Repository.
 type Encryption struct {
-	// Recipients are the public keys to which backups are encrypted.
+	// Recipients are the public keys to which backups are encrypted. Without any, they are
+	// encrypted to the identities and to the keys that the store remembers.
 	Recipients []string
 	// IdentityFile holds the private keys that decrypt them.
 	IdentityFile string
@@ -52,12 +57,15 @@ type Encryption struct {
 
 // Open makes a Repository, with no network I/O.
 func Open(s store.Store, e Encryption) (r *Repository, err error) {
-	r = &Repository{store: s}
-	if r.recipients, err = parseRecipients(e.Recipients); err != nil {
+	if e.Off && len(e.Recipients) > 0 {
+		return nil, errors.New("--backup-unencrypted contradicts --backup-recipient: give only one of them")
+	}
+	r = &Repository{store: s, control: control.New(s), plain: e.Off}
+	if r.keys, err = publicKeys(e.Recipients); err != nil {
 		return nil, err
 	}
 	if e.IdentityFile != "" {
-		if r.identities, err = readIdentities(e.IdentityFile); err != nil {
+		if r.identities, r.identityKeys, err = readIdentities(e.IdentityFile); err != nil {
 			return nil, err
 		}
 	}
@@ -101,7 +109,21 @@ func (r *Repository) catalog(ctx context.Context) (*catalog.Catalog, error) {
 		return nil, err
 	}
 	snapshots, err := r.list(ctx, catalog.SnapshotPrefix)
-	return catalog.New(snapshots, log), err
+	if err != nil {
+		return nil, err
+	}
+	c := catalog.New(snapshots, log)
+	if !c.Mixed() {
+		return c, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, callLimit)
+	defer cancel()
+	last, err := r.control.LastGeneration(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("reading the generation records, which put backups in order: %w", err)
+	}
+	c.Arrange(last)
+	return c, nil
 }
 
 // get reads a whole object.

@@ -10,7 +10,6 @@ import (
 	"etcd-manager/backup/internal/catalog"
 	"etcd-manager/backup/internal/offline"
 	"etcd-manager/backup/internal/segment"
-	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
 )
 
@@ -34,7 +33,8 @@ type Request struct {
 // Resolved is the exact state that a Request means.
 type Resolved struct {
 	Point model.RestorePoint
-	// Time is when the state was recorded. Revision is zero if it is not known.
+	// Time is when the state was recorded. Revision is zero if it is not known. With
+	// Point.Until they are the time asked for, and the lowest that the revision can be.
 	Time        time.Time
 	Revision    int64
 	EtcdVersion model.Version
@@ -46,13 +46,23 @@ type Resolved struct {
 // reading the whole backup. It needs no identity file.
 func (r *Repository) Resolve(ctx context.Context, req Request) (Resolved, error) {
 	req.Name = strings.TrimSuffix(strings.TrimSpace(req.Name), "/") // As copied from a listing of the store.
-	if err := req.validate(time.Now()); err != nil {
+	if err := req.validate(); err != nil {
 		return Resolved{}, err
 	}
 	c, err := r.catalog(ctx)
 	if err != nil {
 		return Resolved{}, err
 	}
+	// This machine's clock may be behind, so the store's records count too.
+	if latest, _ := c.Latest(); req.ToTime.After(time.Now()) {
+		if _, end := c.Reach(latest); req.ToTime.After(end) {
+			return Resolved{}, refuse("%s is in the future, outside the span that can be restored: restore %s for the newest state", show(req.ToTime), Latest)
+		}
+	}
+	return r.resolve(ctx, c, req)
+}
+
+func (r *Repository) resolve(ctx context.Context, c *catalog.Catalog, req Request) (Resolved, error) {
 	s, err := r.base(c, req)
 	if err != nil {
 		return Resolved{}, err
@@ -78,20 +88,23 @@ func (r *Repository) Resolve(ctx context.Context, req Request) (Resolved, error)
 		return Resolved{}, err
 	}
 	res.Point.Backup = s.Name
-	if res.Revision != s.Revision {
+	if !res.Point.Until.IsZero() {
+		res.Time = res.Point.Until
+	} else if res.Revision != s.Revision {
 		res.Point.Revision = res.Revision
+	}
+	if fork := c.Forks()[s.Token]; req.Name == Latest && fork != nil && !fork.Unproven {
+		res.Warning = strings.TrimSuffix("this state is of a history that the cluster has left, since it went back in time; "+res.Warning, "; ")
 	}
 	return res, nil
 }
 
-func (req Request) validate(now time.Time) error {
+func (req Request) validate() error {
 	switch {
 	case req.ToRevision < 0:
 		return refuse("revision %d is not positive", req.ToRevision)
 	case req.ToRevision != 0 && !req.ToTime.IsZero():
 		return refuse("give --to-time or --to-revision, not both")
-	case req.ToTime.After(now):
-		return refuse("%s is in the future, outside the span that can be restored: restore %s for the newest state", show(req.ToTime), Latest)
 	case req.Name == Latest:
 		return nil
 	}
@@ -131,6 +144,19 @@ func holdsUntil(s catalog.Snapshot) time.Time {
 	return s.Time
 }
 
+// datedEarly reports whether the log says that a snapshot holds a change from after a
+// time, whatever its own date says, and an earlier snapshot can take its place.
+func datedEarly(c *catalog.Catalog, s catalog.Snapshot, to time.Time) bool {
+	segments, whole := c.Cover(s.Token, s.Revision-1, s.Revision)
+	if !whole || len(segments) == 0 || !segments[0].FirstTime.After(to) || segments[0].FirstTime.Sub(s.Time) < clockSlack {
+		return false
+	}
+	run, _ := c.RunAt(s.Token, s.Revision)
+	return slices.ContainsFunc(c.Snapshots, func(o catalog.Snapshot) bool {
+		return o.Token == s.Token && o.Revision >= run.First-1 && o.Revision < s.Revision && !o.Time.After(to)
+	})
+}
+
 // base picks the snapshot to start from.
 func (r *Repository) base(c *catalog.Catalog, req Request) (catalog.Snapshot, error) {
 	if req.Name != Latest {
@@ -143,7 +169,7 @@ func (r *Repository) base(c *catalog.Catalog, req Request) (catalog.Snapshot, er
 	case !req.ToTime.IsZero():
 		// An imported snapshot is dated by its import, and is no moment of this cluster's past.
 		if s, ok = c.Freshest(func(s catalog.Snapshot) bool {
-			return !holdsUntil(s).After(req.ToTime) && (s.Token != "" || s.Foreign())
+			return !holdsUntil(s).After(req.ToTime) && (s.Token != "" || s.Foreign()) && !datedEarly(c, s, req.ToTime)
 		}); !ok {
 			return s, refuse("%s is outside the span that can be restored: the oldest backup is of %s", show(req.ToTime), show(holdsUntil(c.Snapshots[0])))
 		}
@@ -174,14 +200,10 @@ func (r *Repository) check(ctx context.Context, s catalog.Snapshot) (model.Versi
 	if s.Foreign() {
 		return version, nil
 	}
-	data, err := r.get(ctx, s.FactsKey(), maxSmallFile)
-	if err != nil {
-		return version, err
-	}
-	f, err := fsutil.DecodeJSON[facts](s.FactsKey(), data)
+	f, err := r.readFacts(ctx, s)
 	switch {
 	case err != nil:
-		return version, refusal{err}
+		return version, err
 	case s.Size < f.StoredSize:
 		return version, refuse("backup %s cannot be used: it is truncated, to %d of %d bytes", s.Name, s.Size, f.StoredSize)
 	}
@@ -243,8 +265,9 @@ func (r *Repository) toTime(ctx context.Context, c *catalog.Catalog, s catalog.S
 		return refuse("%s is outside the span that can be restored: backup %s has no change log, so restore it by name alone", show(to), s.Name)
 	}
 	run, _ := c.RunAt(s.Token, s.Revision)
+	// Segments overlap, so this takes each that starts within what is reached so far.
 	for _, seg := range run.Segments {
-		if seg.Last > res.Revision && !seg.LastTime.After(to) {
+		if seg.First <= res.Revision+1 && seg.Last > res.Revision && !seg.LastTime.After(to) {
 			res.Revision, res.Time = seg.Last, seg.LastTime
 		}
 	}
@@ -252,20 +275,25 @@ func (r *Repository) toTime(ctx context.Context, c *catalog.Catalog, s catalog.S
 		return afterLastChange(c, s, to, res)
 	}
 	for _, seg := range run.Segments {
-		if seg.First <= res.Revision+1 && seg.Last > res.Revision {
+		switch {
+		case seg.Last <= res.Revision:
+		case seg.First <= res.Revision+1:
 			if err := r.within(ctx, seg, to, res); err != nil {
 				return err
 			}
+		case to.Sub(seg.LastTime) > clockSlack && res.Point.Until.IsZero():
+			return refuse("a wrong clock has dated the change log, so %s is after revision %d, but may be after %d too: give --to-revision", show(to), res.Revision, seg.Last)
 		}
 	}
 	return nil
 }
 
-// within moves on through a segment that ends after the time.
+// within moves on through a segment that ends after the time. Without the key it leaves
+// that to whoever has it.
 func (r *Repository) within(ctx context.Context, seg catalog.Segment, to time.Time, res *Resolved) error {
 	if !r.canRead(seg.Encrypted) {
 		if !seg.FirstTime.After(to) {
-			res.Warning = fmt.Sprintf("the change log is encrypted, so changes between %s and the time asked for are left out: give --backup-identity-file to be exact", show(seg.FirstTime))
+			res.Point.Until = to.UTC()
 		}
 		return nil
 	}

@@ -228,7 +228,7 @@ func TestStoresOfKops(t *testing.T) {
 			s := newStore(t)
 			untar(t, file, s.dir)
 			infos := must(s.repo().List(t.Context()))
-			if len(infos) != 2 || infos[1].EtcdVersion.String() != version || infos[1].Size == 0 || must(s.repo().Newest(t.Context())) != infos[1].Name {
+			if len(infos) != 2 || infos[1].EtcdVersion.String() != version || infos[1].Size == 0 || must(s.repo().Holdings(t.Context())).Newest != infos[1].Name {
 				t.Fatalf("listed %+v", infos)
 			}
 			restored := restore(t, s.repo(), Request{Name: Latest}, release(t, version))

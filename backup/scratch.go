@@ -26,7 +26,7 @@ func (w *work) scratchJob() offline.Install {
 func (w *work) startScratch(ctx context.Context, dataDir string) (*etcd.Process, *etcd.Client, error) {
 	process, client, err := etcd.StartScratch(ctx, etcd.Scratch{Binary: w.Binary, DataDir: dataDir, Env: w.Env})
 	var exit *etcd.ExitError
-	if errors.As(err, &exit) && ctx.Err() == nil {
+	if (errors.As(err, &exit) || errors.Is(err, etcd.ErrScratchSilent)) && ctx.Err() == nil {
 		err = refusal{err}
 	}
 	return process, client, err
@@ -46,6 +46,8 @@ func (w *work) prove(ctx context.Context, revision int64) (keys int64, err error
 	}
 	defer process.Kill()
 	defer client.Close()
+	ctx, cancel := context.WithTimeout(ctx, callLimit)
+	defer cancel()
 	all, err := client.Raw().Get(ctx, "\x00", clientv3.WithFromKey(), clientv3.WithCountOnly())
 	switch {
 	case errors.Is(err, rpctypes.ErrUserEmpty):

@@ -2,6 +2,7 @@ package backup
 
 import (
 	"context"
+	"errors"
 	"io"
 	"runtime"
 	"runtime/debug"
@@ -15,10 +16,10 @@ import (
 	"etcd-manager/internal/wait"
 )
 
-func (k *Keeper) keepSnapshots(ctx context.Context, d Duty) {
+func (k *Keeper) keepSnapshots(ctx context.Context, s *session) {
 	retry := k.backoff()
 	for {
-		pause, err := k.snapshotIfDue(ctx, d)
+		pause, err := k.snapshotIfDue(ctx, s)
 		if err != nil {
 			err = wait.For(ctx, retry.Next())
 		} else {
@@ -36,16 +37,15 @@ func (k *Keeper) keepSnapshots(ctx context.Context, d Duty) {
 func (k *Keeper) Recheck() { k.wakeSnapshots.Send() }
 
 // snapshotIfDue returns how long it need not be called again.
-func (k *Keeper) snapshotIfDue(ctx context.Context, d Duty) (time.Duration, error) {
+func (k *Keeper) snapshotIfDue(ctx context.Context, s *session) (time.Duration, error) {
 	var newest catalog.Snapshot
 	var wanted bool
-	k.locked(func() { newest, wanted = k.newest, k.wanted })
+	k.locked(func() { newest, wanted = k.newest, k.wanted > k.served })
 	// After a downgrade, the cluster could not be restored from its newest snapshot.
-	if running := d.Spec().EtcdVersion; !running.IsZero() && running.CompareMinor(newest.Version) < 0 {
+	if running := s.Spec().EtcdVersion; !running.IsZero() && running.CompareMinor(newest.Version) < 0 {
 		wanted = true
 	}
-	// A snapshot from a clock that ran far ahead must not hold the next one up.
-	if left := k.opts.Interval - time.Since(newest.Time).Abs(); !wanted && newest.Token == d.Token && left > 0 {
+	if left := remaining(k.opts.Interval, newest.Time); !wanted && newest.Token == s.history && left > 0 {
 		var c *catalog.Catalog
 		if err := k.attempt(ctx, opSnapshot, func() (err error) { c, err = k.repo.snapshots(ctx, newest.Name+"/"); return err }); err != nil {
 			return 0, err
@@ -55,38 +55,66 @@ func (k *Keeper) snapshotIfDue(ctx context.Context, d Duty) (time.Duration, erro
 			return min(left, lookInterval), nil
 		}
 	}
-	_, err := k.snapshot(ctx, d)
+	_, err := k.snapshot(ctx, s)
 	return k.opts.Interval, err
 }
 
 // Snapshot takes one now, and returns its name. It needs no quorum, and is safe
 // beside Run.
 func (k *Keeper) Snapshot(ctx context.Context, d Duty) (name string, err error) {
-	if err := k.attempt(ctx, opSnapshot, func() (err error) { d.Token, err = k.knownHistory(ctx, d); return err }); err != nil {
+	var s *session
+	if err := k.attempt(ctx, opSnapshot, func() (err error) { s, err = k.connect(ctx, d); return err }); err != nil {
 		return "", err
 	}
-	return k.snapshot(ctx, d)
+	defer s.feed.Close()
+	release, err := take(ctx, k.choosing)
+	if err != nil {
+		return "", err
+	}
+	if s.history = k.runningHistory(ctx, d.Token); s.history != "" {
+		release()
+		return k.snapshot(ctx, s)
+	}
+	defer release()
+	if err := k.attempt(ctx, opSnapshot, func() error {
+		c, err := k.repo.catalog(ctx)
+		if err == nil {
+			_, err = k.chooseHistory(ctx, s, c)
+		}
+		return err
+	}); err != nil {
+		return "", err
+	}
+	return k.snapshot(ctx, s)
 }
 
-// snapshot files one under d.Token, which names a history.
-func (k *Keeper) snapshot(ctx context.Context, d Duty) (name string, err error) {
-	select {
-	case k.turn <- struct{}{}:
-		defer func() { <-k.turn }()
-	case <-ctx.Done():
-		return "", ctx.Err()
+// runningHistory is that of Run's session, if that is of the generation and its etcd still runs.
+func (k *Keeper) runningHistory(ctx context.Context, generation model.Token) model.Token {
+	var s *session
+	k.locked(func() { s = k.session })
+	if s == nil || s.Token != generation {
+		return ""
 	}
+	if _, err := s.status(ctx); err != nil {
+		return ""
+	}
+	return s.history
+}
+
+func (k *Keeper) snapshot(ctx context.Context, from *session) (name string, err error) {
+	release, err := take(ctx, k.turn)
+	if err != nil {
+		return "", err
+	}
+	defer release()
 	defer releaseMemory()
-	k.locked(func() { k.writing = time.Now() })
+	src := source{token: from.history, spec: from.Spec(), open: from.openSnapshot, room: k.room()}
+	src.fingerprint = func(ctx context.Context) *fingerprint { return from.cheapTrailAt(ctx, 0).fingerprint(from.secret) }
+	var wanted int
+	k.locked(func() { k.writing, wanted, src.authRevision = time.Now(), k.wanted, k.authRevision })
 	defer k.locked(func() { k.writing = time.Time{} })
 	var s catalog.Snapshot
-	err = k.attempt(ctx, opSnapshot, func() (err error) {
-		if err := d.Token.Validate(); err != nil {
-			return err
-		}
-		s, err = k.repo.write(ctx, source{token: d.Token, spec: d.Spec(), open: d.openSnapshot, room: k.room()})
-		return err
-	})
+	err = k.attempt(ctx, opSnapshot, func() (err error) { s, err = k.repo.write(ctx, src); return err })
 	if err != nil {
 		// The failure stays in the status until one succeeds, so Run tries again.
 		if ctx.Err() == nil {
@@ -98,7 +126,7 @@ func (k *Keeper) snapshot(ctx context.Context, d Duty) (name string, err error) 
 		if k.newest.Token != s.Token || k.log == nil {
 			k.from = s.Time
 		}
-		k.newest, k.wanted, k.writing, k.to = s, false, time.Time{}, s.Time
+		k.newest, k.served, k.writing, k.to = s, wanted, time.Time{}, s.Time
 	})
 	k.succeeded(ctx, opSnapshot)
 	k.wakeSnapshots.Send()
@@ -115,18 +143,21 @@ func releaseMemory() {
 	debug.FreeOSMemory()
 }
 
-func (d Duty) openSnapshot(ctx context.Context, s *catalog.Snapshot) (io.ReadCloser, error) {
-	status, err := d.status(ctx)
+func (s *session) openSnapshot(ctx context.Context, taken *catalog.Snapshot) (io.ReadCloser, error) {
+	status, err := s.status(ctx)
 	if err != nil {
 		return nil, err
 	}
 	// This returns with the first bytes, so the time is not before any change in them.
-	stream, err := d.Client.SnapshotWithVersion(ctx)
+	stream, err := s.Client.SnapshotWithVersion(ctx)
 	if err != nil {
 		return nil, err
 	}
-	s.Revision, s.Time = max(status.Header.Revision, 1), time.Now().UTC()
+	taken.Revision, taken.Time = max(status.Header.Revision, 1), time.Now().UTC()
+	if _, err := s.status(ctx); err != nil { // The stream may be a later process's.
+		return nil, errors.Join(err, stream.Snapshot.Close())
+	}
 	release, _, _ := strings.Cut(status.Version, "-")
-	s.Version, _ = model.ParseVersion(release) // A backup that names no version is still a backup.
+	taken.Version, _ = model.ParseVersion(release) // A backup that names no version is still a backup.
 	return stream.Snapshot, nil
 }

@@ -22,7 +22,7 @@ import (
 	"etcd-manager/test/need"
 )
 
-func fingerprint(dir string) map[string][sha256.Size]byte {
+func checksums(dir string) map[string][sha256.Size]byte {
 	sums := map[string][sha256.Size]byte{}
 	check(filepath.WalkDir(dir, func(path string, d fs.DirEntry, err error) error {
 		if err == nil && !d.IsDir() {
@@ -72,9 +72,9 @@ func TestSurvivorKeepsEntriesBeyondItsCommitIndex(t *testing.T) {
 			live.kill()
 			logUncommitted(live.dataDir, "/acknowledged")
 			want["/acknowledged"] = entry{Value: "x", Created: revision + 1, Modified: revision + 1, Version: 1}
-			original := fingerprint(live.dataDir)
+			original := checksums(live.dataDir)
 			sameKeys(t, recoverFrom(t, live.dataDir, live.binary).dump(), want)
-			if !maps.Equal(fingerprint(live.dataDir), original) {
+			if !maps.Equal(checksums(live.dataDir), original) {
 				t.Error("the survivor's files changed")
 			}
 		})

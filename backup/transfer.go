@@ -1,15 +1,12 @@
 package backup
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"time"
-
-	"github.com/klauspost/compress/gzip"
 
 	"etcd-manager/backup/internal/catalog"
 	"etcd-manager/backup/internal/dbstream"
@@ -47,15 +44,18 @@ func (r *Repository) Export(ctx context.Context, point model.RestorePoint, out i
 	})
 }
 
-// Import stores a file as a new backup: what etcdctl snapshot save wrote, gzipped
-// or not, or a member's bare db file. Only w.Dir is needed, to check a copy in.
+// Import stores a file as a new backup: what etcdctl snapshot save wrote, or a member's
+// bare db file, in any form that unwrap opens. Only w.Dir is needed, to check a copy in.
 // Spec goes into the metadata, and may be zero.
 func (r *Repository) Import(ctx context.Context, path string, spec model.Spec, w Workspace) (name string, err error) {
 	if err := w.apart(path); err != nil {
 		return "", err
 	}
+	if err := r.CheckEncryption(ctx); err != nil {
+		return "", err
+	}
 	err = w.use(false, func(w *work) error {
-		result, err := w.unpack(ctx, path)
+		result, err := r.unpack(ctx, path, w)
 		if err != nil {
 			return fmt.Errorf("%s cannot be imported: %w", path, err)
 		}
@@ -76,24 +76,15 @@ func (r *Repository) Import(ctx context.Context, path string, spec model.Spec, w
 }
 
 // unpack makes the snapshot file from any of the forms that Import takes.
-func (w *work) unpack(ctx context.Context, path string) (offline.Result, error) {
+func (r *Repository) unpack(ctx context.Context, path string, w *work) (offline.Result, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return offline.Result{}, refusal{err}
 	}
 	defer f.Close()
-	in := bufio.NewReaderSize(f, readBuffer)
-	if magic, _ := in.Peek(2); string(magic) == "\x1f\x8b" {
-		z, err := gzip.NewReader(in)
-		if err != nil {
-			return offline.Result{}, refusal{damage(err)}
-		}
-		in = bufio.NewReaderSize(z, readBuffer)
-	}
-	first, _ := in.Peek(dbstream.HeadSize) // Too short is not a snapshot either.
-	head, err := dbstream.ParseHead(first)
+	in, head, err := r.unwrap(f)
 	if err != nil {
-		return offline.Result{}, refuse("%w: give a file that etcdctl snapshot save wrote, or a member's member/snap/db", err)
+		return offline.Result{}, refusal{err}
 	}
 	checker := dbstream.NewChecker()
 	err = w.create(head.Size, func(file io.Writer) error {

@@ -10,6 +10,7 @@ import (
 	"io"
 	"runtime"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/klauspost/pgzip"
@@ -18,6 +19,7 @@ import (
 	"etcd-manager/backup/internal/dbstream"
 	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
+	"etcd-manager/internal/wait"
 )
 
 const (
@@ -38,16 +40,27 @@ type source struct {
 	open func(context.Context, *catalog.Snapshot) (io.ReadCloser, error)
 	// room, if set, fails when the store must take no more.
 	room func() error
+	// fingerprint, if set, is called once the stream is open, and runs beside it.
+	fingerprint  func(context.Context) *fingerprint
+	authRevision uint64
 }
 
 // write stores a backup: a mark that the folder is ours, the data, our facts,
 // and last the metadata that makes it exist.
 func (r *Repository) write(ctx context.Context, src source) (catalog.Snapshot, error) {
-	s := catalog.Snapshot{Name: catalog.NewName(time.Now()), Token: src.token, Encrypted: r.encrypts()}
+	c, err := r.snapshots(ctx, catalog.SnapshotPrefix)
+	if err != nil {
+		return catalog.Snapshot{}, err
+	}
+	to, err := r.recipientsFor(ctx, c, src.token != "")
+	if err != nil {
+		return catalog.Snapshot{}, err
+	}
+	s := catalog.Snapshot{Name: catalog.NewName(time.Now()), Token: src.token, Encrypted: len(to) > 0}
 	if err := r.markPending(ctx, s); err != nil {
 		return s, err
 	}
-	f, err := r.upload(ctx, &s, src)
+	f, err := r.upload(ctx, &s, src, to)
 	if err != nil {
 		// What stays is found later, by its mark.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastWords)
@@ -55,6 +68,7 @@ func (r *Repository) write(ctx context.Context, src source) (catalog.Snapshot, e
 		_ = r.delete(ctx, s.DataKey(), s.PendingKey())
 		return s, err
 	}
+	s.Order = c.OrderAfter(s.Time)
 	if err := r.publish(ctx, s, f, src.spec); err != nil {
 		return s, err
 	}
@@ -74,6 +88,11 @@ func (r *Repository) publish(ctx context.Context, s catalog.Snapshot, f facts, s
 	if err := r.put(ctx, s.FactsKey(), bytes.NewReader(ours)); err != nil {
 		return err
 	}
+	if !s.Order.Equal(s.Time) {
+		if err := r.put(ctx, s.OrderKey(), strings.NewReader("")); err != nil {
+			return err
+		}
+	}
 	spec.EtcdVersion = cmp.Or(spec.EtcdVersion, s.Version)
 	theirs, err := json.MarshalIndent(meta{EtcdVersion: s.Version, Timestamp: s.Time.Unix(), ClusterSpec: spec}, "", "  ")
 	if err != nil {
@@ -83,7 +102,7 @@ func (r *Repository) publish(ctx context.Context, s catalog.Snapshot, f facts, s
 }
 
 // upload streams the snapshot to the store, which keeps it only if its checksum holds.
-func (r *Repository) upload(ctx context.Context, s *catalog.Snapshot, src source) (facts, error) {
+func (r *Repository) upload(ctx context.Context, s *catalog.Snapshot, src source, to recipients) (facts, error) {
 	// A stalled stream holds a transaction open in etcd, which blocks defragmentation.
 	ctx, watch := watchStalls(ctx)
 	defer watch.stop()
@@ -92,18 +111,24 @@ func (r *Repository) upload(ctx context.Context, s *catalog.Snapshot, src source
 		return facts{}, fmt.Errorf("taking a snapshot: %w", err)
 	}
 	defer in.Close()
+	var hashing sync.WaitGroup
+	defer hashing.Wait()
+	var hashed *fingerprint
+	if src.fingerprint != nil {
+		hashing.Go(func() { wait.LogPanic(ctx, func() { hashed = src.fingerprint(ctx) }) })
+	}
 
 	pipe, out := io.Pipe()
 	stored := make(chan error, 1)
 	go func() {
-		err := safely(func() error { return r.store.Put(ctx, s.DataKey(), pipe) })
+		err := wait.Contain(func() error { return r.store.Put(ctx, s.DataKey(), pipe) })
 		_ = pipe.Close()
 		stored <- err
 	}()
 	checker, tracker := dbstream.NewChecker(), dbstream.NewTracker(s.Revision)
 	sink := &sink{w: out, room: src.room, fail: watch.cancel}
 	var sum string
-	packErr := r.pack(sink, func(w io.Writer) error {
+	packErr := pack(sink, to, func(w io.Writer) error {
 		if _, err := io.Copy(io.MultiWriter(watch, checker, tracker, w), in); err != nil {
 			return err
 		}
@@ -121,15 +146,16 @@ func (r *Repository) upload(ctx context.Context, s *catalog.Snapshot, src source
 		return facts{}, fmt.Errorf("writing %s: %w", s.DataKey(), cmp.Or(putErr, packErr))
 	}
 	s.Revision, s.Size = tracker.Revision(), sink.size
+	hashing.Wait()
 	return facts{
 		Generation: s.Token, Revision: s.Revision, Time: s.Time, EtcdVersion: s.Version,
-		Size: checker.Size(), SHA256: sum, StoredSize: s.Size,
+		Size: checker.Size(), SHA256: sum, StoredSize: s.Size, Fingerprint: hashed, AuthRevision: src.authRevision,
 	}, nil
 }
 
 // pack compresses, and perhaps encrypts, what fill writes.
-func (r *Repository) pack(out io.Writer, fill func(io.Writer) error) error {
-	sealed, err := r.encrypt(out)
+func pack(out io.Writer, to recipients, fill func(io.Writer) error) error {
+	sealed, err := to.encrypt(out)
 	if err != nil {
 		return err
 	}

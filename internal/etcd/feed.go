@@ -3,7 +3,9 @@ package etcd
 import (
 	"bufio"
 	"context"
+	"errors"
 	"net"
+	"sync/atomic"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -22,17 +24,26 @@ const (
 	feedWindow = 2 << 20
 )
 
+var errFeedEnded = errors.New("the connection to etcd has ended")
+
 // Feed opens another connection, for a watch of every change. etcd sends a message
 // for each revision, and waking for each would cost a busy cluster a tenth of its writes.
+//
+// It is not made again once it breaks, so all its answers come from one etcd process.
 func (c *Client) Feed() (*clientv3.Client, error) {
+	var made atomic.Bool
 	paced := func(ctx context.Context, address string) (net.Conn, error) {
+		if made.Load() {
+			return nil, errFeedEnded
+		}
 		conn, err := c.target.dial(ctx, address)
 		if err != nil {
 			return nil, err
 		}
+		made.Store(true)
 		return pace(conn, feedPace), nil
 	}
-	return c.target.connect(paced, grpc.WithStaticStreamWindowSize(feedWindow), grpc.WithStaticConnWindowSize(feedWindow))
+	return c.target.connect(paced, grpc.WithIdleTimeout(0), grpc.WithStaticStreamWindowSize(feedWindow), grpc.WithStaticConnWindowSize(feedWindow))
 }
 
 // pacedConn lets what arrives in quick succession gather in the kernel.

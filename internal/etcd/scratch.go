@@ -2,6 +2,7 @@ package etcd
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net"
@@ -10,6 +11,8 @@ import (
 	"slices"
 	"time"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"k8s.io/klog/v2"
 
 	"etcd-manager/internal/fsutil"
@@ -23,6 +26,9 @@ const (
 	scratchClientURL = "unix://" + scratchSocket
 	scratchPeerURL   = "unix://peer:0"
 )
+
+// scratchLimit is far more than etcd takes to open the largest database on a slow disk.
+const scratchLimit = 10 * time.Minute
 
 // Scratch describes a throw-away etcd of one member.
 type Scratch struct {
@@ -113,16 +119,30 @@ func (e *ExitError) Error() string {
 	return "etcd did not start: " + e.Message
 }
 
+// ErrScratchSilent reports a scratch etcd that neither served nor ended in its time.
+var ErrScratchSilent = fmt.Errorf("etcd did not serve within %s", scratchLimit)
+
+// awaitQuorum takes a refusal by etcd's own authentication for an answer: etcd checks
+// the caller only once it has a quorum, and has applied its log.
 func awaitQuorum(ctx context.Context, p *Process, c *Client) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, scratchLimit, ErrScratchSilent)
+	defer cancel()
+	var last error
 	for {
-		if status, err := c.Status(ctx); err == nil && status.Quorum {
+		attempt, cancel := context.WithTimeout(ctx, 10*time.Second)
+		_, err := c.cluster.MemberList(attempt, &pb.MemberListRequest{Linearizable: true})
+		cancel()
+		if err = rpctypes.Error(err); err == nil || errors.Is(err, rpctypes.ErrUserEmpty) {
 			return nil
 		}
 		if exit := p.Exit(); exit != (Exit{}) {
 			return &ExitError{Exit: exit}
 		}
-		if err := wait.For(ctx, 10*time.Millisecond); err != nil {
-			return fmt.Errorf("waiting for a scratch etcd to serve: %w", err)
+		if last == nil || ctx.Err() == nil {
+			last = err
+		}
+		if wait.For(ctx, 10*time.Millisecond) != nil {
+			return fmt.Errorf("waiting for a scratch etcd: %w; its last answer: %w", context.Cause(ctx), last)
 		}
 	}
 }

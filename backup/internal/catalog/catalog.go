@@ -4,7 +4,7 @@
 package catalog
 
 import (
-	"fmt"
+	"cmp"
 	"slices"
 	"sort"
 	"strings"
@@ -24,6 +24,9 @@ type Snapshot struct {
 	Token    model.Token
 	Revision int64
 	Version  model.Version
+	// Order is Time, unless its writer saw a backup with a later date. It is then just after that.
+	Order time.Time
+	rank  time.Time
 }
 
 // Foreign reports whether kOps' etcd-manager took the snapshot.
@@ -55,10 +58,14 @@ type Leftover struct {
 
 // Catalog is the content of a store.
 type Catalog struct {
-	Snapshots []Snapshot // Oldest first.
+	Snapshots []Snapshot // Oldest first, as Arrange has it.
 	Hollow    []string   // Names with metadata but no data, oldest first.
 	Leftovers []Leftover
 	Logs      map[model.Token][]Run
+	// Touched is when a snapshot's folder was last written, by the store's own clock.
+	Touched time.Time
+
+	histories map[model.Token][]model.Token // By generation.
 }
 
 // New reads listings, each in key order. It passes over stray files.
@@ -73,12 +80,13 @@ func New(snapshots, log []store.Object) *Catalog {
 		c.addFolder(name, snapshots[:n])
 		snapshots = snapshots[n:]
 	}
-	slices.SortStableFunc(c.Snapshots, func(a, b Snapshot) int { return a.Time.Compare(b.Time) })
 	for _, o := range log {
 		if s, ok := parseSegment(o.Key); ok {
 			c.addSegment(s)
 		}
 	}
+	c.arrangeHistories()
+	c.Arrange(nil)
 	return c
 }
 
@@ -98,7 +106,14 @@ func (c *Catalog) addFolder(name string, objects []store.Object) {
 		if described, ok := s.withFacts(o.Key); ok {
 			s = described
 		}
+		if order, ok := s.parseOrder(o.Key); ok {
+			s.Order = order
+		}
 	}
+	if s.Order.IsZero() {
+		s.Order = s.Time
+	}
+	c.Touched = later(c.Touched, touched)
 	has := func(key string) bool { _, ok := sizes[key]; return ok }
 	s.Encrypted = !has(name+"/"+plainMeta) && (has(name+"/"+encryptedMeta) || has(name+"/"+encryptedData))
 	s.Size = sizes[s.DataKey()]
@@ -110,7 +125,7 @@ func (c *Catalog) addFolder(name string, objects []store.Object) {
 	case has(s.MetaKey()):
 		c.Hollow = append(c.Hollow, name)
 	case has(s.PendingKey()) || !s.Foreign():
-		left = []string{s.DataKey(), s.FactsKey(), s.PendingKey()}
+		left = []string{s.DataKey(), s.OrderKey(), s.FactsKey(), s.PendingKey()}
 	}
 	if left = slices.DeleteFunc(left, func(key string) bool { return !has(key) }); len(left) > 0 {
 		c.Leftovers = append(c.Leftovers, Leftover{Name: name, Touched: touched, Keys: left})
@@ -156,26 +171,23 @@ func (c *Catalog) NewestOf(token model.Token) (best Snapshot, found bool) {
 	return best, found
 }
 
-// History returns the token of a generation's latest history, and of the one that
-// would follow it: TOKEN, TOKEN.1, TOKEN.2 and so on.
-func (c *Catalog) History(generation model.Token) (current, next model.Token) {
-	current = generation
-	var last int64
-	for _, s := range c.Snapshots {
-		if suffix, ok := strings.CutPrefix(string(s.Token), string(generation)+"."); ok && number(suffix) > last {
-			current, last = s.Token, number(suffix)
-		}
-	}
-	return current, model.Token(fmt.Sprintf("%s.%d", generation, last+1))
-}
-
 // Latest is the snapshot that "latest" stands for.
 func (c *Catalog) Latest() (Snapshot, bool) {
-	s, ok := c.Freshest(func(Snapshot) bool { return true })
-	if ok && s.Token != "" {
-		return c.NewestOf(s.Token)
+	return c.Freshest(func(Snapshot) bool { return true })
+}
+
+// Encrypted reports whether the cluster's last backup or segment is encrypted; or, if it
+// has none, the last of any.
+func (c *Catalog) Encrypted() bool {
+	s, ok := c.NewestWhere(func(s Snapshot) bool { return s.Token != "" })
+	if !ok {
+		s, _ = c.Latest()
 	}
-	return s, ok
+	if end := c.LogEnd(s.Token); end > s.Revision {
+		segments, _ := c.Cover(s.Token, end-1, end)
+		return s.Encrypted || segments[0].Encrypted
+	}
+	return s.Encrypted
 }
 
 // Freshest is the newest snapshot that matches, unless kOps took it and the log of
@@ -245,9 +257,16 @@ func (c *Catalog) SpanStart(token model.Token, revision int64) time.Time {
 		revision = run.First - 1
 	}
 	for _, s := range c.Snapshots {
-		if s.Token == token && s.Revision >= revision {
-			return s.Time
+		if s.Token != token || s.Revision < revision {
+			continue
 		}
+		// Where one history starts just as the one before ends, nothing is missing between them.
+		if before := c.previous(token); before != "" && placeOf(token).unproven {
+			if end, _ := c.End(before); end == s.Revision {
+				return cmp.Or(c.SpanStart(before, end), s.Time)
+			}
+		}
+		return s.Time
 	}
 	return time.Time{}
 }

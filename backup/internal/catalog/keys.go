@@ -22,6 +22,7 @@ const (
 	encryptedData = "etcd.backup.gz.age"
 	encryptedMeta = "_encrypted.meta"
 	pendingFile   = "etcd-manager.pending"
+	orderPrefix   = "etcd-manager.order_"
 	factsPrefix   = "etcd-manager_"
 	factsSuffix   = ".json"
 )
@@ -29,6 +30,7 @@ const (
 const (
 	segmentSuffix   = ".log.gz"
 	encryptedSuffix = ".age"
+	orderTime       = "20060102T150405.000000000Z"
 	nameTime        = "2006-01-02T15:04:05Z"
 )
 
@@ -67,6 +69,21 @@ func (s Snapshot) MetaKey() string {
 
 // PendingKey marks a folder that we are filling or emptying.
 func (s Snapshot) PendingKey() string { return s.Name + "/" + pendingFile }
+
+// OrderKey is an empty file that spells out an Order other than Time.
+func (s Snapshot) OrderKey() string {
+	return fmt.Sprintf("%s/%s%s", s.Name, orderPrefix, s.Order.UTC().Format(orderTime))
+}
+
+func (s Snapshot) parseOrder(key string) (time.Time, bool) {
+	text, ok := strings.CutPrefix(key[min(len(s.Name)+1, len(key)):], orderPrefix)
+	if !ok {
+		return time.Time{}, false
+	}
+	var err error
+	s.Order, err = time.Parse(orderTime, text)
+	return s.Order, err == nil && s.OrderKey() == key
+}
 
 // FactsKey spells out what we know of the snapshot, so that a listing suffices.
 func (s Snapshot) FactsKey() string {

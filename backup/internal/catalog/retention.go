@@ -28,6 +28,7 @@ const (
 	Daily    Reason = "daily"
 	Newest   Reason = "newest"
 	Verified Reason = "verified"
+	Left     Reason = "the end of a history that was left"
 	LogBase  Reason = "the log starts here"
 )
 
@@ -41,7 +42,8 @@ type Plan struct {
 // Retain applies a policy. As in kOps, every snapshot stays for an hour, then the
 // first of each hour, then the first of each day (UTC).
 func (c *Catalog) Retain(p Policy, now time.Time) Plan {
-	plan := Plan{Keep: c.thin(p, now)}
+	plan := Plan{Keep: thin(redate(c.Snapshots, now), p, now)}
+	maps.Copy(plan.Keep, thin(slices.Clone(c.Snapshots), p, now))
 	if p.Verified != "" {
 		plan.Keep[p.Verified] = Verified
 	}
@@ -50,6 +52,15 @@ func (c *Catalog) Retain(p Policy, now time.Time) Plan {
 	keepNewest := func(s Snapshot, found bool) {
 		if found {
 			plan.Keep[s.Name], tails[s.Token] = Newest, s.Revision
+		}
+	}
+	for history, fork := range c.Forks() {
+		retention := max(p.Hourly, p.Log)
+		if !fork.Unproven {
+			retention = max(retention, p.Daily)
+		}
+		if s, _ := c.NewestOf(history); now.Sub(fork.Time) <= retention {
+			plan.Keep[s.Name], tails[history] = Left, s.Revision
 		}
 	}
 	keepNewest(c.Latest())
@@ -81,10 +92,32 @@ func (c *Catalog) Retain(p Policy, now time.Time) Plan {
 	return plan
 }
 
-func (c *Catalog) thin(p Policy, now time.Time) map[string]Reason {
+// redate gives a second reading of snapshots that are dated before one that they follow, as
+// a clock that is behind dates them. They may be as young as the next with a credible date.
+func redate(snapshots []Snapshot, now time.Time) (redated []Snapshot) {
+	var reached time.Time
+	doubted := 0
+	for _, s := range snapshots {
+		switch {
+		case s.Time.After(now):
+		case s.Time.Before(reached):
+			s.Time = now
+			redated = append(redated, s)
+		default:
+			for reached = s.Time; doubted < len(redated); doubted++ {
+				redated[doubted].Time = s.Time
+			}
+		}
+	}
+	return redated
+}
+
+// thin sorts the snapshots by time.
+func thin(snapshots []Snapshot, p Policy, now time.Time) map[string]Reason {
+	slices.SortStableFunc(snapshots, func(a, b Snapshot) int { return a.Time.Compare(b.Time) })
 	keep := map[string]Reason{}
 	var hour, day time.Time // The last that were given a snapshot.
-	for _, s := range c.Snapshots {
+	for _, s := range snapshots {
 		age, h, d := now.Sub(s.Time), s.Time.Truncate(time.Hour), s.Time.Truncate(24*time.Hour)
 		if age <= p.Daily && !d.Equal(day) {
 			keep[s.Name], day = Daily, d
@@ -146,6 +179,7 @@ func (c *Catalog) Without(plan Plan) *Catalog {
 			}
 		}
 	}
+	after.arrangeHistories()
 	return after
 }
 

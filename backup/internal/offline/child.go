@@ -43,6 +43,8 @@ type Result struct {
 	Unsure bool
 	// Compacted is the revision before which the database has no history.
 	Compacted int64
+	// UnknownTTLs counts the replayed leases whose TTL nothing shows.
+	UnknownTTLs int
 	// Hash is the answer of a Hash job.
 	Hash uint32
 }

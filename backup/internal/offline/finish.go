@@ -43,7 +43,7 @@ func (j *Finish) run(input io.Reader) (Result, error) {
 			return Result{}, err
 		}
 	}
-	changed, log := j.Bare, replayer{revision: f.Revision, target: j.Revision}
+	changed, log := j.Bare, replayer{start: f.Revision, revision: f.Revision, target: j.Revision, unknown: map[int64]bool{}}
 	if j.Revision != 0 && j.Revision != f.Revision {
 		if err := write(j.File, j.Reserve, func(w *writer) error { return log.replay(w, input) }); err != nil {
 			return Result{}, err
@@ -65,7 +65,7 @@ func (j *Finish) run(input io.Reader) (Result, error) {
 	if err == nil {
 		f.Size, err = fileSize(j.File)
 	}
-	f.Time = log.time
+	f.Time, f.UnknownTTLs = log.time, len(log.unknown)
 	return f.Result, err
 }
 

@@ -1,6 +1,7 @@
 package offline
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/server/v3/lease"
 	"go.etcd.io/etcd/server/v3/lease/leasepb"
 	"go.etcd.io/etcd/server/v3/storage/schema"
 	"google.golang.org/protobuf/proto"
@@ -16,11 +18,8 @@ import (
 	"etcd-manager/backup/internal/segment"
 )
 
-// The TTLs, in seconds, of leases whose own is not known. No key becomes permanent.
-const (
-	endedLeaseTTL   = 60
-	unknownLeaseTTL = 3600
-)
+// endedLeaseTTL is the least, in seconds, for a lease that ended before its TTL was asked for.
+const endedLeaseTTL = 60
 
 // WriteSegment frames a compressed segment for the input of a Finish job.
 func WriteSegment(w io.Writer, s catalog.Segment, compressed []byte) error {
@@ -64,8 +63,9 @@ func DecodeSegment(key string, compressed []byte) (*segment.Segment, error) {
 // replayer writes transactions into etcd's buckets just as etcd wrote them, so
 // each key keeps its revisions and version.
 type replayer struct {
-	revision, target int64
-	time             time.Time
+	start, revision, target int64
+	time                    time.Time
+	unknown                 map[int64]bool // Leases whose TTL nothing has shown so far.
 }
 
 func (r *replayer) replay(w *writer, input io.Reader) error {
@@ -94,31 +94,39 @@ func (r *replayer) gap() error {
 }
 
 func (r *replayer) applySegment(w *writer, s *segment.Segment) error {
-	granted := map[int64]bool{0: true}
+	granted, ended := map[int64]bool{0: true}, int64(endedLeaseTTL)
+	for _, ttl := range s.Leases {
+		ended = max(ended, ttl)
+	}
 	for _, txn := range s.Txns {
-		if txn.Revision <= r.revision || txn.Revision > r.target {
+		switch {
+		case txn.Revision <= r.start || txn.Revision > r.target:
 			continue
-		}
-		if txn.Revision != r.revision+1 {
+		case txn.Revision > r.revision+1:
 			return r.gap()
 		}
+		again := txn.Revision <= r.revision
 		for sub, c := range txn.Changes {
 			if !granted[c.Lease] {
 				granted[c.Lease] = true
-				if err := grant(w, c.Lease, s.Leases[c.Lease]); err != nil {
+				if err := r.grant(w, c.Lease, s.Leases[c.Lease], ended); err != nil {
 					return err
 				}
 			}
-			if err := apply(w, txn.Revision, int64(sub), c); err != nil {
+			if err := apply(w, txn.Revision, int64(sub), c, again); err != nil {
 				return err
 			}
 		}
-		r.revision, r.time = txn.Revision, txn.Time
+		if !again {
+			r.revision, r.time = txn.Revision, txn.Time
+		}
 	}
 	return nil
 }
 
-func grant(w *writer, id, ttl int64) error {
+// grant never gives a lease that may still have been alive less than it had: a key that
+// stays too long can be deleted, but one that has expired is lost.
+func (r *replayer) grant(w *writer, id, ttl, ended int64) error {
 	leases, err := w.bucket(schema.Lease.Name())
 	if err != nil {
 		return err
@@ -126,12 +134,13 @@ func grant(w *writer, id, ttl int64) error {
 	key := binary.BigEndian.AppendUint64(nil, uint64(id))
 	switch {
 	case ttl > 0:
+		delete(r.unknown, id)
 	case leases.Get(key) != nil:
 		return nil
 	case ttl == segment.TTLGone:
-		ttl = endedLeaseTTL
+		ttl = ended
 	default:
-		ttl = unknownLeaseTTL
+		ttl, r.unknown[id] = lease.MaxLeaseTTL, true
 	}
 	value, err := proto.Marshal(&leasepb.Lease{ID: id, TTL: ttl})
 	if err != nil {
@@ -140,7 +149,8 @@ func grant(w *writer, id, ttl int64) error {
 	return w.put(schema.Lease.Name(), key, value)
 }
 
-func apply(w *writer, revision, sub int64, c segment.Change) error {
+// apply writes a change; or, if an overlapping segment has done so, checks that both agree.
+func apply(w *writer, revision, sub int64, c segment.Change, again bool) error {
 	key, kv := revisionKey(revision, sub), &mvccpb.KeyValue{Key: c.Key}
 	if c.Delete {
 		key = append(key, 't')
@@ -151,5 +161,12 @@ func apply(w *writer, revision, sub int64, c segment.Change) error {
 	if err != nil {
 		return err
 	}
-	return w.put(schema.Key.Name(), key, value)
+	if !again {
+		return w.put(schema.Key.Name(), key, value)
+	}
+	keys, err := w.bucket(schema.Key.Name())
+	if err == nil && !bytes.Equal(keys.Get(key), value) {
+		return fmt.Errorf("the change log has two different changes for revision %d: --to-revision %d restores what precedes it", revision, revision-1)
+	}
+	return err
 }

@@ -60,6 +60,7 @@ type Segment struct {
 type Builder struct {
 	First, Last         int64
 	FirstTime, LastTime time.Time
+	Digest              Digest
 	body                []byte
 }
 
@@ -72,8 +73,12 @@ func (b *Builder) Add(events []*mvccpb.Event, at time.Time, late bool) {
 	if b.First == 0 {
 		b.First, b.FirstTime = b.Last, at
 	}
-	p := binary.AppendVarint(b.body, at.UnixNano())
-	p = appendBool(p, late)
+	p := appendBool(binary.AppendVarint(b.body, at.UnixNano()), late)
+	b.body = appendChanges(p, events)
+	b.Digest.add(b.Last, b.body[len(p):])
+}
+
+func appendChanges(p []byte, events []*mvccpb.Event) []byte {
 	p = binary.AppendVarint(p, int64(len(events)))
 	for _, e := range events {
 		deleted := e.Type == mvccpb.Event_DELETE
@@ -85,11 +90,11 @@ func (b *Builder) Add(events []*mvccpb.Event, at time.Time, late bool) {
 			p = binary.AppendVarint(p, e.Kv.Lease)
 		}
 	}
-	b.body = p
+	return p
 }
 
-// Encode writes the segment, compressed.
-func (b *Builder) Encode(w io.Writer, token model.Token, leases map[int64]int64) error {
+// Encode writes the segment, compressed, with a comment in gzip's header.
+func (b *Builder) Encode(w io.Writer, token model.Token, leases map[int64]int64, comment string) error {
 	head := binary.AppendVarint([]byte(magic), version)
 	head = appendBytes(head, []byte(token))
 	head = binary.AppendVarint(head, b.First)
@@ -102,6 +107,7 @@ func (b *Builder) Encode(w io.Writer, token model.Token, leases map[int64]int64)
 	if err != nil {
 		return err
 	}
+	z.Comment = comment
 	_, headErr := z.Write(head)
 	_, bodyErr := z.Write(b.body)
 	return errors.Join(headErr, bodyErr, z.Close())

@@ -28,7 +28,7 @@ func TestFormat(t *testing.T) {
 	b.Add([]*mvccpb.Event{put, del("b", 7)}, time.Unix(0, 10), false)
 	b.Add([]*mvccpb.Event{del("a", 8)}, time.Unix(0, 20), true)
 	var out bytes.Buffer
-	if err := b.Encode(&out, "t", map[int64]int64{-9: 60}); err != nil {
+	if err := b.Encode(&out, "t", map[int64]int64{-9: 60}, "a note"); err != nil {
 		t.Fatal(err)
 	}
 	encoded := out.Bytes()

@@ -1,0 +1,89 @@
+package backup
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+
+	"filippo.io/age"
+	"github.com/klauspost/compress/gzip"
+
+	"etcd-manager/backup/internal/catalog"
+	"etcd-manager/backup/internal/segment"
+)
+
+// noteStanza is the type of the note in an age header. Readers pass over types that they do not know.
+const noteStanza = "etcd-manager-note"
+
+// note is what a segment tells the next manager. It lies in the header of the gzip or
+// age file, so it costs no request of its own and needs no key.
+type note struct {
+	Fingerprint *fingerprint `json:"fingerprint,omitempty"`
+	// LacksTTLs asks for a snapshot, since the log lacks the TTL of a lease.
+	LacksTTLs bool `json:"lacksTTLs,omitempty"`
+}
+
+func (r *Repository) putSegment(ctx context.Context, s catalog.Segment, to recipients, b *segment.Builder, leases map[int64]int64, n note) error {
+	text, err := json.Marshal(n)
+	if err != nil {
+		return err
+	}
+	if s.Encrypted = len(to) > 0; s.Encrypted {
+		to = append(recipients{noted{to[0], text}}, to[1:]...)
+	}
+	var data bytes.Buffer
+	sealed, err := to.encrypt(&data)
+	if err != nil {
+		return err
+	}
+	if err := cmp.Or(b.Encode(sealed, s.Token, leases, string(text)), sealed.Close()); err != nil {
+		return err
+	}
+	return r.put(ctx, s.Key(), &data)
+}
+
+// readNote refuses a segment that has none, as those of the first release.
+func (r *Repository) readNote(ctx context.Context, s catalog.Segment) (n note, err error) {
+	data, err := r.get(ctx, s.Key(), segment.MaxSize)
+	if err != nil {
+		return n, err
+	}
+	var found noteFinder
+	if s.Encrypted {
+		_, _ = age.Decrypt(bytes.NewReader(data), &found) // It has no key, so this always fails.
+	} else if z, err := gzip.NewReader(bytes.NewReader(data)); err == nil {
+		found.text = []byte(z.Comment)
+	}
+	if err := json.Unmarshal(found.text, &n); err != nil {
+		return note{}, refuse("%s has no note: %w", s.Key(), err)
+	}
+	return n, nil
+}
+
+// noted is a recipient that adds a note to the header.
+type noted struct {
+	age.Recipient
+	text []byte
+}
+
+func (n noted) WrapWithLabels(fileKey []byte) (stanzas []*age.Stanza, labels []string, err error) {
+	if labelled, ok := n.Recipient.(age.RecipientWithLabels); ok {
+		stanzas, labels, err = labelled.WrapWithLabels(fileKey)
+	} else {
+		stanzas, err = n.Wrap(fileKey)
+	}
+	return append(stanzas, &age.Stanza{Type: noteStanza, Body: n.text}), labels, err
+}
+
+// noteFinder is an identity that only reads the header.
+type noteFinder struct{ text []byte }
+
+func (f *noteFinder) Unwrap(stanzas []*age.Stanza) ([]byte, error) {
+	for _, s := range stanzas {
+		if s.Type == noteStanza {
+			f.text = s.Body
+		}
+	}
+	return nil, age.ErrIncorrectIdentity
+}

@@ -22,6 +22,7 @@ import (
 	"etcd-manager/internal/peerapi"
 	"etcd-manager/internal/pki"
 	"etcd-manager/test/need"
+	"etcd-manager/volumes"
 	"etcd-manager/volumes/local"
 )
 
@@ -268,5 +269,15 @@ func TestAMemberThatCannotBeManaged(t *testing.T) {
 		e := exam{status: model.Status{Verdict: model.Healthy}}
 		e.judgeMember(model.Report{Process: process}, time.Now())
 		node{T: t}.want(e.findings, Fail, "member", words)
+	}
+}
+
+func TestADaemonThatCannotUseItsVolume(t *testing.T) {
+	now := time.Now()
+	waiting := model.Status{Current: model.Activity{Time: now.Add(-time.Minute), Step: model.StepWait, Reason: "the reason"}}
+	for want, volume := range map[Result]*volumes.Volume{Warn: nil, Fail: {ID: "attached"}} {
+		e := exam{cluster: config.Cluster{Provider: config.Scaleway}, status: waiting, volume: volume}
+		e.judgeWait(now)
+		node{T: t}.want(e.findings, want, "member", "the reason")
 	}
 }

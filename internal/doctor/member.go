@@ -10,14 +10,18 @@ import (
 	"etcd-manager/internal/peerapi"
 )
 
-const readStatus = "`etcd-manager status` says what the cluster needs"
+const (
+	readStatus = "`etcd-manager status` says what the cluster needs"
+	// startLimit is longer than a sound disk takes to appear and be mounted.
+	startLimit = 5 * time.Second
+)
 
 // checkMember judges this node's member by what its daemon says, or else by its files.
 func (e *exam) checkMember(ctx context.Context) {
 	const check = "member"
 	if !e.running {
 		if e.started() {
-			e.add(Warn, check, "the daemon runs none yet: "+e.status.Current.Reason, "if that lasts, mend what it names")
+			e.judgeWait(time.Now())
 		}
 		e.checkStoredAlarms()
 		return
@@ -35,6 +39,15 @@ func (e *exam) checkMember(ctx context.Context) {
 	}
 	e.report = &report
 	e.judgeMember(report, time.Now())
+}
+
+// judgeWait tells a spare node or a start from a daemon that cannot use the place that it has.
+func (e *exam) judgeWait(now time.Time) {
+	result, current := Warn, e.status.Current
+	if (e.cluster.Provider == "" || e.volume != nil) && now.Sub(current.Time) > startLimit {
+		result = Fail
+	}
+	e.add(result, "member", "the daemon runs none yet: "+current.Reason, "mend what it names; the daemon keeps trying")
 }
 
 func (e *exam) ownReport(ctx context.Context, transport *peerapi.Transport) (model.Report, error) {

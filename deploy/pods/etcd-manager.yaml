@@ -1,5 +1,4 @@
-# A static pod that runs every cluster of /etc/etcd-manager/config.yaml, with a cloud
-# provider. For plain.yaml, start each data-dir with /rootfs, or the data dies with the pod.
+# A static pod that runs every cluster of /etc/etcd-manager/config.yaml.
 apiVersion: v1
 kind: Pod
 metadata:

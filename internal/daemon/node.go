@@ -73,7 +73,7 @@ func (n *node) run(ctx context.Context) error {
 		if n.hopeless(err) {
 			return err
 		}
-		if errors.Is(err, errVolumeLost) {
+		if diskAway(err) {
 			backoff.Reset()
 		}
 		n.wait(ctx, err.Error())
@@ -83,13 +83,18 @@ func (n *node) run(ctx context.Context) error {
 	}
 }
 
+// diskAway reports whether an error ends when the member's filesystem comes back.
+func diskAway(err error) bool {
+	return errors.Is(err, errVolumeLost) || errors.Is(err, mounts.ErrMissing)
+}
+
 // hopeless reports whether the process should exit for an error. One cluster's
 // bad disk does not stop another that shares the process.
 func (n *node) hopeless(err error) bool {
 	if errors.Is(err, member.ErrInUse) || errors.Is(err, syscall.EADDRINUSE) {
 		return true
 	}
-	if errors.Is(err, errVolumeLost) || errors.Is(err, mounts.ErrMissing) {
+	if diskAway(err) {
 		return false
 	}
 	return len(n.daemon.Clusters) == 1 && (n.provider == nil || errors.Is(err, model.ErrForeign))

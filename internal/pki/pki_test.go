@@ -330,6 +330,13 @@ func TestRenewChangesOnlyTheClientCertificate(t *testing.T) {
 	if len(done) != 1 || renewed.Equal(old) || !bytes.Equal(renewed.RawSubject, old.RawSubject) || info.Mode().Perm() != 0o640 || !bytes.Equal(bundle, read(t, dir, clientsCA+".crt")) {
 		t.Errorf("renewed %v, to %s with mode %s", done, renewed.Subject, info.Mode())
 	}
+	write(t, dir, "client.crt", []byte("damaged"))
+	if a.Problem() == nil {
+		t.Error("a damaged client.crt is not noticed")
+	}
+	_, err = Renew(dir)
+	need.NoError(t, errors.Join(err, a.Problem()))
+	leafOf(t, files)
 	if _, err := Renew(t.TempDir()); !strings.Contains(fmt.Sprint(err), "--pki-dir") {
 		t.Errorf("in an empty directory: %v", err)
 	}

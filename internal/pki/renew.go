@@ -89,31 +89,35 @@ func renewClient(path string, now time.Time) (*Renewal, error) {
 	if err != nil {
 		return nil, err
 	}
-	old, key, file, err := readClient(path)
+	file, key, err := readClient(path)
 	if err != nil {
 		return nil, fmt.Errorf("%w: move %s.crt and %[2]s.key away, and run init-pki without --renew for a new pair", err, path)
 	}
-	cert, err := sign(extended(old, now, k.endAfter(now, defaultDuration)), k.signer, key.Public(), k.key)
+	chain, err := parseCerts(file)
+	if err != nil { // A damaged file has no subject to keep.
+		l, err := k.issue(subject{name: clientName}, key, defaultDuration)
+		if err != nil {
+			return nil, err
+		}
+		return &Renewal{File: path + ".crt", End: l.cert.NotAfter}, rewrite(path+".crt", encodeCerts(l.cert))
+	}
+	cert, err := sign(extended(chain[0], now, k.endAfter(now, defaultDuration)), k.signer, key.Public(), k.key)
 	if err != nil {
 		return nil, err
 	}
-	return &Renewal{path + ".crt", false, old.NotAfter, cert.NotAfter}, replaceCert(path+".crt", file, old, cert)
+	return &Renewal{path + ".crt", false, chain[0].NotAfter, cert.NotAfter}, replaceCert(path+".crt", file, chain[0], cert)
 }
 
-func readClient(path string) (cert *x509.Certificate, key crypto.Signer, certFile []byte, err error) {
+func readClient(path string) (certFile []byte, key crypto.Signer, err error) {
 	certFile, certErr := fsutil.ReadFile(path+".crt", maxFile)
 	keyFile, keyErr := fsutil.ReadFile(path+".key", maxFile)
 	if err := errors.Join(certErr, keyErr); err != nil {
-		return nil, nil, nil, err
-	}
-	chain, err := parseCerts(certFile)
-	if err != nil {
-		return nil, nil, nil, fmt.Errorf("%s.crt %w", path, err)
+		return nil, nil, err
 	}
 	if key, err = parseKey(keyFile); err != nil {
-		return nil, nil, nil, fmt.Errorf("%s.key %w", path, err)
+		return nil, nil, fmt.Errorf("%s.key %w", path, err)
 	}
-	return chain[0], key, certFile, nil
+	return certFile, key, nil
 }
 
 // extended is the template of a certificate that differs from old only in its dates.
@@ -124,8 +128,7 @@ func extended(old *x509.Certificate, now, end time.Time) *x509.Certificate {
 	return &template
 }
 
-// replaceCert changes one block of a PEM file. The file keeps its owner and mode, as
-// its reader may be another user, and a link to it stays a link.
+// replaceCert changes one block of a PEM file, which may also hold other CAs or a key.
 func replaceCert(path string, file []byte, old, cert *x509.Certificate) error {
 	blocks, err := decodePEM(file)
 	if err != nil {
@@ -136,7 +139,13 @@ func replaceCert(path string, file []byte, old, cert *x509.Certificate) error {
 	for _, block := range blocks {
 		data = append(data, pem.EncodeToMemory(block)...)
 	}
-	if path, err = filepath.EvalSymlinks(path); err != nil {
+	return rewrite(path, data)
+}
+
+// rewrite keeps a file's owner and mode, as its reader may be another user. A link to it stays a link.
+func rewrite(path string, data []byte) error {
+	path, err := filepath.EvalSymlinks(path)
+	if err != nil {
 		return err
 	}
 	info, err := os.Stat(path)

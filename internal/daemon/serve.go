@@ -105,7 +105,7 @@ func (n *node) controllerOptions(p place, m *member.Member, names *names, t *pee
 		Keeper: backup.NewKeeper(n.repository, backup.KeeperOptions{
 			Interval: cfg.BackupInterval, LogInterval: cfg.ChangeLogInterval, LogRetention: cfg.ChangeLogRetention,
 			HourlyRetention: cfg.HourlyRetention, DailyRetention: cfg.DailyRetention, VerifyInterval: cfg.VerifyInterval,
-			WorkDir: m.DrillDir(), Env: n.daemon.Env, KeepAll: n.restoreQueued,
+			Secret: n.authority.Secret("backup fingerprints"), WorkDir: m.DrillDir(), Env: n.daemon.Env, KeepAll: n.restoreQueued,
 			OnResult: func(op backup.Operation, err error) { n.metrics.Backup(string(op), err); wake.Send() },
 		}),
 		OnPeers: func(answered int) {

@@ -111,7 +111,9 @@ func (c *Client) Status(ctx context.Context) (*model.EtcdStatus, error) {
 	}
 	limited, cancel := context.WithTimeout(ctx, quorumLimit)
 	defer cancel()
-	if list, err := c.cluster.MemberList(limited, &pb.MemberListRequest{Linearizable: true}); err == nil {
+	if list, err := c.cluster.MemberList(limited, &pb.MemberListRequest{Linearizable: true}); err != nil {
+		s.QuorumError = oneLine(failed(limited, "asking etcd for a quorum's list of members", err).Error())
+	} else {
 		s.Quorum = true
 		for _, m := range list.GetMembers() {
 			s.Members = append(s.Members, model.EtcdMember{

@@ -202,7 +202,7 @@ func TestStoppedDataAndScratch(t *testing.T) {
 
 		need.NoError(t, os.WriteFile(filepath.Join(deep, dbFile), []byte(strings.Repeat("x", 1<<16)), 0o600))
 		var ended *ExitError
-		if _, _, err := StartScratch(quiet(t), Scratch{Binary: b, DataDir: deep}); !errors.As(err, &ended) || ended.Fault != model.FaultCorrupt {
+		if _, _, err := StartScratch(quiet(t), Scratch{Binary: b, DataDir: deep}); !errors.As(err, &ended) || ended.Explained {
 			t.Errorf("on a damaged database: %v", err)
 		}
 	})

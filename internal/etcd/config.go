@@ -24,6 +24,8 @@ type Config struct {
 	Existing       bool
 
 	PeerURLs, ClientURLs, ListenPeerURLs, ListenClientURLs, MetricsURLs []string
+	// LocalURL is the client URL that works on the member's own machine.
+	LocalURL string
 
 	PeerTLS, ClientTLS *TLSFiles
 

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"runtime/debug"
 	"strings"
+	"syscall"
 	"time"
 
 	"go.etcd.io/bbolt"
@@ -53,7 +54,7 @@ func logFiles(dataDir string) (paths []string, err error) {
 }
 
 // ErrDamaged marks data that could be read, and makes no sense. Starting
-// etcd on it is harmless, and gives the Fault.
+// etcd on it is harmless.
 var ErrDamaged = errors.New("damaged")
 
 // StorageVersion reads the schema version of a stopped member's database. It is
@@ -67,8 +68,6 @@ func StorageVersion(dataDir string) (v model.Version, err error) {
 	})
 	return v, err
 }
-
-var errCutShort = fmt.Errorf("%w: it is shorter than its header says", ErrDamaged)
 
 // viewDatabase calls view unless there is no database.
 func viewDatabase(dataDir string, view func(*bbolt.Tx) error) (err error) {
@@ -87,10 +86,11 @@ func viewDatabase(dataDir string, view func(*bbolt.Tx) error) (err error) {
 		}
 	}()
 	db, err := bbolt.Open(path, 0o400, &bbolt.Options{ReadOnly: true, Timeout: time.Millisecond})
+	_, refused := errors.AsType[syscall.Errno](err)
 	switch {
 	case errors.Is(err, bolterrors.ErrTimeout):
 		return fmt.Errorf("%s is in use by another process: stop that etcd", path)
-	case err != nil && isDamage(err.Error()):
+	case err != nil && !refused:
 		return fmt.Errorf("%s is %w: %w", path, ErrDamaged, err)
 	case err != nil:
 		return fmt.Errorf("opening %s: %w", path, err)
@@ -98,7 +98,7 @@ func viewDatabase(dataDir string, view func(*bbolt.Tx) error) (err error) {
 	defer db.Close()
 	return db.View(func(tx *bbolt.Tx) error {
 		if tx.Size() > info.Size() {
-			return fmt.Errorf("%s is %w", path, errCutShort)
+			return fmt.Errorf("%s is %w: it is shorter than its header says", path, ErrDamaged)
 		}
 		return view(tx)
 	})

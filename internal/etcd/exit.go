@@ -2,11 +2,8 @@ package etcd
 
 import (
 	"cmp"
-	"errors"
 	"strings"
 	"unicode"
-
-	"google.golang.org/protobuf/proto"
 
 	"etcd-manager/internal/model"
 )
@@ -17,10 +14,13 @@ const maxMessage = 400
 type Exit struct {
 	// Message is etcd's own last error, on one line, or else its exit status.
 	Message string
-	// Fault is empty unless it is certain that the data can no longer serve.
+	// Fault is set if etcd's peers have shown that this member must never serve again.
 	Fault model.Fault
 	// Disputed means that its data differs from one peer's, and either may be wrong.
 	Disputed bool
+	// Explained means that the end is known not to show damaged data. Messages can
+	// only clear the data; it takes TryEmpty to blame it.
+	Explained bool
 }
 
 // story keeps the little of etcd's output that can explain its end.
@@ -32,6 +32,8 @@ type story struct {
 	complaint string
 	// troubled is set if the machine failed etcd, which can look like damaged data.
 	troubled bool
+	// signalled is set if Go's runtime reported a signal that only another process sends.
+	signalled bool
 	// disagreeing counts the peers whose data differed at the start.
 	disagreeing int
 }
@@ -55,8 +57,12 @@ func (s *story) hear(l line) {
 	if l.message == "found different hash values from remote peer" {
 		s.disagreeing++
 	}
-	s.troubled = s.troubled || containsAny(text, "no space left on device", "disk quota exceeded", "input/output error",
-		"read-only file system", "cannot allocate memory", "out of memory", "too many open files")
+	name, _, _ := strings.Cut(l.message, ": ")
+	if l.level == "" && (name == "SIGQUIT" || name == "SIGABRT") {
+		s.signalled, s.fatal = true, cmp.Or(s.fatal, "killed by "+name)
+	}
+	s.troubled = s.troubled || containsAny(text, "no space left on device", "disk quota exceeded", "file too large",
+		"read-only file system", "cannot allocate memory", "out of memory", "too many open files", "failed to create new OS thread")
 }
 
 func (l line) announcesEnd() bool {
@@ -70,54 +76,27 @@ func (l line) announcesEnd() bool {
 }
 
 // exit concludes. Exited is false if a signal ended the process.
-func (s *story) exit(status string, exited bool, dataDir string) Exit {
+func (s *story) exit(status string, exited bool) Exit {
 	if !exited {
-		return Exit{Message: cmp.Or(oneLine(s.fatal), status)}
+		return Exit{Message: cmp.Or(oneLine(s.fatal), status), Explained: true}
 	}
-	return Exit{Message: cmp.Or(oneLine(s.fatal), oneLine(s.complaint), status), Fault: s.fault(dataDir), Disputed: s.disagreeing == 1}
+	e := Exit{Message: cmp.Or(oneLine(s.fatal), oneLine(s.complaint), status), Fault: s.fault(), Disputed: s.disagreeing == 1}
+	// A sound member fails the check at the start too when one peer is the corrupt one.
+	outvoted := s.disagreeing >= 2 || !strings.Contains(s.fatal, "found data inconsistency with peers")
+	e.Explained = e.Fault != "" || s.troubled || s.signalled || !outvoted || containsAny(s.fatal,
+		"failed to verify flags", "v2-deprecation", "mlock", "invalid downgrade",
+		"listen tcp", "listen unix", "permission denied", "operation not permitted", "file already locked")
+	return e
 }
 
-func (s *story) fault(dataDir string) model.Fault {
+func (s *story) fault() model.Fault {
 	switch {
 	case containsAny(s.fatal, "has been permanently removed from the cluster", "has already been bootstrapped"):
 		return model.FaultRemoved
-	case s.troubled || containsAny(s.fatal, "permission denied", "operation not permitted"):
-		return ""
-	case strings.Contains(s.fatal, "tocommit(") && strings.Contains(s.fatal, "is out of range"):
+	case !s.troubled && strings.Contains(s.fatal, "tocommit(") && strings.Contains(s.fatal, "is out of range"):
 		return model.FaultRolledBack
-	case strings.Contains(s.fatal, "found data inconsistency with peers"):
-		// A sound member fails this check too when one peer is the corrupt one.
-		if s.disagreeing >= 2 {
-			return model.FaultCorrupt
-		}
-	case isDamage(s.fatal) || confirmsDamage(s.fatal, dataDir):
-		return model.FaultCorrupt
 	}
 	return ""
-}
-
-func isDamage(text string) bool {
-	return containsAny(text,
-		// The write-ahead log.
-		"crc mismatch", "wal: slice bounds out of range", "wal: max entry size limit exceeded", "wal: snapshot not found",
-		// The database.
-		"invalid database", "checksum error", "file size too small", "freepages: failed to get all reachable pages",
-		"invalid freelist page", "invalid page type", "assertion failed: Page expected to be",
-		"has unexpected type/flags", "failed to find database snapshot file",
-	)
-}
-
-// confirmsDamage reads the data itself after a crash that could also be a bug or a failing disk.
-func confirmsDamage(text, dataDir string) bool {
-	switch {
-	case text == "fatal error: fault":
-		_, err := StorageVersion(dataDir)
-		return errors.Is(err, errCutShort)
-	case containsAny(text, "cannot use none as id", "nil pointer dereference", "proto:"):
-		_, err := LogPosition(dataDir)
-		return errors.Is(err, ErrDamaged) || errors.Is(err, proto.Error)
-	}
-	return false
 }
 
 func oneLine(text string) string {

@@ -24,11 +24,21 @@ const (
 	walFile = "member/wal/0000000000000000-0000000000000000.wal"
 )
 
+// wantEnd expects an end that does not put the data under suspicion.
 func (n *node) wantEnd(fault model.Fault, message string) {
 	n.t.Helper()
-	if exit := n.ended(); exit.Fault != fault || !strings.Contains(exit.Message, message) || strings.Contains(exit.Message, "\n") {
+	if exit := n.ended(); exit.Fault != fault || !exit.Explained || !strings.Contains(exit.Message, message) || strings.Contains(exit.Message, "\n") {
 		n.t.Errorf("ended with %+v, want fault %q and a line with %q", exit, fault, message)
 	}
+}
+
+// wantSuspicion expects an end for which nothing but the data is known to account.
+func (n *node) wantSuspicion(what string) {
+	n.t.Helper()
+	if exit := n.ended(); exit.Explained || exit.Fault != "" {
+		n.t.Errorf("%s: ended with %+v", what, exit)
+	}
+	need.NoError(n.t, n.Obstacle(n.t.Context()))
 }
 
 // backUp keeps a stopped member's data, and returns what puts it back. It first
@@ -66,7 +76,7 @@ func overwrite(from, to int, with byte) func([]byte) []byte {
 
 func cutTo(length int) func([]byte) []byte { return func(data []byte) []byte { return data[:length] } }
 
-func TestDamagedDataIsCorrupt(t *testing.T) {
+func TestEtcdFailsOnDamagedDataAndServesFromAnEmptyDirectory(t *testing.T) {
 	eachVersion(t, func(t *testing.T, b model.Binary) {
 		n := newCluster(t, b, 1)[0]
 		n.put(60, strings.Repeat("value", 400))
@@ -93,9 +103,25 @@ func TestDamagedDataIsCorrupt(t *testing.T) {
 				t.Errorf("%s: LogPosition: %v", name, err)
 			}
 			n.start()
-			if exit := n.ended(); exit.Fault != model.FaultCorrupt {
-				t.Errorf("%s: ended with %+v", name, exit)
-			}
+			n.wantSuspicion(name)
+		}
+		putBack()
+		need.NoError(t, LogCutShort(n.DataDir))
+		n.edit(walFile, cutTo(60<<10))
+		need.Error(t, LogCutShort(n.DataDir), "the database has applied")
+
+		// The trial must need none of the member's ports, and leave nothing.
+		squatter, err := net.Listen("tcp", strings.TrimPrefix(n.ClientURLs[0], "http://"))
+		need.NoError(t, err)
+		defer squatter.Close()
+		n.Env = append(n.Env, "ETCD_LISTEN_METRICS_URLS="+n.ClientURLs[0], "ETCD_LISTEN_CLIENT_HTTP_URLS="+n.ClientURLs[0])
+		dir := filepath.Join(t.TempDir(), "trial")
+		need.NoError(t, n.TryEmpty(quiet(t), dir, nil))
+		need.Error(t, n.Obstacle(t.Context()), "address already in use")
+		n.Env = append(n.Env, "ETCD_AUTH_TOKEN=unheard-of")
+		need.Error(t, n.TryEmpty(quiet(t), dir, nil), "auth")
+		if _, err := os.Stat(dir); err == nil {
+			t.Error("the trial left its directory")
 		}
 	})
 }
@@ -129,7 +155,7 @@ func TestUnusableMembers(t *testing.T) {
 		putBack()
 		need.NoError(t, os.Remove(filepath.Join(n.DataDir, dbFile)))
 		n.start()
-		n.wantEnd(model.FaultCorrupt, "")
+		n.wantSuspicion("no database")
 
 		putBack()
 		n.start()
@@ -141,7 +167,7 @@ func TestUnusableMembers(t *testing.T) {
 			return tx.Bucket([]byte("key")).Put(key, bytes.Replace(value, []byte("second"), []byte("SECOND"), 1))
 		})
 		n.start()
-		n.wantEnd(model.FaultCorrupt, "data inconsistency")
+		n.wantSuspicion("a changed value")
 
 		// With one peer to compare with, either could be the corrupt one.
 		nodes[1].process.Kill()
@@ -181,6 +207,12 @@ func TestF19TroubleOutsideTheDataIsNoFault(t *testing.T) {
 		n.put(1, "kept")
 		n.process.Kill()
 		n.wantEnd("", "killed")
+
+		n.start()
+		n.serving()
+		need.Error(t, Config{DataDir: n.DataDir}.Obstacle(t.Context()), "in use by another process")
+		n.process.signal(unix.SIGABRT)
+		n.wantEnd("", "SIGABRT")
 
 		squatter, err := net.Listen("tcp", strings.TrimPrefix(n.ClientURLs[0], "http://"))
 		need.NoError(t, err)
@@ -223,22 +255,22 @@ func TestNewerStorageIsNoFault(t *testing.T) {
 	for version, message := range map[string]string{etcdbin.V36: "is not supported", etcdbin.V35: "invalid downgrade"} {
 		n.Binary = release(t, version)
 		n.start()
-		n.wantEnd("", message)
+		if exit := n.ended(); exit.Fault != "" || !strings.Contains(exit.Message, message) {
+			t.Errorf("%s ended with %+v", version, exit)
+		}
 	}
 }
 
 func TestOnlyTheFatalLineNamesAFault(t *testing.T) {
 	for name, text := range map[string]string{
 		"a key's name": `{"level":"warn","msg":"apply request took too long","error":"crc mismatch has already been bootstrapped"}`,
-		"a failing disk": `{"level":"warn","msg":"failed to read","error":"input/output error"}` + "\n" +
-			`{"level":"panic","msg":"failed to open database","error":"invalid database"}`,
-		"a bug": "panic: runtime error: invalid memory address or nil pointer dereference",
+		"a bug":        "panic: runtime error: invalid memory address or nil pointer dereference",
 	} {
 		var s story
 		for l := range strings.Lines(text) {
 			s.hear(parseLine([]byte(l)))
 		}
-		if exit := s.exit("exit status 2", true, t.TempDir()); exit.Fault != "" {
+		if exit := s.exit("exit status 2", true); exit.Fault != "" {
 			t.Errorf("%s: %+v", name, exit)
 		}
 	}

@@ -56,6 +56,7 @@ func parseLine(text []byte) line {
 // keep up, lines are counted and dropped, but the story still hears them all.
 type output struct {
 	log     klog.Logger
+	muted   bool // Warnings are heard, and not logged.
 	partial []byte
 	story   story
 	queue   chan line
@@ -87,7 +88,7 @@ func (o *output) endLine() {
 	}
 	l := parseLine(text)
 	o.story.hear(l)
-	if l.routine() && !o.log.V(2).Enabled() {
+	if l.routine() && !o.log.V(2).Enabled() || o.muted && l.level == "warn" {
 		return
 	}
 	select {

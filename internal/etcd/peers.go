@@ -4,10 +4,14 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptrace"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"go.etcd.io/bbolt"
@@ -77,19 +81,35 @@ func (c Config) storedPeerURLs() (urls []string, err error) {
 
 // Alive reports whether an etcd answers on a peer URL, which needs no quorum.
 func Alive(ctx context.Context, peerURL string, tls *tls.Config) bool {
+	return AskPeerPort(ctx, peerURL, tls) == nil
+}
+
+// ErrUnanswered means that a port takes connections and says nothing, as etcd's peer
+// port does until the data is open. A firewall would not let the connection through.
+var ErrUnanswered = errors.New("the port takes connections, and does not answer")
+
+// AskPeerPort says why no etcd answers on a peer URL.
+func AskPeerPort(ctx context.Context, peerURL string, tls *tls.Config) error {
 	ctx, cancel := context.WithTimeout(ctx, aliveLimit)
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, strings.TrimSuffix(peerURL, "/")+"/version", nil)
+	var connected atomic.Bool
+	traced := httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{ConnectDone: func(_, _ string, err error) { connected.Store(err == nil) }})
+	request, err := http.NewRequestWithContext(traced, http.MethodGet, strings.TrimSuffix(peerURL, "/")+"/version", nil)
 	if err != nil {
-		return false
+		return err
 	}
-	once := &http.Transport{TLSClientConfig: tls, DisableKeepAlives: true, TLSHandshakeTimeout: aliveLimit}
+	once := &http.Transport{TLSClientConfig: tls, DisableKeepAlives: true, TLSHandshakeTimeout: 2 * aliveLimit}
 	defer once.CloseIdleConnections()
 	response, err := once.RoundTrip(request)
-	if err != nil {
-		return false
+	if errors.Is(err, context.DeadlineExceeded) && connected.Load() {
+		return fmt.Errorf("%s: %w: %w", peerURL, ErrUnanswered, err)
+	} else if err != nil {
+		return fmt.Errorf("asking %s: %w", peerURL, err)
 	}
 	defer response.Body.Close()
-	body, _ := io.ReadAll(io.LimitReader(response.Body, 1<<10))
-	return response.StatusCode == http.StatusOK && strings.Contains(string(body), `"etcdserver"`)
+	body, err := io.ReadAll(io.LimitReader(response.Body, 1<<10))
+	if response.StatusCode != http.StatusOK || !strings.Contains(string(body), `"etcdserver"`) {
+		return errors.Join(fmt.Errorf("%s answers %q, and not as etcd does", peerURL, response.Status), err)
+	}
+	return nil
 }

@@ -19,9 +19,10 @@ const flushLimit = time.Second
 
 // Process is a running etcd. It does not outlive the daemon.
 type Process struct {
-	cmd  *exec.Cmd
-	done chan struct{}
-	exit Exit // Set before done is closed.
+	cmd     *exec.Cmd
+	dataDir string
+	done    chan struct{}
+	exit    Exit // Set before done is closed.
 }
 
 // Start runs etcd, and returns without waiting for it to serve. The context
@@ -32,13 +33,14 @@ func Start(ctx context.Context, c Config) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	return launch(klog.FromContext(ctx), child{binary: c.Binary, env: env, dataDir: c.DataDir, cleanUp: func() {}})
+	return launch(klog.FromContext(ctx), child{binary: c.Binary, env: env, dataDir: c.DataDir, muted: given(c.Env).mutesWarnings(), cleanUp: func() {}})
 }
 
 type child struct {
 	binary           model.Binary
 	env              []string
 	dataDir, workDir string
+	muted            bool   // Its warnings stay out of our log.
 	cleanUp          func() // Called once the process has ended, if it started.
 }
 
@@ -52,10 +54,11 @@ func launch(log klog.Logger, c child) (*Process, error) {
 		return nil, err
 	}
 	out := newOutput(log.WithValues("source", "etcd"))
+	out.muted = c.muted
 	cmd.Env, cmd.Dir, cmd.SysProcAttr = c.env, c.workDir, childAttributes()
 	cmd.Stdout, cmd.Stderr = out, out
 	cmd.WaitDelay = 5 * time.Second // In case a wrapper's child keeps the pipe open.
-	p := &Process{cmd: cmd, done: make(chan struct{})}
+	p := &Process{cmd: cmd, dataDir: c.dataDir, done: make(chan struct{})}
 	started := make(chan error)
 	go func() {
 		// The parent-death signal fires when the thread that spawned ends, so
@@ -68,7 +71,7 @@ func launch(log klog.Logger, c child) (*Process, error) {
 		}
 		out.close()
 		if err == nil {
-			p.exit = out.story.exit(cmd.ProcessState.String(), cmd.ProcessState.Exited(), c.dataDir)
+			p.exit = out.story.exit(cmd.ProcessState.String(), cmd.ProcessState.Exited())
 			c.cleanUp()
 			close(p.done)
 		}

@@ -19,7 +19,6 @@ import (
 	"github.com/go-logr/logr/funcr"
 	"k8s.io/klog/v2"
 
-	"etcd-manager/internal/model"
 	"etcd-manager/test/etcdbin"
 	"etcd-manager/test/need"
 )
@@ -103,7 +102,7 @@ func TestStuckLogNeverBlocksEtcd(t *testing.T) {
 	fmt.Fprint(o, `{"level":"fatal","msg":"discovery failed",`)
 	fmt.Fprint(o, `"error":"walpb: crc mismatch"}`)
 	o.close()
-	if exit := o.story.exit("", true, ""); exit != (Exit{Message: "walpb: crc mismatch", Fault: model.FaultCorrupt}) || cap(o.partial) > 2*maxLine {
+	if exit := o.story.exit("", true); exit != (Exit{Message: "walpb: crc mismatch"}) || cap(o.partial) > 2*maxLine {
 		t.Errorf("ended with %+v, holding %d bytes", exit, cap(o.partial))
 	}
 	log.mu.Unlock()
@@ -119,7 +118,7 @@ func FuzzOutput(f *testing.F) {
 		o := newOutput(logr.Discard())
 		fmt.Fprint(o, text)
 		o.close()
-		if m := o.story.exit("exit status 1", true, "/nonexistent").Message; m == "" || len(m) > maxMessage+3 || strings.ContainsAny(m, "\n\x1b") {
+		if m := o.story.exit("exit status 1", true).Message; m == "" || len(m) > maxMessage+3 || strings.ContainsAny(m, "\n\x1b") {
 			t.Errorf("the message is %q", m)
 		}
 	})

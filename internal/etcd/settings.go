@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"etcd-manager/internal/fsutil"
+	"etcd-manager/internal/model"
 )
 
 // class says what becomes of a variable that an operator sets.
@@ -130,16 +131,18 @@ func objection(key, value string, secure bool) error {
 	case key == "LISTEN_CLIENT_HTTP_URLS" && secure && containsAny(strings.ToLower(value), "http:", "unix:"):
 		return errors.New("etcd would serve its keys there without asking for a certificate; use https")
 	case (key == "CLIENT_CRL_FILE" || key == "PEER_CRL_FILE") && secure:
-		return checkCRL(value)
+		return checkCRL(value, model.Version{})
 	}
 	return nil
 }
 
 // checkCRL reads a revocation list. etcd does so at each handshake, and turns
-// everyone away while it cannot.
-func checkCRL(path string) error {
+// everyone away while it cannot. A zero version stands for any.
+func checkCRL(path string, v model.Version) error {
 	data, err := fsutil.ReadFile(path, maxCRL)
-	if block, _ := pem.Decode(data); block != nil {
+	if block, _ := pem.Decode(data); block != nil && v.Minor > 5 {
+		err = fmt.Errorf("%s is PEM, and etcd %s reads only DER, which `openssl crl -outform DER` writes", path, v.Series())
+	} else if block != nil {
 		data = block.Bytes
 	}
 	if err == nil {

@@ -1,12 +1,14 @@
 package etcd
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 
+	"go.etcd.io/bbolt"
 	"go.etcd.io/etcd/client/pkg/v3/fileutil"
 	"go.etcd.io/etcd/server/v3/storage/wal"
 	"go.etcd.io/etcd/server/v3/storage/wal/walpb"
@@ -37,6 +39,35 @@ func LogPosition(dataDir string) (model.LogPosition, error) {
 		return model.LogPosition{}, fmt.Errorf("the write-ahead log in %s is %w: it names no member", dataDir, ErrDamaged)
 	}
 	return scan.last, nil
+}
+
+// LogCutShort says so if a stopped member's database has applied entries that its
+// write-ahead log lacks. etcd takes such a log for a torn write and starts, as a voter
+// that has forgotten what it acknowledged. What cannot be read is left for etcd to fail on.
+func LogCutShort(dataDir string) error {
+	var applied uint64
+	err := viewDatabase(dataDir, func(tx *bbolt.Tx) error {
+		if meta := tx.Bucket([]byte("meta")); meta != nil {
+			if value := meta.Get([]byte("consistent_index")); len(value) == 8 {
+				applied = binary.BigEndian.Uint64(value)
+			}
+		}
+		return nil
+	})
+	paths, listErr := logFiles(dataDir)
+	if err != nil || listErr != nil || len(paths) == 0 {
+		return nil
+	}
+	// The last segment is nearly always enough to tell.
+	var scan logScan
+	_ = scan.file(paths[len(paths)-1]) // What came before an error counts.
+	if scan.last.Index >= applied {
+		return nil
+	}
+	if end, err := LogPosition(dataDir); err == nil && end.Index < applied {
+		return fmt.Errorf("the write-ahead log in %s is %w: it ends at entry %d, and the database has applied entry %d", dataDir, ErrDamaged, end.Index, applied)
+	}
+	return nil
 }
 
 // logScan follows a write-ahead log, one record at a time.

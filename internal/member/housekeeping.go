@@ -15,7 +15,7 @@ const (
 	beatInterval = 10 * time.Second
 )
 
-// keepHouse renews certificates, advances the beat and removes leftovers.
+// keepHouse renews certificates, watches a silent etcd, advances the beat and removes leftovers.
 func (m *Member) keepHouse(ctx context.Context) {
 	m.removeLeftovers()
 	beaten, revision := time.Now(), m.State().Revision
@@ -28,6 +28,7 @@ func (m *Member) keepHouse(ctx context.Context) {
 		}
 		m.warn("authority", m.opts.Authority.Problem())
 		m.dropStaged()
+		m.watchSilence(ctx)
 		if now := m.State().Revision; now != revision && time.Since(beaten) >= beatInterval {
 			m.beat()
 			beaten, revision = time.Now(), now
@@ -50,6 +51,9 @@ func (m *Member) removeLeftovers() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	_ = os.RemoveAll(m.dir.own("install"))
+	if m.run.starts == 0 {
+		_ = os.RemoveAll(m.dir.own("trial"))
+	}
 	if !m.stage.job.Running() {
 		_ = os.RemoveAll(m.dir.own("work"))
 	}

@@ -42,15 +42,16 @@ type Options struct {
 
 // Member is safe for concurrent use.
 type Member struct {
-	opts     Options
-	dir      layout
-	urls     config.URLs
-	boot     model.BootID
-	bootBeat uint64
-	lock     io.Closer
-	finder   *etcd.Finder
-	certs    *pki.Member // Nil without TLS.
-	client   *etcd.Client
+	opts      Options
+	dir       layout
+	urls      config.URLs
+	boot      model.BootID
+	bootBeat  uint64
+	lock      io.Closer
+	finder    *etcd.Finder
+	certs     *pki.Member // Nil without TLS.
+	client    *etcd.Client
+	clientTLS *tls.Config
 	// released ends the wait before etcd's first start, and reconcile wakes the supervisor.
 	released, reconcile wait.Signal
 	// life ends with Run, and jobs are the goroutines that Run waits for.
@@ -67,6 +68,8 @@ type Member struct {
 	// state is what reports show. Whatever safety rests on is durable before it is here.
 	state      model.State
 	run        process
+	inquiry    inquiry
+	logFault   logFault
 	position   *model.LogPosition
 	hash       hashCache
 	members    []model.EtcdMember // The last list that a quorum confirmed.
@@ -105,14 +108,14 @@ func Open(ctx context.Context, opts Options) (_ *Member, err error) {
 	if err := m.load(); err != nil {
 		return nil, err
 	}
-	var clientTLS *tls.Config
 	if !opts.Config.EtcdInsecure {
-		clientTLS = opts.Authority.EtcdClientTLS()
+		m.clientTLS = opts.Authority.EtcdClientTLS()
 		m.certs = opts.Authority.Member(m.dir.certificates(), pki.Identity{
 			Name: opts.Name, Address: opts.Location.Address, PeerHosts: m.urls.PeerHosts, ClientHosts: m.urls.ClientHosts,
+			CipherSuites: etcd.CipherSuites(opts.Env),
 		})
 	}
-	if m.client, err = etcd.Dial(m.urls.Local, clientTLS); err != nil {
+	if m.client, err = etcd.Dial(m.urls.Local, m.clientTLS); err != nil {
 		return nil, err
 	}
 	return m, nil
@@ -121,9 +124,9 @@ func Open(ctx context.Context, opts Options) (_ *Member, err error) {
 // Run keeps etcd running as the state says. When the context ends it hands over
 // leadership and stops etcd.
 func (m *Member) Run(ctx context.Context) {
-	m.jobs.Go(func() { m.keepHouse(ctx) })
+	m.jobs.Go(func() { wait.KeepRunning(ctx, m.keepHouse) })
 	if m.released.For(ctx, ReleaseLimit) == nil {
-		m.supervise(ctx)
+		wait.KeepRunning(ctx, m.supervise)
 	}
 	m.mu.Lock()
 	m.end()
@@ -181,7 +184,7 @@ func (m *Member) spawn(work func()) error {
 	}
 	m.jobs.Go(func() {
 		defer m.opts.OnChange()
-		work()
+		wait.LogPanic(m.life, work)
 	})
 	return nil
 }

@@ -2,6 +2,7 @@ package member
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"os"
 	"slices"
@@ -22,6 +23,9 @@ const (
 func (m *Member) Report(ctx context.Context) model.Report {
 	before := m.State()
 	status := m.probe(ctx)
+	if status != nil {
+		m.keepUser(ctx, status)
+	}
 	r := m.Describe(ctx)
 	// An answer from before a change of seat must not pass for one from after it.
 	if status != nil && r.State.Runs() && r.State.Disk == before.Disk && r.State.Known.Token() == before.Known.Token() {
@@ -42,6 +46,7 @@ func (m *Member) Describe(ctx context.Context) model.Report {
 	r.Warnings = slices.Sorted(maps.Values(m.warnings))
 	m.mu.Unlock()
 
+	r.Process.Damaged = m.damaged()
 	// What lies beneath a lost mount is not a blank disk.
 	r.HasData = r.Process.Answered || m.dir.hasData() || m.opts.Mounted() != nil
 	r.SetAside = m.dir.hasSetAside()
@@ -54,6 +59,8 @@ func (m *Member) Describe(ctx context.Context) model.Report {
 	}
 	if m.certs != nil {
 		r.TrustStale, r.CertExpiry = r.Process.Running && m.certs.TrustStale(), m.certs.Expiry()
+	} else {
+		r.CertExpiry = m.opts.Authority.Expiry()
 	}
 	return r
 }
@@ -70,18 +77,41 @@ func (m *Member) probe(ctx context.Context) *model.EtcdStatus {
 	if run.answered || time.Since(run.started) > stableAfter {
 		limit = probeLimit
 	}
-	ctx, cancel := context.WithTimeout(ctx, limit)
+	limited, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	status, err := m.client.Status(ctx)
+	status, err := m.client.Status(limited)
+	if err != nil && ctx.Err() != nil {
+		return nil // The caller's haste says nothing of etcd.
+	}
+	refusal := run.config.Refusal(err)
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if err != nil || m.run.handle != run.handle {
+	if m.run.handle != run.handle {
+		return nil
+	}
+	if err != nil {
+		m.noteFailedProbe(err, refusal)
 		return nil
 	}
 	if !m.run.answered {
 		m.opts.OnChange()
 	}
-	m.run.heard, m.run.answered = time.Now(), true
+	m.run.attempt = attempt{config: run.config, started: run.started, heard: time.Now(), answered: true, probeErr: status.QuorumError, user: m.run.user, hang: m.run.hang}
 	return status
+}
+
+// noteFailedProbe tells a refusal, which is an answer, from silence. The caller holds m.mu.
+func (m *Member) noteFailedProbe(err error, refusal string) {
+	// An etcd that ends a handshake may close the connection before we have read why.
+	if refusal == "" && !errors.Is(err, context.DeadlineExceeded) && time.Since(m.run.heard) < stableAfter {
+		refusal = m.run.refusal
+	} else if refusal != "" {
+		m.run.heard, m.run.activity = time.Now(), etcd.Activity{}
+	}
+	if refusal != "" && m.run.refusal == "" {
+		m.log().Error(err, "etcd refuses the manager", "fix", refusal)
+		m.opts.OnChange()
+	}
+	m.run.probeErr, m.run.refusal, m.run.silent = err.Error(), refusal, refusal == ""
 }

@@ -90,7 +90,7 @@ func (m *Member) adopt(next model.State) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if next.Seat == nil || m.state.Seat == nil || next.Seat.Token != m.state.Seat.Token {
-		m.members = nil
+		m.members, m.logFault = nil, 0
 	}
 	m.state, m.position = next, position
 }
@@ -125,7 +125,7 @@ func (m *Member) Notice(o model.Observation) {
 	if m.run.starts > 0 { // Until then Release knows better: the loop's first looks miss slow peers.
 		m.managed = managedURLs(o.Peers)
 	}
-	ran, answered := m.run.binary, m.run.answered
+	ran, answered := m.run.config.Binary, m.run.answered
 	listed := current && o.Self.Etcd != nil && o.Self.Etcd.Quorum && !sameMembers(m.members, o.Self.Etcd.Members)
 	if listed {
 		m.members = o.Self.Etcd.Members

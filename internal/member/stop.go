@@ -35,7 +35,11 @@ func (m *Member) stopEtcd(gently bool) {
 	handle.Stop(ctx)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.run.handle, m.run.answered, m.run.crashes, m.run.lastErr = nil, false, 0, ""
+	// A member that a promise holds must still show its damage, and the reason.
+	if !m.inquiry.holds(m.state, m.run, time.Now()) {
+		m.inquiry, m.run.crashes, m.run.lastErr = inquiry{}, 0, ""
+	}
+	m.run.handle, m.run.answered = nil, false
 	m.log().Info("Stopped etcd")
 }
 
@@ -77,14 +81,4 @@ func successors(o model.Observation) (ids []model.MemberID) {
 		}
 	}
 	return ids
-}
-
-// Revive kills an etcd that hangs. The supervisor then starts it again.
-func (m *Member) Revive() {
-	m.mu.Lock()
-	handle := m.run.handle
-	m.mu.Unlock()
-	if handle != nil {
-		handle.Kill()
-	}
 }

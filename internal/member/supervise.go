@@ -1,8 +1,8 @@
 package member
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -15,30 +15,54 @@ const (
 	// stableAfter is how long etcd must run for its crashes to be forgotten.
 	stableAfter = 10 * time.Second
 	maxDisputes = 3
+	// verdictPause keeps an etcd with damaged data down for the planner to see, since it may serve for a while again.
+	verdictPause = 3 * time.Second
 )
 
 // process is the etcd that runs, or last did.
 type process struct {
-	handle  *etcd.Process // Nil while none runs.
-	binary  model.Binary
+	handle *etcd.Process // Nil while none runs.
+	attempt
 	starts  int
-	started time.Time
-	// heard is when it last answered, or else started.
-	heard    time.Time
-	answered bool
-	crashes  int
-	lastErr  string
+	crashes int
+	lastErr string
 	// disputes counts the exits in a row over data that differs from one peer's.
 	disputes int
 }
 
+// attempt is what is forgotten with each start of etcd.
+type attempt struct {
+	config  etcd.Config
+	started time.Time
+	// heard is when it last answered, or else started.
+	heard    time.Time
+	answered bool
+	// silent means that the last probe got neither an answer nor a refusal.
+	silent   bool
+	probeErr string
+	// These say how its client port and its peer port turn us away.
+	refusal, peerRefusal string
+	activity             etcd.Activity
+	user                 userCheck
+	hang                 hang
+}
+
 func (p process) report() model.Process {
 	r := model.Process{Running: p.handle != nil, Crashes: p.crashes, Error: p.lastErr}
-	if r.Running {
-		r.Silent, r.Answered = time.Since(p.heard), p.answered
-		if p.answered && time.Since(p.started) >= stableAfter {
-			r.Crashes, r.Error = 0, ""
-		}
+	if !r.Running {
+		return r
+	}
+	r.Silent, r.Answered, r.ProbeError = time.Since(p.heard), p.answered, p.probeErr
+	r.Refusal, r.Working = cmp.Or(p.refusal, p.peerRefusal), p.activity.Working(time.Now())
+	// An etcd that has fallen silent is hung, whatever it said before.
+	if !p.silent {
+		r.Refusal = cmp.Or(r.Refusal, p.user.refusal)
+	}
+	if r.ProbeError == "" && p.user.err != nil {
+		r.ProbeError = p.user.err.Error()
+	}
+	if p.answered && time.Since(p.started) >= stableAfter {
+		r.Crashes, r.Error = 0, ""
 	}
 	return r
 }
@@ -65,10 +89,17 @@ func (m *Member) supervise(ctx context.Context) {
 				continue
 			}
 		}
+		var pause time.Duration
 		if crashes := m.failed(err); crashes == 1 {
 			backoff.Reset()
 		} else {
-			_ = m.reconcile.For(ctx, backoff.Next())
+			pause = backoff.Next()
+		}
+		if m.damaged() {
+			pause = max(pause, verdictPause)
+		}
+		if pause > 0 {
+			_ = m.reconcile.For(ctx, pause)
 		}
 	}
 }
@@ -88,32 +119,40 @@ func (m *Member) failed(err error) int {
 
 // reap deals with an etcd that has exited. It returns nil if we stopped it.
 func (m *Member) reap(ctx context.Context, handle *etcd.Process) error {
+	exit := handle.Exit()
+	run, ours := m.noteExit(ctx, handle)
+	if !ours {
+		return nil
+	}
+	if exit.Fault == model.FaultRemoved {
+		m.log().Info("etcd has stopped, since its member was removed")
+		return nil
+	}
+	return m.inquire(ctx, run, exit)
+}
+
+// noteExit returns the process as it was, unless it is we who stopped it.
+func (m *Member) noteExit(ctx context.Context, handle *etcd.Process) (run process, ours bool) {
 	m.change.Lock()
 	defer m.change.Unlock()
-	m.mu.Lock()
-	ours := m.run.handle == handle
-	if ours && time.Since(m.run.started) >= stableAfter {
-		m.run.crashes = 0
-	}
 	exit := handle.Exit()
+	m.mu.Lock()
+	run, ours = m.run, m.run.handle == handle
 	if ours {
+		if time.Since(run.started) >= stableAfter {
+			m.run.crashes = 0
+		}
+		m.inquiry.damaged = m.inquiry.holds(m.state, run, time.Now())
 		m.run.handle = nil
 		if m.run.disputes++; !exit.Disputed {
 			m.run.disputes = 0
 		}
 	}
 	m.mu.Unlock()
-	if !ours {
-		return nil
-	}
-	if exit.Fault != "" {
+	if ours && exit.Fault != "" {
 		m.warn("state", m.apply(ctx, model.Step{Kind: model.StepCondemn, Fault: exit.Fault}))
 	}
-	if exit.Fault == model.FaultRemoved {
-		m.log().Info("etcd has stopped, since its member was removed")
-		return nil
-	}
-	return errors.New(exit.Message)
+	return run, ours
 }
 
 func (m *Member) ensureRunning(ctx context.Context) (*etcd.Process, error) {
@@ -129,16 +168,17 @@ func (m *Member) ensureRunning(ctx context.Context) (*etcd.Process, error) {
 		return nil, err
 	}
 	hasLog, err := etcd.HasLog(m.dir.data(state.Seat.Token))
-	switch {
-	case err != nil:
+	if err == nil {
+		err = m.checkLog(state, hasLog)
+	}
+	if err != nil {
 		return nil, err
-	case state.Seat.Started && !hasLog:
-		gone := fmt.Errorf("the write-ahead log in %s is gone", m.dir.data(state.Seat.Token))
-		return nil, errors.Join(gone, m.apply(ctx, model.Step{Kind: model.StepCondemn, Fault: model.FaultCorrupt}))
 	}
 	handle, err = m.startEtcd(ctx, state)
 	if err == nil && state.Seat.Joined && !hasLog {
-		m.jobs.Go(func() { m.hastenJoin(handle, m.dir.data(state.Seat.Token)) })
+		m.jobs.Go(func() {
+			wait.LogPanic(m.life, func() { m.hastenJoin(handle, m.dir.data(state.Seat.Token)) })
+		})
 	}
 	return handle, err
 }
@@ -153,7 +193,7 @@ func (m *Member) startEtcd(ctx context.Context, state model.State) (*etcd.Proces
 		Binary: binary, Name: m.opts.Name, DataDir: m.dir.data(seat.Token), Token: seat.Token,
 		InitialCluster: seat.Initial, Existing: seat.Joined, Env: m.opts.Env,
 		PeerURLs: m.urls.Peer, ClientURLs: m.urls.Client, MetricsURLs: m.urls.Metrics,
-		ListenPeerURLs: m.urls.ListenPeer, ListenClientURLs: m.urls.ListenClient,
+		ListenPeerURLs: m.urls.ListenPeer, ListenClientURLs: m.urls.ListenClient, LocalURL: m.urls.Local,
 	}
 	c.SkipInitialCheck, c.ManagedPeerURLs = m.initialCheck(state)
 	if len(c.InitialCluster) == 0 {
@@ -180,7 +220,7 @@ func (m *Member) startEtcd(ctx context.Context, state model.State) (*etcd.Proces
 		m.log().Info("Started etcd", "version", binary.Actual, "generation", seat.Token, "pid", handle.PID())
 	}
 	now := time.Now()
-	m.run.handle, m.run.binary, m.run.started, m.run.heard, m.run.answered = handle, binary, now, now, false
+	m.run.handle, m.run.attempt = handle, attempt{config: c, started: now, heard: now}
 	m.opts.OnChange()
 	return handle, nil
 }
@@ -189,11 +229,12 @@ func (m *Member) startEtcd(ctx context.Context, state model.State) (*etcd.Proces
 // the start. Founders start together from one verified snapshot, and would only
 // wait for each other. And a member that one peer of a serving quorum keeps
 // contradicting must run, so that the alarm's vote can tell which is corrupt.
+// A start that hung may only have waited for peers in this check.
 func (m *Member) initialCheck(state model.State) (skip bool, managed []string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	founding := state.Seat.Ran.Actual.IsZero() && !state.Seat.Joined && state.Known.Generation.Origin != model.FromUpstream
-	return founding || m.run.disputes >= maxDisputes && len(m.successors) >= 2, m.managed
+	return founding || m.run.hang == unopened || m.run.disputes >= maxDisputes && len(m.successors) >= 2, m.managed
 }
 
 func managedURLs(peers []model.Report) (urls []string) {

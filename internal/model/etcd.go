@@ -40,6 +40,8 @@ type EtcdStatus struct {
 	// Members is that list, read after Applied was; it is empty otherwise.
 	Quorum  bool         `json:"quorum"`
 	Members []EtcdMember `json:"members,omitempty"`
+	// QuorumError is why that read failed, if it was tried.
+	QuorumError string `json:"quorumError,omitempty"`
 
 	Version Version `json:"version"`
 	// StorageVersion is zero on 3.5. DowngradeTo is zero unless one is enabled; 3.5

@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
@@ -9,6 +10,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"go.etcd.io/etcd/client/pkg/v3/tlsutil"
 
 	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
@@ -104,14 +107,15 @@ func RefuseSettings(env []string, secure bool) error {
 	var all []error
 	in := given(env)
 	for _, key := range slices.Sorted(maps.Keys(in)) {
-		if err := objection(newestName(key), in[key], secure); err != nil {
+		if err := in.objection(key, secure); err != nil {
 			all = append(all, fmt.Errorf("ETCD_%s is refused: %w", key, err))
 		}
 	}
 	return errors.Join(all...)
 }
 
-func objection(key, value string, secure bool) error {
+func (s settings) objection(name string, secure bool) error {
+	key, value := newestName(name), s[name]
 	// What is no number is left to etcd, which names it.
 	number, err := strconv.ParseInt(value, 0, 64)
 	below := func(least int64) bool { return err == nil && number < least }
@@ -132,6 +136,22 @@ func objection(key, value string, secure bool) error {
 		return errors.New("etcd would serve its keys there without asking for a certificate; use https")
 	case (key == "CLIENT_CRL_FILE" || key == "PEER_CRL_FILE") && secure:
 		return checkCRL(value, model.Version{})
+	case key == "CIPHER_SUITES" && s["TLS_MIN_VERSION"] == "TLS1.3":
+		return errors.New("TLS 1.3 has no choice of suites, so etcd exits; unset it, or ETCD_TLS_MIN_VERSION")
+	case key == "CIPHER_SUITES" && secure:
+		return checkSuites(strings.Split(value, ","))
+	}
+	return nil
+}
+
+func checkSuites(names []string) error {
+	ids, err := tlsutil.GetCipherSuites(names)
+	if err != nil {
+		return fmt.Errorf("%w; use the names of Go's crypto/tls, with commas and no spaces", err)
+	}
+	rsa, ecdsa := tls.TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256, tls.TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256
+	if !slices.Contains(ids, rsa) && !slices.Contains(ids, ecdsa) {
+		return fmt.Errorf("etcd exits without a suite that HTTP/2 requires; add %s or %s", tls.CipherSuiteName(ecdsa), tls.CipherSuiteName(rsa))
 	}
 	return nil
 }

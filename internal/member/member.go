@@ -88,7 +88,7 @@ const ReleaseLimit = 10 * time.Second
 // topic keys a warning, so that its next occurrence or its end replaces it.
 type topic string
 
-// Open locks the directory and reads the member's state, adopting data that
+// Open locks the directory, which Inspect has passed, and reads the member's state, adopting data that
 // kOps' etcd-manager left. It starts nothing. The context gives only the logger.
 func Open(ctx context.Context, opts Options) (_ *Member, err error) {
 	m := &Member{

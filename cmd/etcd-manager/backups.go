@@ -28,12 +28,12 @@ func newBackupCommand(g *globals) *cobra.Command {
 	})
 }
 
-func (g *globals) openBackups(recipients []string, identityFile string) (*backup.Repository, error) {
-	s, err := g.openStore()
+func (g *globals) openBackups(cmd *cobra.Command, keys backup.Encryption) (*backup.Repository, error) {
+	s, err := g.openStore(cmd)
 	if err != nil {
 		return nil, err
 	}
-	repo, err := backup.Open(s, backup.Encryption{Recipients: recipients, IdentityFile: identityFile})
+	repo, err := backup.Open(s, keys)
 	return repo, usageError(err)
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"etcd-manager/controller"
+	"etcd-manager/internal/etcd"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/request"
 	"etcd-manager/internal/text"
@@ -42,14 +43,15 @@ func (f *specFlags) setVersion(value string) error {
 func newConfigureClusterCommand(g *globals) *cobra.Command {
 	var (
 		change specFlags
-		dryRun bool
+		flags  consent
 	)
 	cmd := &cobra.Command{
 		Use:   "configure-cluster",
 		Short: "Change the member count or the etcd version",
 		Long: `Change the spec. The field that is not given keeps its value. The cluster follows
 within seconds, one member at a time. A version that the members cannot reach
-safely, going by their last report, is refused.`,
+safely, going by their last report, is refused. At a terminal it asks before the
+cluster shrinks, or goes to an older etcd. --dry-run prints the steps.`,
 		Example: `  etcd-manager configure-cluster --backup-store s3://backups/main --member-count 5
   etcd-manager configure-cluster --backup-store s3://backups/main --etcd-version 3.7.5 --dry-run`,
 		Args: cobra.NoArgs,
@@ -57,7 +59,7 @@ safely, going by their last report, is refused.`,
 			if err := change.Validate(); err != nil {
 				return usageError(err)
 			}
-			cluster, err := g.loadCluster(cmd)
+			cluster, err := g.loadToChange(cmd)
 			if err != nil {
 				return err
 			}
@@ -65,11 +67,19 @@ safely, going by their last report, is refused.`,
 			if err != nil {
 				return err
 			}
-			printWarnings(cmd.ErrOrStderr(), plan.Warnings...)
+			g.warn(cmd.ErrOrStderr(), plan.Warnings...)
 			out := cmd.OutOrStdout()
+			if builtIn := etcd.BuiltIn().Actual; (flags.dryRun || flags.asks(cmd)) && len(cluster.SpecLosses(plan.Spec, builtIn)) > 0 {
+				if err := g.weigh(cmd, cluster); err != nil {
+					return err
+				}
+				if err := flags.obtain(cmd, g, cluster.SpecLosses(plan.Spec, builtIn)); err != nil {
+					return err
+				}
+			}
 			switch {
-			case dryRun:
-				printSpecPlan(out, plan)
+			case flags.dryRun:
+				g.printSpecPlan(out, plan)
 			case plan.Spec == cluster.Spec:
 				fmt.Fprintf(out, "The spec is already %s.\n", describeSpec(plan.Spec))
 			default:
@@ -81,10 +91,9 @@ safely, going by their last report, is refused.`,
 			return nil
 		},
 	}
-	flags := cmd.Flags()
-	flags.Func("member-count", "The `number` of voters, from 1 to 9; usually 3 or 5", change.setCount)
-	flags.Func("etcd-version", "An etcd `release`, or "+builtInVersion+" for the one inside the daemons", change.setVersion)
-	flags.BoolVar(&dryRun, "dry-run", false, "Print the steps that would follow, and change nothing")
+	cmd.Flags().Func("member-count", "The `number` of voters, from 1 to 9; usually 3 or 5", change.setCount)
+	cmd.Flags().Func("etcd-version", "An etcd `release`, or "+builtInVersion+" for the one inside the daemons", change.setVersion)
+	flags.bind(cmd)
 	return cmd
 }
 
@@ -99,12 +108,12 @@ func describeSpec(spec model.Spec) string {
 	return text.Count(spec.MemberCount, "member") + " on " + version
 }
 
-func printSpecPlan(w io.Writer, plan request.SpecPlan) {
+func (g *globals) printSpecPlan(w io.Writer, plan request.SpecPlan) {
 	fmt.Fprintf(w, "The spec would be %s. Nothing was changed.\n", describeSpec(plan.Spec))
 	if plan.Previewed && len(plan.Steps) == 0 {
 		fmt.Fprintln(w, "No step would follow.")
 	}
 	for i, step := range plan.Steps {
-		fmt.Fprintf(w, "%2d. %s: %s\n", i+1, step.Step, text.Clean(step.Reason))
+		fmt.Fprintf(w, "%2d. %s: %s\n", i+1, step.Step, text.Clean(g.advise(step.Reason)))
 	}
 }

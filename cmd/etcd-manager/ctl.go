@@ -15,7 +15,6 @@ import (
 	"etcd-manager/internal/logging"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/request"
-	"etcd-manager/internal/store"
 	"etcd-manager/internal/text"
 )
 
@@ -38,7 +37,6 @@ Run as etcd-manager, this program has more commands.
 type ctl struct {
 	globals
 	change         specFlags
-	store          store.Store
 	stdout, stderr io.Writer
 }
 
@@ -50,16 +48,16 @@ func runCtl(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		return exitOK
 	}
 	if err != nil {
-		return report(stderr, usageError(fmt.Errorf("%w: see `%s -help`", err, ctlName)))
+		return c.report(stderr, usageError(fmt.Errorf("%w: see `%s -help`", err, ctlName)))
 	}
-	return report(stderr, c.run(ctx, words))
+	return c.report(stderr, c.run(ctx, words))
 }
 
 // parse takes flags on either side of the command, and returns the other words.
 func (c *ctl) parse(args []string) (words []string, err error) {
 	flags := flag.NewFlagSet(ctlName, flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
-	flags.StringVar(&c.backupStore, "backup-store", "", "")
+	flags.StringVar(&c.flags.Store, "backup-store", "", "")
 	flags.Func("member-count", "", c.change.setCount)
 	flags.Func("etcd-version", "", c.change.setVersion)
 	klogFlags := pflag.NewFlagSet("klog", pflag.ContinueOnError)
@@ -97,10 +95,13 @@ func (c *ctl) run(ctx context.Context, words []string) (err error) {
 	default:
 		return usageError(fmt.Errorf("%.100q is not a command\n%s", line, strings.TrimSpace(ctlUsage)))
 	}
-	if c.store, err = c.openStore(); err != nil {
+	if strings.TrimSpace(c.flags.Store) == "" {
+		return usageError(errors.New("--backup-store is missing: give the cluster's store, as its daemons have it"))
+	}
+	if c.target, c.store, err = openTarget(ctx, c.flags); err != nil {
 		return err
 	}
-	fmt.Fprintln(c.stdout, "Backup Store:", text.Clean(c.backupStore))
+	fmt.Fprintln(c.stdout, "Backup Store:", text.Clean(c.flags.Store))
 	return action(ctx)
 }
 
@@ -124,7 +125,7 @@ func (c *ctl) configure(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	printWarnings(c.stderr, plan.Warnings...)
+	c.warn(c.stderr, plan.Warnings...)
 	if err := cluster.Files.SetSpec(ctx, plan.Spec); err != nil {
 		return err
 	}
@@ -149,7 +150,7 @@ func (c *ctl) listCommands(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	printWarnings(c.stderr, cluster.Warnings...)
+	c.warn(c.stderr, cluster.Warnings...)
 	for _, queued := range cluster.Commands {
 		if queued.Kind == model.CommandRestore && !queued.Result.Done() {
 			fmt.Fprintln(c.stdout, ctlCommand(queued, cluster.Spec))
@@ -179,7 +180,7 @@ func (c *ctl) restore(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	printWarnings(c.stderr, warnings...)
+	c.warn(c.stderr, warnings...)
 	if command, _, err = cluster.Queue(ctx, command); err == nil {
 		fmt.Fprintln(c.stdout, "added restore-backup command:", ctlCommand(command, cluster.Spec))
 	}
@@ -193,7 +194,7 @@ func (c *ctl) withdraw(ctx context.Context, name string) error {
 	}
 	withdrawn, err := cluster.Withdraw(ctx, name)
 	if err == nil && len(withdrawn) == 0 {
-		printWarnings(c.stderr, notQueued(name).Error())
+		c.warn(c.stderr, notQueued(name).Error())
 	}
 	return err
 }

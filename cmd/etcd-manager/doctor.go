@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"io"
 
 	"github.com/spf13/cobra"
@@ -9,7 +10,7 @@ import (
 	"etcd-manager/internal/doctor"
 )
 
-func newDoctorCommand() *cobra.Command {
+func newDoctorCommand(g *globals) *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "doctor",
@@ -29,14 +30,18 @@ Exit codes: 0 nothing failed, 1 a check failed, 2 wrong usage.`,
 	cmd.Flags().BoolVar(&asJSON, "json", false, "Print a JSON array with an object for each check")
 	flags := config.Bind(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		flags.Fallback(config.DefaultFile)
-		cfg, err := flags.Load()
+		cfg, _, err := g.loadDaemon(cmd, flags)
 		if err != nil {
-			return usageError(err)
+			return err
 		}
 		findings := doctor.Examine(cmd.Context(), cfg)
 		if err := cmd.Context().Err(); err != nil {
 			return err
+		}
+		for i, f := range findings {
+			advice := g.target.Advice
+			advice.Cluster = cmp.Or(f.Cluster, advice.Cluster)
+			findings[i].Detail, findings[i].Fix = advice.Complete(f.Detail), advice.Complete(f.Fix)
 		}
 		if asJSON {
 			err = printJSON(cmd.OutOrStdout(), findings)

@@ -41,14 +41,14 @@ func usageError(err error) error {
 }
 
 // report prints a command's error, and returns its exit code.
-func report(stderr io.Writer, err error) int {
+func (g *globals) report(stderr io.Writer, err error) int {
 	if err == nil {
 		return exitOK
 	}
 	coded := &codedError{exitError, err}
 	errors.As(err, &coded)
 	if coded.cause != nil {
-		fmt.Fprintln(stderr, "etcd-manager:", text.CleanLines(err.Error()))
+		fmt.Fprintln(stderr, "etcd-manager:", text.CleanLines(g.advise(err.Error())))
 	}
 	return coded.code
 }

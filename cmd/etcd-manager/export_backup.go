@@ -4,8 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -15,13 +17,17 @@ import (
 )
 
 func newExportBackupCommand(g *globals) *cobra.Command {
-	var point pointFlags
+	var (
+		point pointFlags
+		flags consent
+	)
 	cmd := &cobra.Command{
 		Use:   "export-backup NAME|latest FILE",
 		Short: "Write a backup as a plain etcd snapshot, which etcdutl restores",
 		Long: `Write a backup, with the change log if asked, as a plain etcd snapshot: neither
-compressed nor encrypted. FILE must not exist; "-" is standard output. Replaying
-the log needs room for the database in TMPDIR.`,
+compressed nor encrypted. "-" is standard output. A FILE that exists is replaced
+only with --yes, or if you agree at a terminal. Replaying the log needs room for
+the database in TMPDIR.`,
 		Example: "  etcd-manager export-backup latest snapshot.db --backup-store s3://backups/main",
 		Args:    cobra.ExactArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -35,13 +41,22 @@ the log needs room for the database in TMPDIR.`,
 				})
 			}
 			file, stdout := args[1], cmd.OutOrStdout()
+			if file != "-" {
+				if err := agreeToReplace(cmd, g, flags, file); err != nil {
+					return err
+				}
+			}
+			if flags.dryRun {
+				fmt.Fprintf(stdout, "Would write %s: %s.\nNothing was changed.\n", text.Clean(file), describePoint(resolved))
+				return nil
+			}
 			if file == "-" {
 				if isTerminal(stdout) {
 					return usageError(errors.New("a snapshot is binary: name a file, or redirect the output"))
 				}
 				return export(stdout)
 			}
-			if err := writeNewFile(file, export); err != nil {
+			if err := writeWhole(file, export); err != nil {
 				return err
 			}
 			fmt.Fprintf(stdout, "Wrote %s: %s.\n", text.Clean(file), describePoint(resolved))
@@ -49,14 +64,28 @@ the log needs room for the database in TMPDIR.`,
 		},
 	}
 	point.bind(cmd)
+	flags.bind(cmd)
 	return cmd
 }
 
-// writeNewFile makes a private file that appears whole or not at all.
-func writeNewFile(path string, fill func(io.Writer) error) error {
-	if _, err := os.Lstat(path); err == nil {
-		return fmt.Errorf("%s exists: name a new file", path)
+func agreeToReplace(cmd *cobra.Command, g *globals, flags consent, path string) error {
+	info, err := os.Lstat(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil
+	case err != nil:
+		return err
+	case !info.Mode().IsRegular():
+		return fmt.Errorf("%s exists, and is not a plain file: name a new file", path)
+	case !flags.yes && !flags.dryRun && !flags.asks(cmd):
+		return fmt.Errorf("%s exists: name a new file, or add --yes to replace it", path)
 	}
+	return flags.obtain(cmd, g, []string{fmt.Sprintf("%s exists, and its content is lost: %s, written at %s (%s ago).",
+		path, text.Size(info.Size()), info.ModTime().UTC().Format(time.RFC3339), text.Age(time.Since(info.ModTime())))})
+}
+
+// writeWhole makes a private file that appears whole or not at all.
+func writeWhole(path string, fill func(io.Writer) error) error {
 	f, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".tmp*")
 	if err != nil {
 		return fmt.Errorf("writing %s: %w", path, err)

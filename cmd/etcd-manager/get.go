@@ -21,7 +21,7 @@ func newGetCommand(g *globals) *cobra.Command {
 		Example: "  etcd-manager get --backup-store s3://backups/main",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			s, err := g.openStore()
+			s, err := g.openStore(cmd)
 			if err != nil {
 				return err
 			}

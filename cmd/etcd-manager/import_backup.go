@@ -1,7 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
+	"os"
 
 	"github.com/spf13/cobra"
 
@@ -10,23 +12,27 @@ import (
 
 func newImportBackupCommand(g *globals) *cobra.Command {
 	var (
-		recipients []string
-		flags      queueFlags
+		keys  backup.Encryption
+		flags consent
 	)
 	cmd := &cobra.Command{
 		Use:   "import-backup FILE",
 		Short: "Store a plain etcd snapshot as a backup",
-		Long: `Check a file and store it as a backup: what "etcdctl snapshot save" wrote, gzipped
+		Long: `Check a file and store it as a backup: what "etcdctl snapshot save" wrote, compressed
 or not, or a stopped member's member/snap/db. Nothing is restored until
-restore-backup asks for it. TMPDIR needs room for the database.`,
+restore-backup asks for it. TMPDIR needs room for the database. On a node it is
+encrypted as the daemon's backups are.`,
 		Example: "  etcd-manager import-backup snapshot.db --backup-store s3://backups/main",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			repo, err := g.openBackups(recipients, "")
+			cluster, err := g.loadToChange(cmd)
 			if err != nil {
 				return err
 			}
-			cluster, err := g.loadCluster(cmd)
+			if node := g.target.Cluster; len(keys.Recipients) == 0 && !keys.Off {
+				keys = backup.Encryption{Recipients: node.BackupRecipients, IdentityFile: cmp.Or(keys.IdentityFile, node.BackupIdentityFile), Off: node.BackupUnencrypted}
+			}
+			repo, err := g.openBackups(cmd, keys)
 			if err != nil {
 				return err
 			}
@@ -34,7 +40,14 @@ restore-backup asks for it. TMPDIR needs room for the database.`,
 			if err != nil {
 				return err
 			}
-			if n := len(backups); n > 0 && backups[n-1].Encrypted && len(recipients) == 0 {
+			if _, err := os.Stat(args[0]); err != nil {
+				return err
+			}
+			if flags.dryRun {
+				g.say(cmd.OutOrStdout(), fmt.Sprintf("Would import %s into %s. Nothing was changed.", args[0], g.store))
+				return nil
+			}
+			if n := len(backups); n > 0 && backups[n-1].Encrypted && len(keys.Recipients) == 0 && keys.IdentityFile == "" && !keys.Off {
 				const question = "This store's backups are encrypted, and there is no --backup-recipient. Store this one in the clear?"
 				if err := confirm(cmd, question, flags.yes); err != nil {
 					return err
@@ -46,12 +59,15 @@ restore-backup asks for it. TMPDIR needs room for the database.`,
 				return err
 			})
 			if err == nil {
-				fmt.Fprintf(cmd.OutOrStdout(), "Imported as %s\n`etcd-manager restore-backup %[1]s` restores it.\n", name)
+				fmt.Fprintln(cmd.OutOrStdout(), "Imported as", name)
+				g.say(cmd.OutOrStdout(), "`etcd-manager restore-backup "+name+"` restores it.")
 			}
 			return err
 		},
 	}
-	cmd.Flags().StringArrayVar(&recipients, "backup-recipient", nil, "An age public `key` to encrypt to (repeats)")
-	flags.bindYes(cmd)
+	cmd.Flags().StringArrayVar(&keys.Recipients, "backup-recipient", nil, "An age public `key` to encrypt to (repeats)")
+	cmd.Flags().StringVar(&keys.IdentityFile, "backup-identity-file", "", "A `file` of age private keys, to whose public keys to encrypt")
+	cmd.Flags().BoolVar(&keys.Off, "backup-unencrypted", false, "Store it in the clear, although the store's backups are encrypted")
+	flags.bind(cmd)
 	return cmd
 }

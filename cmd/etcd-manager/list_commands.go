@@ -31,11 +31,16 @@ func newListCommandsCommand(g *globals) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			printWarnings(cmd.ErrOrStderr(), append(cluster.Warnings, warnings...)...)
+			g.warn(cmd.ErrOrStderr(), append(cluster.Warnings, warnings...)...)
 			all := append([]model.Command{}, ended...)
 			for _, c := range cluster.Commands {
 				if !slices.ContainsFunc(ended, func(e model.Command) bool { return e.ID == c.ID }) {
 					all = append(all, c)
+				}
+			}
+			for _, c := range all {
+				if c.Result != nil {
+					c.Result.Message = g.advise(c.Result.Message)
 				}
 			}
 			if asJSON {
@@ -84,7 +89,7 @@ have already agreed is finished all the same.`,
 		Example: "  etcd-manager delete-command 2026-12-25T09:37:32Z-000002 --backup-store s3://backups/main",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			cluster, err := g.loadCluster(cmd)
+			cluster, err := g.loadToChange(cmd)
 			if err != nil {
 				return err
 			}
@@ -92,7 +97,7 @@ have already agreed is finished all the same.`,
 			for _, c := range withdrawn {
 				fmt.Fprintf(cmd.OutOrStdout(), "Withdrew %s: %s\n", c.ID, describeRequest(c))
 				if c.Result != nil {
-					printWarnings(cmd.ErrOrStderr(), "it had begun, and what it did stands: see `etcd-manager status`")
+					g.warn(cmd.ErrOrStderr(), "it had begun, and what it did stands: see `etcd-manager status`")
 				}
 			}
 			if err == nil && len(withdrawn) == 0 {

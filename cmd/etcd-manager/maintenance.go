@@ -1,8 +1,6 @@
 package main
 
 import (
-	"fmt"
-
 	"github.com/spf13/cobra"
 
 	"etcd-manager/internal/model"
@@ -21,7 +19,7 @@ as a learner. A request that would cost quorum is refused.`,
 			return flags.submit(cmd, g, model.Command{Kind: model.CommandReplaceMember, Members: []model.Name{model.Name(args[0])}})
 		},
 	}
-	flags.bindWait(cmd)
+	flags.bindFor(cmd, model.CommandReplaceMember)
 	return cmd
 }
 
@@ -56,7 +54,7 @@ func newResumeCommand(g *globals) *cobra.Command {
 }
 
 func setPaused(cmd *cobra.Command, g *globals, paused bool) error {
-	cluster, err := g.loadCluster(cmd)
+	cluster, err := g.loadToChange(cmd)
 	if err != nil {
 		return err
 	}
@@ -79,6 +77,6 @@ func setPaused(cmd *cobra.Command, g *globals, paused bool) error {
 			return err
 		}
 	}
-	fmt.Fprintln(cmd.OutOrStdout(), message)
+	g.say(cmd.OutOrStdout(), message)
 	return nil
 }

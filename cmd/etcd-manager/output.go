@@ -60,12 +60,6 @@ func confirm(cmd *cobra.Command, question string, yes bool) error {
 	return errors.New("not confirmed, so nothing was changed: answer y, or add --yes")
 }
 
-func printWarnings(w io.Writer, warnings ...string) {
-	for _, warning := range warnings {
-		fmt.Fprintln(w, "Warning:", text.Clean(warning))
-	}
-}
-
 func isTerminal(w io.Writer) bool {
 	f, ok := w.(*os.File)
 	return ok && term.IsTerminal(int(f.Fd()))

@@ -31,7 +31,7 @@ func (p *pointFlags) bind(cmd *cobra.Command) {
 		}
 		return nil
 	})
-	flags.StringVar(&p.identityFile, "backup-identity-file", "", "The `file` of age private keys that decrypt backups")
+	flags.StringVar(&p.identityFile, "backup-identity-file", "", "The `file` of age private keys that decrypt backups; on a node, the daemon's by default")
 }
 
 // resolve pins the state that the flags and an optional name mean.
@@ -42,19 +42,25 @@ func (p *pointFlags) resolve(cmd *cobra.Command, g *globals, names []string) (*b
 	if p.Name = backup.Latest; len(names) > 0 {
 		p.Name = names[0]
 	}
-	repo, err := g.openBackups(nil, p.identityFile)
+	if _, err := g.openStore(cmd); err != nil {
+		return nil, backup.Resolved{}, err
+	}
+	repo, err := g.openBackups(cmd, backup.Encryption{IdentityFile: g.identityFile(cmd, p.identityFile)})
 	if err != nil {
 		return nil, backup.Resolved{}, err
 	}
 	resolved, err := repo.Resolve(cmd.Context(), p.Request)
 	if err == nil && resolved.Warning != "" {
-		printWarnings(cmd.ErrOrStderr(), resolved.Warning)
+		g.warn(cmd.ErrOrStderr(), resolved.Warning)
 	}
 	return repo, resolved, err
 }
 
 func describePoint(r backup.Resolved) string {
 	state := fmt.Sprintf("the state of %s (%s ago)", r.Time.UTC().Format(time.RFC3339), text.Age(time.Since(r.Time)))
+	if !r.Point.Until.IsZero() {
+		return state + ", whose revision the managers find in the encrypted log"
+	}
 	if r.Revision != 0 {
 		state += fmt.Sprint(", at revision ", r.Revision)
 	}

@@ -13,12 +13,13 @@ import (
 
 	"etcd-manager/internal/config"
 	"etcd-manager/internal/pool"
+	"etcd-manager/internal/request"
 	"etcd-manager/internal/store"
 	"etcd-manager/internal/text"
 	"etcd-manager/volumes/exoscale"
 )
 
-func newPoolCommand() *cobra.Command {
+func newPoolCommand(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "pool",
 		Short: "Resize an Exoscale Instance Pool or SKS Nodepool without harming etcd",
@@ -28,11 +29,11 @@ the clusters' stores, but no route to the machines. They never delete a volume.`
 		Example: `  etcd-manager pool list --config config.yaml
   etcd-manager pool scale 5 --create-volumes --config config.yaml`,
 	}
-	cmd.AddCommand(newPoolListCommand(), newPoolScaleCommand(), newPoolEvictCommand())
+	cmd.AddCommand(newPoolListCommand(g), newPoolScaleCommand(g), newPoolEvictCommand(g))
 	return cmd
 }
 
-func newPoolScaleCommand() *cobra.Command {
+func newPoolScaleCommand(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "scale N",
 		Short: "Bring the pool, and every etcd cluster on it, to N machines",
@@ -51,12 +52,12 @@ It shows its plan and asks. After an interruption, run the same command again.`,
 		if err != nil {
 			return usageError(fmt.Errorf("%.40q is not a number of instances: write it like `pool scale 3`", args[0]))
 		}
-		return change.run(cmd, pool.Request{Size: size, CreateVolumes: *createVolumes})
+		return change.run(cmd, g, pool.Request{Size: size, CreateVolumes: *createVolumes})
 	}
 	return cmd
 }
 
-func newPoolEvictCommand() *cobra.Command {
+func newPoolEvictCommand(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "evict INSTANCE",
 		Short: "Delete one machine of the pool, by name or ID, or replace it",
@@ -74,45 +75,51 @@ It shows its plan and asks. After an interruption, run the same command again.`,
 		if instance == "" {
 			return usageError(errors.New("the instance is blank: give a name or ID from `etcd-manager pool list`"))
 		}
-		return change.run(cmd, pool.Request{Instance: instance, Replace: *replace})
+		return change.run(cmd, g, pool.Request{Instance: instance, Replace: *replace})
 	}
 	return cmd
 }
 
 // poolChange is what scale and evict share.
 type poolChange struct {
-	config      *config.Flags
-	yes, dryRun bool
-	timeout     time.Duration
+	config *config.Flags
+	consent
+	timeout time.Duration
 }
 
 func bindPoolChange(cmd *cobra.Command) *poolChange {
 	c := &poolChange{}
-	cmd.Flags().BoolVar(&c.yes, "yes", false, "Do not ask")
-	cmd.Flags().BoolVar(&c.dryRun, "dry-run", false, "Show the plan, and change nothing")
+	c.bind(cmd)
 	cmd.Flags().DurationVar(&c.timeout, "timeout", 30*time.Minute, "Stop waiting after this long")
 	c.config = config.Bind(cmd.Flags())
 	return c
 }
 
-func (c *poolChange) run(cmd *cobra.Command, request pool.Request) error {
-	if err := request.Validate(); err != nil {
+func (c *poolChange) run(cmd *cobra.Command, g *globals, wish pool.Request) error {
+	if err := wish.Validate(); err != nil {
 		return usageError(err)
 	}
 	if c.timeout <= 0 {
 		return usageError(errors.New("--timeout must be more than zero, like 30m"))
 	}
-	manager, err := openPool(cmd, c.config)
+	manager, clusters, err := g.openPool(cmd, c.config)
 	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(cmd.Context(), c.timeout)
 	defer cancel()
-	plan, err := manager.Plan(ctx, request)
+	stakes, err := poolStakes(ctx, clusters)
 	if err != nil {
 		return err
 	}
-	printPoolPlan(cmd.OutOrStdout(), plan)
+	plan, err := manager.Plan(ctx, wish)
+	if err != nil {
+		return err
+	}
+	if len(plan.Steps) > 0 && (wish.Instance != "" || wish.Size < plan.Pool.Size) && (c.dryRun || c.asks(cmd)) {
+		plan.Notes = append(plan.Notes, stakes...)
+	}
+	g.printPoolPlan(cmd.OutOrStdout(), plan)
 	if c.dryRun {
 		return nil
 	}
@@ -128,7 +135,23 @@ func (c *poolChange) run(cmd *cobra.Command, request pool.Request) error {
 	return nil
 }
 
-func printPoolPlan(w io.Writer, plan pool.Plan) {
+// poolStakes says what each cluster holds, and refuses one that has another's store.
+func poolStakes(ctx context.Context, clusters []pool.Cluster) (lines []string, err error) {
+	for _, c := range clusters {
+		cluster, err := request.Load(ctx, c.Store)
+		if err != nil {
+			return nil, fmt.Errorf("cluster %s: %w", c.Name, err)
+		}
+		cluster.Name = c.Name
+		if err := cluster.CheckOwner(false); err != nil {
+			return nil, err
+		}
+		lines = append(lines, fmt.Sprintf("cluster %s loses no write%s; no volume is deleted", c.Name, cluster.UpToNow()))
+	}
+	return lines, nil
+}
+
+func (g *globals) printPoolPlan(w io.Writer, plan pool.Plan) {
 	if len(plan.Steps) == 0 {
 		fmt.Fprintln(w, "Nothing to do.")
 	} else {
@@ -138,30 +161,32 @@ func printPoolPlan(w io.Writer, plan pool.Plan) {
 		fmt.Fprintf(w, "%3d. %s\n     why: %s\n", i+1, text.Clean(step.Action), text.Clean(step.Reason))
 	}
 	for _, note := range plan.Notes {
-		fmt.Fprintln(w, "Note:", text.Clean(note))
+		g.say(w, "Note: "+note)
 	}
 }
 
-func openPool(cmd *cobra.Command, flags *config.Flags) (*pool.Manager, error) {
-	flags.Fallback(config.DefaultFile)
-	daemon, err := flags.Load()
+func (g *globals) openPool(cmd *cobra.Command, flags *config.Flags) (*pool.Manager, []pool.Cluster, error) {
+	daemon, chosen, err := g.loadDaemon(cmd, flags)
 	if err != nil {
-		return nil, usageError(err)
+		return nil, nil, err
+	}
+	if chosen {
+		return nil, nil, usageError(errors.New("the pool commands act on every cluster of the machines: leave --cluster-name out"))
 	}
 	var clusters []pool.Cluster
 	for _, c := range daemon.Clusters {
 		if c.Provider != config.Exoscale {
-			return nil, usageError(fmt.Errorf("the pool commands need --volume-provider=exoscale, which cluster %s does not have", c.Name))
+			return nil, nil, usageError(fmt.Errorf("the pool commands need --volume-provider=exoscale, which cluster %s does not have", c.Name))
 		}
 		s, err := store.Open(c.BackupStore)
 		if err != nil {
-			return nil, usageError(err)
+			return nil, nil, usageError(err)
 		}
 		clusters = append(clusters, pool.Cluster{Name: c.Name, Tags: c.VolumeTags, NameTag: c.NameTag, SlotTag: c.SlotTag, FollowsTags: c.FollowsTags, Store: s})
 	}
 	cloud, err := exoscale.NewPools(cmd.Context(), exoscale.Options{MetadataURL: daemon.Clusters[0].MetadataURL, DeviceDir: daemon.Clusters[0].DeviceDir})
 	if err != nil {
-		return nil, usageError(err)
+		return nil, nil, usageError(err)
 	}
-	return pool.New(cloud, clusters, func(line string) { fmt.Fprintln(cmd.ErrOrStderr(), text.Clean(line)) }), nil
+	return pool.New(cloud, clusters, func(line string) { g.say(cmd.ErrOrStderr(), line) }), clusters, nil
 }

@@ -12,7 +12,7 @@ import (
 	"etcd-manager/internal/text"
 )
 
-func newPoolListCommand() *cobra.Command {
+func newPoolListCommand(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "list",
 		Short:   "Show each pool, and each instance's volumes, members and health",
@@ -22,7 +22,7 @@ func newPoolListCommand() *cobra.Command {
 	asJSON := cmd.Flags().Bool("json", false, "Print JSON")
 	flags := config.Bind(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		manager, err := openPool(cmd, flags)
+		manager, _, err := g.openPool(cmd, flags)
 		if err != nil {
 			return err
 		}
@@ -30,10 +30,13 @@ func newPoolListCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		for i, warning := range listing.Warnings {
+			listing.Warnings[i] = g.advise(warning)
+		}
 		if *asJSON {
 			return printJSON(cmd.OutOrStdout(), listing)
 		}
-		printWarnings(cmd.ErrOrStderr(), listing.Warnings...)
+		g.warn(cmd.ErrOrStderr(), listing.Warnings...)
 		return printPools(cmd.OutOrStdout(), listing)
 	}
 	return cmd

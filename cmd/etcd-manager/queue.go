@@ -1,12 +1,15 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"etcd-manager/backup"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/request"
 	"etcd-manager/internal/text"
@@ -21,76 +24,109 @@ func storeCommands(g *globals) []*cobra.Command {
 	}
 }
 
-func (g *globals) loadCluster(cmd *cobra.Command) (*request.Cluster, error) {
-	s, err := g.openStore()
-	if err != nil {
-		return nil, err
-	}
-	return request.Load(cmd.Context(), s)
-}
-
 // queueFlags are the flags of the commands that queue a request.
 type queueFlags struct {
-	wait, yes bool
-	lost      []string
+	consent
+	wait    bool
+	timeout time.Duration
+	lost    []string
+	// point is what a restore goes back to.
+	point backup.Resolved
 }
 
-func (f *queueFlags) bindWait(cmd *cobra.Command) {
+// bindFor adds the flags that a kind of request has.
+func (f *queueFlags) bindFor(cmd *cobra.Command, kind model.CommandKind) {
 	cmd.Flags().BoolVar(&f.wait, "wait", false, "Follow the request to its end, and fail if it does")
-}
-
-func (f *queueFlags) bindLost(cmd *cobra.Command) {
-	cmd.Flags().StringSliceVar(&f.lost, "lost", nil, "A `member` that is gone for good, and need not agree (repeats)")
-}
-
-func (f *queueFlags) bindYes(cmd *cobra.Command) {
-	cmd.Flags().BoolVarP(&f.yes, "yes", "y", false, "Do not ask")
+	cmd.Flags().DurationVar(&f.timeout, "timeout", time.Hour, "With --wait, stop waiting after this long without progress")
+	if kind.Founds() {
+		cmd.Flags().StringSliceVar(&f.lost, "lost", nil, "A `member` that is gone for good, and need not agree (repeats)")
+	}
+	if destroys(kind) {
+		f.bind(cmd)
+	}
 }
 
 func (f *queueFlags) submit(cmd *cobra.Command, g *globals, c model.Command) error {
-	cluster, err := g.loadCluster(cmd)
+	cluster, err := g.loadToChange(cmd)
 	if err != nil {
 		return err
 	}
-	return f.submitTo(cmd, cluster, c)
+	return f.submitTo(cmd, g, cluster, c)
 }
 
 // submitTo checks a request, asks if it gives data up, queues it and, with --wait, follows it.
-func (f *queueFlags) submitTo(cmd *cobra.Command, cluster *request.Cluster, c model.Command) error {
+func (f *queueFlags) submitTo(cmd *cobra.Command, g *globals, cluster *request.Cluster, c model.Command) error {
+	if f.timeout <= 0 {
+		return usageError(errors.New("--timeout must be more than zero, like 30m"))
+	}
 	for _, name := range f.lost {
 		c.Lost = append(c.Lost, model.Name(strings.TrimSpace(name)))
 	}
 	c.Lost = slices.Compact(slices.Sorted(slices.Values(c.Lost)))
-	warnings, err := cluster.Check(c)
-	if err != nil {
+	if err := f.check(cmd, g, cluster, c); err != nil {
 		return err
 	}
-	printWarnings(cmd.ErrOrStderr(), warnings...)
-	if givesDataUp(c.Kind) {
-		for _, line := range cluster.Losses(c) {
-			fmt.Fprintln(cmd.ErrOrStderr(), text.Clean(line))
-		}
-		if err := confirm(cmd, fmt.Sprintf("Go ahead with %s?", c.Kind), f.yes); err != nil {
-			return err
-		}
+	out, verb := cmd.OutOrStdout(), "Queued"
+	if f.dryRun {
+		fmt.Fprintf(out, "Would queue: %s\nNothing was changed.\n", describeRequest(c))
+		return nil
 	}
 	c, added, err := cluster.Queue(cmd.Context(), c)
 	if err != nil {
 		return err
 	}
-	out, verb := cmd.OutOrStdout(), "Queued"
 	if !added {
 		verb = "Already queued"
 	}
 	fmt.Fprintf(out, "%s as %s: %s\n", verb, c.ID, describeRequest(c))
 	if !f.wait {
-		fmt.Fprintln(out, "`etcd-manager list-commands` shows its progress and result.")
+		g.say(out, "`etcd-manager list-commands` shows its progress and result.")
 		return nil
 	}
 	bar := newProgressBar(cmd.ErrOrStderr())
-	message, err := request.Follow(cmd.Context(), cluster.Files, c, bar.show)
+	message, err := request.Follow(cmd.Context(), cluster.Files, c, f.timeout, func(p request.Progress) {
+		p.Message = g.advise(p.Message)
+		bar.show(p)
+	})
 	if bar.clear(); err == nil {
-		fmt.Fprintln(out, "Done:", text.Clean(message))
+		g.say(out, "Done: "+message)
+	}
+	return err
+}
+
+// check refuses a request that is wrong, or to which the operator does not agree.
+func (f *queueFlags) check(cmd *cobra.Command, g *globals, cluster *request.Cluster, c model.Command) error {
+	if _, err := cluster.Check(c); err != nil { // A slip of the pen must not cost the wait.
+		return err
+	}
+	err := cluster.AwaitSilence(cmd.Context(), c, func(limit time.Duration) {
+		g.say(cmd.ErrOrStderr(), fmt.Sprintf("The last report shows a quorum. Watching for %s whether it still reports.", limit))
+	})
+	if err != nil {
+		return err
+	}
+	// Recover and reset want an answer even from a script.
+	showsLosses := c.Kind == model.CommandRecover || c.Kind == model.CommandReset || destroys(c.Kind) && (f.dryRun || f.asks(cmd))
+	if showsLosses {
+		if err := g.weigh(cmd, cluster); err != nil {
+			return err
+		}
+	}
+	warnings, err := cluster.Check(c)
+	if err != nil {
+		return err
+	}
+	g.warn(cmd.ErrOrStderr(), warnings...)
+	if !showsLosses {
+		return nil
+	}
+	return f.obtain(cmd, g, cluster.Losses(c, f.point))
+}
+
+func (g *globals) weigh(cmd *cobra.Command, cluster *request.Cluster) error {
+	repo, err := g.openBackups(cmd, backup.Encryption{})
+	if err == nil {
+		cluster.Weigh(cmd.Context(), repo)
 	}
 	return err
 }
@@ -103,6 +139,9 @@ func describeRequest(c model.Command) string {
 	}
 	if c.Restore.Revision != 0 {
 		words = append(words, fmt.Sprint("--to-revision ", c.Restore.Revision))
+	}
+	if until := c.Restore.Until; !until.IsZero() {
+		words = append(words, "--to-time "+until.UTC().Format(time.RFC3339Nano))
 	}
 	if c.SurvivorOnly {
 		words = append(words, "--survivor-only")
@@ -119,16 +158,12 @@ func describeRequest(c model.Command) string {
 // queuePlain completes a command that takes no arguments.
 func queuePlain(g *globals, kind model.CommandKind, cmd *cobra.Command) *cobra.Command {
 	var flags queueFlags
-	flags.bindWait(cmd)
-	if givesDataUp(kind) {
-		flags.bindLost(cmd)
-		flags.bindYes(cmd)
-	}
+	flags.bindFor(cmd, kind)
 	cmd.Args = cobra.NoArgs
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return flags.submit(cmd, g, model.Command{Kind: kind}) }
 	return cmd
 }
 
-func givesDataUp(kind model.CommandKind) bool {
-	return kind == model.CommandRecover || kind == model.CommandReset
+func destroys(kind model.CommandKind) bool {
+	return kind.Founds() || kind == model.CommandReplaceMember
 }

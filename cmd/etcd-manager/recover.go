@@ -26,9 +26,7 @@ unnoticed. One that does return later moves its data aside and joins as a learne
 		RunE:    func(cmd *cobra.Command, _ []string) error { return flags.submit(cmd, g, request) },
 	}
 	cmd.Flags().BoolVar(&request.SurvivorOnly, "survivor-only", false, "Give up the writes that only the store holds")
-	flags.bindWait(cmd)
-	flags.bindLost(cmd)
-	flags.bindYes(cmd)
+	flags.bindFor(cmd, request.Kind)
 	return cmd
 }
 

@@ -22,7 +22,8 @@ func newRestoreBackupCommand(g *globals) *cobra.Command {
 the name may be left out.
 
 It works on a running cluster, which is backed up first and serves until the
-restored data is ready, and on blank disks. No daemon needs a restart.`,
+restored data is ready, and on blank disks. No daemon needs a restart. At a
+terminal it says what would be lost, and asks.`,
 		Example: `  etcd-manager restore-backup latest --backup-store s3://backups/main --wait
   etcd-manager restore-backup --to-time "10m ago" --backup-store s3://backups/main`,
 		Args: cobra.MaximumNArgs(1),
@@ -30,7 +31,7 @@ restored data is ready, and on blank disks. No daemon needs a restart.`,
 			if len(args) == 0 && point.ToTime.IsZero() && point.ToRevision == 0 {
 				return usageError(errors.New("say what to restore: a name from list-backups, latest, --to-time or --to-revision"))
 			}
-			cluster, err := g.loadCluster(cmd)
+			cluster, err := g.loadToChange(cmd)
 			if err != nil {
 				return err
 			}
@@ -42,11 +43,11 @@ restored data is ready, and on blank disks. No daemon needs a restart.`,
 				return err
 			}
 			fmt.Fprintf(cmd.OutOrStdout(), "This is %s.\n", describePoint(resolved))
-			return flags.submitTo(cmd, cluster, model.Command{Kind: model.CommandRestore, Restore: resolved.Point})
+			flags.point = resolved
+			return flags.submitTo(cmd, g, cluster, model.Command{Kind: model.CommandRestore, Restore: resolved.Point})
 		},
 	}
 	point.bind(cmd)
-	flags.bindWait(cmd)
-	flags.bindLost(cmd)
+	flags.bindFor(cmd, model.CommandRestore)
 	return cmd
 }

@@ -2,39 +2,24 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"etcd-manager/internal/logging"
-	"etcd-manager/internal/store"
 )
 
-// globals are the flags that every command takes. A command with the daemon's
-// flags has a --backup-store of its own instead.
-type globals struct {
-	backupStore string
-}
-
-func (g *globals) openStore() (store.Store, error) {
-	if strings.TrimSpace(g.backupStore) == "" {
-		return nil, usageError(errors.New("--backup-store is missing: give the cluster's store, as its daemons have it"))
-	}
-	s, err := store.Open(g.backupStore)
-	return s, usageError(err)
-}
-
-func newRootCommand() *cobra.Command {
-	g := &globals{}
+func newRootCommand(g *globals) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "etcd-manager",
 		Short: "Run etcd for a Kubernetes control plane",
 		Long: `etcd-manager claims a node's etcd volumes, finds its peers, and forms, heals,
 resizes, upgrades, backs up and restores etcd. With flags and no command it is
 the daemon, as "run" is. Every flag takes one dash or two.
+
+On a node, a command finds the store and its keys from the daemon, or else in the
+config file. Elsewhere give --backup-store, or a copy of that file as --config.
 
 Exit codes: 0 success, 1 error, 2 wrong usage; status adds 3 degraded, 4 down.`,
 		Example: `  etcd-manager dev
@@ -44,22 +29,23 @@ Exit codes: 0 success, 1 error, 2 wrong usage; status adds 3 degraded, 4 down.`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.PersistentFlags().StringVar(&g.backupStore, "backup-store", "", "Directory or `URL` of the cluster's backup store")
+	g.bind(root.PersistentFlags())
 	logging.Bind(root.PersistentFlags())
 	root.Flags().Bool("version", false, "Print the version") // Or cobra would take -v for it.
 	root.SetVersionTemplate("etcd-manager {{.Version}}\n")
 	root.SetFlagErrorFunc(explainFlagError)
 
-	root.AddCommand(newRunCommand(), newDevCommand(), newInitPKICommand(), newStatusCommand(g), newDoctorCommand(), newVersionCommand())
+	root.AddCommand(newRunCommand(), newDevCommand(), newInitPKICommand(), newStatusCommand(g), newDoctorCommand(g), newVersionCommand())
 	root.AddCommand(storeCommands(g)...)
 	root.AddCommand(backupCommands(g)...)
-	root.AddCommand(newPoolCommand())
+	root.AddCommand(newPoolCommand(g))
 	return root
 }
 
 // execute runs one command line, and returns its exit code.
 func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	root := newRootCommand()
+	g := &globals{}
+	root := newRootCommand(g)
 	root.SetIn(stdin)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
@@ -68,10 +54,10 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 	finishCommands(root)
 	args, err := normalize(root, args)
 	if err != nil {
-		return report(stderr, usageError(err))
+		return g.report(stderr, usageError(err))
 	}
 	root.SetArgs(args)
-	return report(stderr, root.ExecuteContext(ctx))
+	return g.report(stderr, root.ExecuteContext(ctx))
 }
 
 // finishCommands makes wrong arguments a usage error everywhere, and gives

@@ -51,7 +51,7 @@ func TestEverySpellingOfAFlag(t *testing.T) {
 		"-h":                                                     "--help",
 		"-version":                                               "--version",
 	} {
-		got, err := normalize(newRootCommand(), strings.Fields(line))
+		got, err := normalize(newRootCommand(&globals{}), strings.Fields(line))
 		if err != nil || strings.Join(got, " ") != want {
 			t.Errorf("%s became %q, %v; want %s", line, got, err, want)
 		}
@@ -106,7 +106,7 @@ func TestEveryCommandHasHelpWithAnExample(t *testing.T) {
 			visit(child)
 		}
 	}
-	visit(newRootCommand())
+	visit(newRootCommand(&globals{}))
 	expectLine(t, "", exitOK, "Available Commands")
 	expectLine(t, "help status", exitOK, "3 degraded")
 	expectLine(t, "completion zsh", exitOK, "#compdef etcd-manager")

@@ -15,7 +15,8 @@ func newRunCommand() *cobra.Command {
 		Short: "Run the daemon, which flags with no command also do",
 		Long: `Run this node's members: one cluster from flags, or several from --config.
 SIGTERM or SIGINT hands leadership over, stops etcd, and leaves the volumes
-attached. Durations are written like 30s, 15m, 7d or 2y.`,
+attached. SIGHUP, SIGPIPE, SIGUSR1 and SIGUSR2 are ignored, and SIGQUIT logs the
+goroutines. Durations are written like 30s, 15m, 7d or 2y.`,
 		Example: `  etcd-manager --config /etc/etcd-manager/config.yaml
   etcd-manager run --cluster-name etcd --backup-store s3://backups/etcd \
     --data-dir /var/lib/etcd --address 10.0.0.1 --join 10.0.0.2,10.0.0.3 --member-count 3`,
@@ -23,6 +24,7 @@ attached. Durations are written like 30s, 15m, 7d or 2y.`,
 	}
 	flags := config.Bind(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		surviveSignals(cmd.Context())
 		cfg, err := flags.Load()
 		if err != nil {
 			return usageError(err)

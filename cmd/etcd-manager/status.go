@@ -1,24 +1,23 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"etcd-manager/internal/config"
 	"etcd-manager/internal/control"
 	"etcd-manager/internal/local"
+	"etcd-manager/internal/locate"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/status"
 	"etcd-manager/internal/store"
+	"etcd-manager/internal/text"
 	"etcd-manager/internal/wait"
 )
 
@@ -28,15 +27,15 @@ const (
 )
 
 type statusOptions struct {
-	stateDir, configFile, cluster string
-	watch, asJSON                 bool
+	*globals
+	watch, asJSON bool
 }
 
 // statusReader fetches the answers once.
 type statusReader func(context.Context) ([]status.Answer, error)
 
 func newStatusCommand(g *globals) *cobra.Command {
-	var o statusOptions
+	o := statusOptions{globals: g}
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show what each cluster is doing, and why",
@@ -44,14 +43,15 @@ func newStatusCommand(g *globals) *cobra.Command {
 
 On a node it asks the daemon, needs no flags, and works without quorum.
 Elsewhere --backup-store reads the coordinator's last report, and says how old
-that is. A report more than two minutes old is never called healthy.
+that is. The commands that it recommends have the flags that they need.
+A report more than two minutes old is never called healthy.
 
 Exit codes: 0 healthy, 3 degraded, 4 down, 1 no answer, 2 wrong usage.`,
 		Example: `  sudo etcd-manager status
   etcd-manager status --backup-store s3://backups/main --watch`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			read, err := o.reader(g)
+			read, err := o.reader(cmd)
 			if err != nil {
 				return err
 			}
@@ -69,9 +69,6 @@ Exit codes: 0 healthy, 3 degraded, 4 down, 1 no answer, 2 wrong usage.`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&o.stateDir, "state-dir", "", "The daemon's state `directory`, if it is neither the default nor in the config file")
-	flags.StringVar(&o.configFile, "config", "", "The daemon's config `file`, if it is not "+config.DefaultFile)
-	flags.StringVar(&o.cluster, "cluster-name", "", "Show this cluster only")
 	flags.BoolVarP(&o.watch, "watch", "w", false, "Show it again every two seconds, until Ctrl-C")
 	flags.BoolVar(&o.asJSON, "json", false, "Print a JSON array with an object for each cluster")
 	return cmd
@@ -87,37 +84,22 @@ func verdictError(v model.Verdict) error {
 	return &codedError{code: exitDown}
 }
 
-func (o statusOptions) reader(g *globals) (statusReader, error) {
-	if g.backupStore == "" {
-		dir, err := o.findStateDir()
-		return func(ctx context.Context) ([]status.Answer, error) { return o.askNode(ctx, dir) }, usageError(err)
+func (o statusOptions) reader(cmd *cobra.Command) (statusReader, error) {
+	if o.flags.Store == "" {
+		_, err := locate.Open(o.flags)
+		return o.askNode, usageError(err)
 	}
-	if o.stateDir != "" || o.configFile != "" {
-		return nil, usageError(errors.New("--backup-store reads the store, while --state-dir and --config ask this node: give one or the other"))
-	}
-	s, err := g.openStore()
+	s, err := o.openStore(cmd)
 	return func(ctx context.Context) ([]status.Answer, error) { return o.askStore(ctx, s) }, err
 }
 
-func (o statusOptions) findStateDir() (string, error) {
-	exists := func(path string) bool { _, err := os.Stat(path); return err == nil }
-	switch inContainer := config.HostRoot + config.DefaultStateDir; {
-	case o.stateDir != "":
-		return o.stateDir, nil
-	case o.configFile != "" || exists(config.DefaultFile):
-		dir, err := config.StateDirOf(cmp.Or(o.configFile, config.DefaultFile))
-		if err != nil && o.configFile == "" {
-			return config.DefaultStateDir, nil // A half-edited file must not hide a running daemon.
-		}
-		return dir, err
-	case exists(inContainer):
-		return inContainer, nil
+// askNode looks the node over each time, since a cluster may start while it is watched.
+func (o statusOptions) askNode(ctx context.Context) ([]status.Answer, error) {
+	node, err := locate.Open(o.flags)
+	if err != nil {
+		return nil, err
 	}
-	return config.DefaultStateDir, nil
-}
-
-func (o statusOptions) askNode(ctx context.Context, dir string) ([]status.Answer, error) {
-	statuses, err := local.Statuses(ctx, dir)
+	statuses, err := local.Statuses(ctx, node.StateDir)
 	switch {
 	case errors.Is(err, local.ErrNoDaemon):
 		return nil, fmt.Errorf("%w: start it, give its --state-dir, or read the last report with --backup-store", err)
@@ -126,7 +108,7 @@ func (o statusOptions) askNode(ctx context.Context, dir string) ([]status.Answer
 	case err != nil:
 		return nil, err
 	}
-	return o.choose(statuses, status.FromNode)
+	return o.choose(statuses, status.FromNode, func(cluster string) text.Locator { return node.Advice(ctx, cluster) })
 }
 
 func (o statusOptions) askStore(ctx context.Context, s store.Store) ([]status.Answer, error) {
@@ -138,19 +120,19 @@ func (o statusOptions) askStore(ctx context.Context, s store.Store) ([]status.An
 	} else if err != nil {
 		return nil, err
 	}
-	return o.choose([]model.Status{last}, status.FromStore)
+	return o.choose([]model.Status{last}, status.FromStore, func(string) text.Locator { return o.target.Advice })
 }
 
-func (o statusOptions) choose(statuses []model.Status, source status.Source) (answers []status.Answer, err error) {
+func (o statusOptions) choose(statuses []model.Status, source status.Source, advice func(cluster string) text.Locator) (answers []status.Answer, err error) {
 	var names []string
 	for _, s := range statuses {
 		names = append(names, s.Cluster)
-		if o.cluster == "" || o.cluster == s.Cluster {
-			answers = append(answers, status.NewAnswer(s, source, time.Now()))
+		if o.flags.Cluster == "" || o.flags.Cluster == s.Cluster {
+			answers = append(answers, status.NewAnswer(s, source, time.Now()).Locate(advice(s.Cluster)))
 		}
 	}
-	if o.cluster != "" && !slices.Contains(names, o.cluster) {
-		return nil, usageError(fmt.Errorf("--cluster-name: there is no cluster %q here: choose from %q", o.cluster, names))
+	if o.flags.Cluster != "" && !slices.Contains(names, o.flags.Cluster) {
+		return nil, usageError(fmt.Errorf("--cluster-name: there is no cluster %q here: choose from %q", o.flags.Cluster, names))
 	}
 	return answers, nil
 }
@@ -179,7 +161,7 @@ func (o statusOptions) follow(cmd *cobra.Command, read statusReader) error {
 			fmt.Fprintf(out, "%s%s\n\n", between, time.Now().UTC().Format(time.RFC3339))
 		}
 		if err != nil {
-			report(cmd.ErrOrStderr(), err)
+			o.report(cmd.ErrOrStderr(), err)
 		} else if err := o.print(out, answers); err != nil {
 			return err
 		}

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"etcd-manager/internal/config"
 	"etcd-manager/internal/control"
 	"etcd-manager/internal/local"
 	"etcd-manager/internal/model"
@@ -31,7 +32,7 @@ func TestStatusOnANode(t *testing.T) {
 			answer := func(context.Context) model.Status {
 				return model.Status{Cluster: name, Verdict: verdict, Time: time.Now()}
 			}
-			if err := local.Serve(t.Context(), dir, name, answer); err != nil {
+			if err := local.Serve(t.Context(), config.Daemon{StateDir: dir}, config.Cluster{Name: name}, answer); err != nil {
 				t.Error(err)
 			}
 		})

@@ -59,6 +59,9 @@ func (o *operator) withCluster(dead ...model.Name) *operator {
 		}
 		s.Members = append(s.Members, m)
 	}
+	if len(dead) > 1 {
+		s.Verdict = model.Down
+	}
 	_, err := o.files.Record(ctx, model.Generation{Token: s.Generation})
 	o.must(errors.Join(err, o.files.SetSpec(ctx, s.Spec), o.files.MarkCreated(ctx), o.files.SetStatus(ctx, s)))
 	return o

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -30,7 +31,7 @@ it, and else the built-in one. TMPDIR needs room for the database twice.`,
 			if err != nil {
 				return err
 			}
-			binary, found := model.Resolve(etcd.NewFinder(etcdDir).Binaries(cmd.Context()), resolved.EtcdVersion)
+			binary, found := model.Resolve(etcd.NewFinder(cmp.Or(etcdDir, g.target.Cluster.EtcdDir)).Binaries(cmd.Context()), resolved.EtcdVersion)
 			if !found {
 				binary = etcd.BuiltIn()
 			}
@@ -59,7 +60,7 @@ it, and else the built-in one. TMPDIR needs room for the database twice.`,
 		},
 	}
 	point.bind(cmd)
-	cmd.Flags().StringVar(&etcdDir, "etcd-dir", "/opt", "The `directory` that holds etcd-vX.Y.Z/etcd")
+	cmd.Flags().StringVar(&etcdDir, "etcd-dir", "", "The `directory` that holds etcd-vX.Y.Z/etcd; the daemon's by default, else /opt")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "Print JSON")
 	return cmd
 }

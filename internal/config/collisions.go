@@ -66,13 +66,13 @@ func (c *Cluster) listeners() []listener {
 			list = append(list, l)
 		}
 	}
-	for _, t := range c.clientURLs {
-		add("--client-urls", c.EtcdAddress, t.Port)
+	for _, t := range c.ClientTemplates {
+		add("--client-urls", c.clientAddress(t), t.Port)
 	}
-	for _, t := range c.peerURLs {
+	for _, t := range c.PeerTemplates {
 		add("--peer-urls", c.EtcdAddress, t.Port)
 	}
-	for _, t := range c.metricsURLs {
+	for _, t := range c.MetricsTemplates {
 		add("--listen-metrics-urls", c.metricsAddress(t, c.Address), t.Port)
 	}
 	return list
@@ -81,17 +81,11 @@ func (c *Cluster) listeners() []listener {
 // storePath spells a store so that two names of one place compare equal. Every
 // scheme but file is a name for S3 at the one endpoint of the environment.
 func storePath(store string) string {
-	scheme, rest, isURL := strings.Cut(store, "://")
-	switch {
-	case !isURL:
-		rest = store
-	case !strings.EqualFold(scheme, "file"):
-		return "s3:" + filepath.Clean("/"+rest)
+	if dir, ok := StoreDir(store); ok {
+		return dir
 	}
-	if abs, err := filepath.Abs(rest); err == nil {
-		return abs
-	}
-	return rest
+	_, rest, _ := strings.Cut(store, "://")
+	return "s3:" + filepath.Clean("/"+rest)
 }
 
 func overlap(a, b string) bool { return within(a, b) || within(b, a) }

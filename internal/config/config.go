@@ -1,5 +1,5 @@
 // Package config turns flags, a YAML file and the environment into the checked
-// settings of a daemon. It reads those two files, and touches nothing else.
+// settings of a daemon. It writes nothing.
 package config
 
 import (
@@ -39,8 +39,13 @@ type Daemon struct {
 	// StateDir is already under HostRoot if Containerized.
 	StateDir      string
 	Containerized bool
-	// Env is the process's environment plus --env-file, each name once.
-	Env []string
+	// Env is the process's environment plus --env-file, each name once. It holds
+	// secrets, so it is never encoded.
+	Env []string `json:"-"`
+	// File and EnvFile are --config and --env-file, and HasFlags is true if the command
+	// line has any setting.
+	File, EnvFile string
+	HasFlags      bool
 
 	JSONLogs  bool
 	Verbosity int
@@ -48,8 +53,14 @@ type Daemon struct {
 
 // Cluster is this node's part in one etcd cluster. Its paths are absolute.
 type Cluster struct {
-	Name        string
-	BackupStore string
+	Name string
+	// BackupStore is the store that is used. GivenStore is --backup-store as it was
+	// written, which differs in a container and with --static-config.
+	BackupStore, GivenStore string
+	// SharedDir is the directory in which BackupStore is this cluster's folder, if any.
+	SharedDir string
+	// Moves are the container's paths for which the host's are used.
+	Moves       []Move
 	DataDir     string     // Empty with a provider.
 	Address     netip.Addr // Invalid if not given.
 	EtcdAddress netip.Addr
@@ -102,7 +113,7 @@ type Cluster struct {
 	InitialSpec model.Spec // Zero if absent.
 	Static      *Static
 
-	peerURLs, clientURLs, quarantineURLs, metricsURLs []urlTemplate
+	PeerTemplates, ClientTemplates, QuarantineTemplates, MetricsTemplates []URLTemplate
 }
 
 // OwnAddress is the node's address where no provider supplies one.

@@ -29,8 +29,7 @@ func tryLoad(environ []string, args ...string) (Daemon, error) {
 	if err := set.Parse(args); err != nil {
 		return Daemon{}, err
 	}
-	d, _, err := flags.load(environ)
-	return d, err
+	return flags.load(environ)
 }
 
 func mustLoad(t *testing.T, line string, environ ...string) Daemon {
@@ -121,6 +120,11 @@ func TestPlainHTTP(t *testing.T) {
 		equal(t, flags, []string{urls.Local, urls.Peer[0]}, []string{"http://10.0.0.1:4001", "http://10.0.0.1:2380"})
 		equal(t, "TLS off for etcd, for managers", []bool{c.EtcdInsecure, c.Insecure}, []bool{true, false})
 	}
+}
+
+func TestAPlainClientURLOnLoopbackStaysThere(t *testing.T) {
+	urls := mustLoad(t, minimal+"--client-urls=http://127.0.0.2:2379").Clusters[0].URLs("a", loopback())
+	equal(t, "URLs", []string{urls.ListenClient[0], urls.Local, urls.ListenPeer[0]}, []string{"http://127.0.0.2:2379", "http://127.0.0.2:2379", "https://0.0.0.0:2380"})
 }
 
 func TestRealDNS(t *testing.T) {
@@ -231,6 +235,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	for name, form := range forms {
 		got, err := tryLoad(nil, "--env-file", write(t, form(read(t, "testdata/sample.env"))), "--config", write(t, form(read(t, sampleFile))))
 		equal(t, name+": error", err, nil)
+		got.File, got.EnvFile = want.File, want.EnvFile
 		equal(t, name, got, want)
 	}
 }

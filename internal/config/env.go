@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -16,12 +17,40 @@ var (
 	comment    = regexp.MustCompile(`\s+#.*$`)
 )
 
-func readEnvFile(path string) ([]string, error) {
+// WithEnvFile adds a file's variables, if one is named, to an environment.
+func WithEnvFile(environ []string, path string) ([]string, error) {
+	if path == "" {
+		return mergeEnv(environ, nil), nil
+	}
 	data, err := fsutil.ReadText(path, maxFileSize)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("--env-file: %w", err)
 	}
-	return parseEnv(path, string(data))
+	added, err := parseEnv(path, string(data))
+	if err != nil {
+		return nil, fmt.Errorf("--env-file: %w", err)
+	}
+	return mergeEnv(environ, added), nil
+}
+
+// Export makes env the process's environment, where the clouds' libraries look for their keys.
+func Export(env []string) error {
+	current := os.Environ()
+	for _, entry := range current {
+		if name, _, _ := strings.Cut(entry, "="); !slices.Contains(env, entry) {
+			if err := os.Unsetenv(name); err != nil {
+				return fmt.Errorf("unsetting %s: %w", name, err)
+			}
+		}
+	}
+	for _, entry := range env {
+		if name, value, _ := strings.Cut(entry, "="); name != "" && os.Getenv(name) != value {
+			if err := os.Setenv(name, value); err != nil {
+				return fmt.Errorf("setting %s: %w", name, err)
+			}
+		}
+	}
+	return nil
 }
 
 // parseEnv reads KEY=VALUE lines. Nothing is expanded, and an error never

@@ -36,6 +36,14 @@ type entry struct {
 	keys   layer
 }
 
+// entries has one for each cluster. A file with no list describes one by its shared keys.
+func (d *document) entries() []entry {
+	if len(d.clusters) == 0 {
+		return []entry{{origin: d.name}}
+	}
+	return d.clusters
+}
+
 func readDocument(path string) (document, error) {
 	data, err := fsutil.ReadText(path, maxFileSize)
 	if err != nil {
@@ -121,7 +129,7 @@ func (d *document) addClusters(list *yaml.Node) error {
 	if list.Kind != yaml.SequenceNode || len(list.Content) == 0 || len(list.Content) > maxClusters {
 		return fmt.Errorf(`%s: %s must list 1 to %d clusters: start each with "- cluster-name: NAME"`, d.at(list), clustersKey, maxClusters)
 	}
-	process := processSettings(new(Daemon), new(string)).settings
+	process := processSettings(new(Daemon)).settings
 	for _, item := range list.Content {
 		e := entry{origin: d.at(item), keys: layer{}}
 		err := d.eachKey(item, func(key, value *yaml.Node) error {

@@ -1,9 +1,13 @@
 package config
 
 import (
+	"maps"
 	"os"
+	"slices"
 
 	"github.com/spf13/pflag"
+
+	"etcd-manager/internal/text"
 )
 
 // Flags are the daemon's flags. They are only checked by Load, so that a flag
@@ -48,6 +52,27 @@ func Bind(set *pflag.FlagSet) *Flags {
 		}
 	}
 	return f
+}
+
+// Locator is the flags that were given to say where the daemon is. Only is true if
+// there are no others, so that the daemon's own settings are meant.
+func (f *Flags) Locator() (l text.Locator, only bool) {
+	only = true
+	for name := range f.line {
+		only = only && slices.Contains([]string{"cluster-name", "state-dir", "env-file", "v"}, name)
+	}
+	value := func(name string) string { return flagValue{setting{name: name}, f.line}.String() }
+	return text.Locator{Cluster: value("cluster-name"), StateDir: value("state-dir"), Config: f.file, EnvFile: value("env-file"), Store: value("backup-store")}, only
+}
+
+// ForFile is the same flags with a config file, and with another --cluster-name or none.
+func (f *Flags) ForFile(file, cluster string) *Flags {
+	line := maps.Clone(f.line)
+	delete(line, "cluster-name")
+	if cluster != "" {
+		line["cluster-name"] = given{[]string{cluster}, "--cluster-name"}
+	}
+	return &Flags{file: file, line: line}
 }
 
 // Fallback makes Load read file if it exists, and neither --config nor

@@ -23,71 +23,47 @@ type layer map[string]given
 // Load checks everything, and then adds --env-file to the process's
 // environment, where the clouds' libraries look for their keys.
 func (f *Flags) Load() (Daemon, error) {
-	d, added, err := f.load(os.Environ())
+	d, err := f.load(os.Environ())
 	if err != nil {
 		return Daemon{}, err
 	}
-	for _, entry := range added {
-		name, value, _ := strings.Cut(entry, "=")
-		if err := os.Setenv(name, value); err != nil {
-			return Daemon{}, fmt.Errorf("--env-file: setting %s: %w", name, err)
-		}
-	}
-	return d, nil
+	return d, Export(d.Env)
 }
 
-// StateDirOf reads only where the daemon of a config file keeps its state.
-func StateDirOf(file string) (string, error) {
-	doc, err := readDocument(file)
+func (f *Flags) load(environ []string) (Daemon, error) {
+	d, doc, err := f.readProcess()
 	if err != nil {
-		return "", err
+		return d, err
 	}
-	d, _, err := resolveProcess(doc.shared)
-	return d.StateDir, err
+	if d.Env, err = WithEnvFile(environ, d.EnvFile); err != nil {
+		return d, err
+	}
+	d.Clusters, err = resolveClusters(d, f.line, doc)
+	return d, err
 }
 
-func (f *Flags) load(environ []string) (d Daemon, added []string, err error) {
-	var doc document
+func (f *Flags) readProcess() (d Daemon, doc document, err error) {
 	if f.file != "" {
 		if doc, err = readDocument(f.file); err != nil {
-			return d, nil, err
+			return d, doc, err
+		}
+		if d.File, err = filepath.Abs(f.file); err != nil {
+			return d, doc, err
 		}
 	}
-	d, envFile, err := resolveProcess(f.line, doc.shared)
-	if err != nil {
-		return d, nil, err
-	}
-	if envFile != "" {
-		if added, err = readEnvFile(envFile); err != nil {
-			return d, nil, fmt.Errorf("--env-file: %w", err)
-		}
-	}
-	d.Env = mergeEnv(environ, added)
-	d.Clusters, err = resolveClusters(d, f.line, doc)
-	return d, added, err
-}
-
-func resolveProcess(layers ...layer) (d Daemon, envFile string, err error) {
-	if err := apply(processSettings(&d, &envFile).settings, layers...); err != nil {
-		return d, "", err
-	}
-	d.StateDir = d.OnHost(d.StateDir)
-	return d, envFile, nil
+	err = apply(processSettings(&d).settings, f.line, doc.shared)
+	d.StateDir, d.HasFlags = d.OnHost(d.StateDir), len(f.line) > 0
+	return d, doc, err
 }
 
 func resolveClusters(d Daemon, line layer, doc document) ([]Cluster, error) {
-	entries := doc.clusters
-	if len(entries) == 0 {
-		entries = []entry{{origin: doc.name}}
-	}
-	env := variables(d.Env)
+	entries := doc.entries()
 	clusters := make([]Cluster, len(entries))
 	for i, e := range entries {
 		c := &clusters[i]
-		if err := apply(flatten(clusterSettings(c)...), line, withSharedTags(e.keys, doc.shared), doc.shared, env); err != nil {
+		if err := c.read(d, line, e, doc); err != nil {
 			return nil, err
 		}
-		c.complete(d)
 		if err := c.validate(); err != nil {
 			if e.origin != "" {
 				err = fmt.Errorf("%s: %w", e.origin, err)
@@ -97,6 +73,14 @@ func resolveClusters(d Daemon, line layer, doc document) ([]Cluster, error) {
 	}
 	pairSlots(clusters)
 	return clusters, checkCollisions(clusters, d.MetricsPort)
+}
+
+func (c *Cluster) read(d Daemon, line layer, e entry, doc document) error {
+	if err := apply(flatten(clusterSettings(c)...), line, withSharedTags(e.keys, doc.shared), doc.shared, variables(d.Env)); err != nil {
+		return err
+	}
+	c.complete(d)
+	return c.place(d)
 }
 
 // withSharedTags makes a cluster's tags add to the shared ones. Replacing them
@@ -162,12 +146,4 @@ func (s setting) inVariable(value string) []string {
 		return []string{value}
 	}
 	return separator.Split(strings.TrimSpace(value), -1)
-}
-
-// OnHost is where this process sees one of the host's paths.
-func (d Daemon) OnHost(path string) string {
-	if !d.Containerized || within(path, HostRoot) {
-		return path
-	}
-	return filepath.Join(HostRoot, path)
 }

@@ -72,12 +72,12 @@ func each[T any](field *[]T, parse func(string) (T, error)) func([]string) error
 }
 
 // processSettings are those that the clusters of one process must share.
-func processSettings(d *Daemon, envFile *string) group {
+func processSettings(d *Daemon) group {
 	return group{"Process", []setting{
-		{"state-dir", kindPath, DefaultStateDir, "Where the node notes its claim and peers, and answers the status command", one(&d.StateDir, parsePath)},
+		{"state-dir", kindPath, DefaultStateDir, "Where the node notes its claim, its peers and the mounts of its data and store, and answers the other commands", one(&d.StateDir, parsePath)},
 		{"etcd-manager-metrics-port", kindNumber, "0", "Port of /metrics, /healthz and /readyz, on all addresses; 0 turns it off", one(&d.MetricsPort, numberIn(0, 65535))},
-		{"containerized", kindBool, "", "The host's root is at /rootfs: use its disk tools, mounts and state directory", one(&d.Containerized, parseBool)},
-		{"env-file", kindPath, "", "File of KEY=VALUE lines that are added to the environment", one(envFile, parsePath)},
+		{"containerized", kindBool, "", "The host's root is at /rootfs: use its disk tools, and keep state, data and backups there", one(&d.Containerized, parseBool)},
+		{"env-file", kindPath, "", "File of KEY=VALUE lines that are added to the environment", one(&d.EnvFile, parsePath)},
 		{"log-format", kindText, "text", "Format of the log: text or json", one(&d.JSONLogs, parseLogFormat)},
 		{"v", kindNumber, "0", "How much to log, as in klog", one(&d.Verbosity, numberIn(0, 1000))},
 	}}
@@ -92,7 +92,7 @@ func clusterSettings(c *Cluster) []group {
 			{"backup-store", kindText, "", "Directory or URL that holds this cluster's backups, spec and commands (required)", one(&c.BackupStore, parseText)},
 			{"member-count", kindNumber, "", "Member count of the spec to write if the store has none", one(&c.InitialSpec.MemberCount, numberIn(1, model.MaxMembers))},
 			{"etcd-version", kindText, "", "etcd version of that spec; none means the built-in etcd", one(&c.InitialSpec.EtcdVersion, parseVersion)},
-			{"static-config", kindText, "", "JSON with etcdVersion and nodes, which replaces the stored spec", one(&c.Static, parseStatic)},
+			{"static-config", kindText, "", "JSON with etcdVersion and nodes, which replaces the stored spec; a directory store then has a folder for each cluster", one(&c.Static, parseStatic)},
 			{"data-dir", kindPath, "", "Directory of the member's data, when there is no volume provider", one(&c.DataDir, parsePath)},
 			{"etcd-dir", kindPath, "/opt", "Directory that holds etcd-vX.Y.Z/etcd", one(&c.EtcdDir, parsePath)},
 			{"replace-after", kindDuration, "5m", "How long a voter must be gone before a spare takes its place", one(&c.ReplaceAfter, parseInterval)},
@@ -105,11 +105,11 @@ func clusterSettings(c *Cluster) []group {
 			{"join", kindList, "", "Other managers, each as host:port, or as a host that uses our --grpc-port", each(&c.Join, join)},
 			{"seeds-dir", kindPath, "", "Directory of files named by peers' addresses; " + defaultSeedsDir + " with the external provider", one(&c.SeedsDir, parsePath)},
 			{"discovery-poll-interval", kindDuration, "60s", "Longest pause between searches for a missing peer", one(&c.PollInterval, parseInterval)},
-			{"etcd-address", kindAddress, "0.0.0.0", "Address on which etcd listens; it replaces the host of each client and peer URL", one(&c.EtcdAddress, parseListenAddress)},
-			{"client-urls", kindList, "https://__address__:4001", "etcd's client URLs; __address__ is this node's, and __name__ is the member's name plus --dns-suffix", each(&c.clientURLs, parseURL)},
-			{"peer-urls", kindList, "https://__address__:2380", "etcd's peer URLs, with the same placeholders", each(&c.peerURLs, parseURL)},
-			{"quarantine-client-urls", kindList, "https://__address__:8001", "Recorded for kOps' etcd-manager; nothing listens there", each(&c.quarantineURLs, parseURL)},
-			{"listen-metrics-urls", kindList, "", "URLs of etcd's own metrics listener; a host that is localhost or one address is kept", each(&c.metricsURLs, parseURL)},
+			{"etcd-address", kindAddress, "0.0.0.0", "Address on which etcd listens; it replaces the host of each client and peer URL, but for a plain client URL on loopback while peers have TLS", one(&c.EtcdAddress, parseListenAddress)},
+			{"client-urls", kindList, "https://__address__:4001", "etcd's client URLs; __address__ is this node's, and __name__ is the member's name plus --dns-suffix", each(&c.ClientTemplates, parseURL)},
+			{"peer-urls", kindList, "https://__address__:2380", "etcd's peer URLs, with the same placeholders", each(&c.PeerTemplates, parseURL)},
+			{"quarantine-client-urls", kindList, "https://__address__:8001", "Recorded for kOps' etcd-manager; nothing listens there", each(&c.QuarantineTemplates, parseURL)},
+			{"listen-metrics-urls", kindList, "", "URLs of etcd's own metrics listener; a host that is localhost or one address is kept", each(&c.MetricsTemplates, parseURL)},
 			{"dns-suffix", kindText, "", "Domain of the members' names, like .internal.example.k8s.local", one(&c.DNSSuffix, parseSuffix)},
 			{"hosts-file", kindPath, "/etc/hosts", "File in which to publish the members' names; empty if real DNS has them", one(&c.HostsFile, parsePath)},
 		}},
@@ -152,7 +152,7 @@ func clusterSettings(c *Cluster) []group {
 
 // allGroups describes every setting. What it would set is thrown away.
 func allGroups() []group {
-	return append(clusterSettings(new(Cluster)), processSettings(new(Daemon), new(string)))
+	return append(clusterSettings(new(Cluster)), processSettings(new(Daemon)))
 }
 
 func flatten(groups ...group) (all []setting) {

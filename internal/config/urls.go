@@ -18,36 +18,36 @@ const (
 	addressPlaceholder = "__address__"
 )
 
-// urlTemplate is one of etcd's URLs, whose host may hold a placeholder.
-type urlTemplate struct {
+// URLTemplate is one of etcd's URLs, whose host may hold a placeholder.
+type URLTemplate struct {
 	TLS  bool
 	Host string
 	Port uint16
 }
 
-func parseURL(s string) (urlTemplate, error) {
+func parseURL(s string) (URLTemplate, error) {
 	if strings.Contains(s, "@") {
-		return urlTemplate{}, errors.New("a URL holds a user or a password: remove it, as etcd's clients show certificates")
+		return URLTemplate{}, errors.New("a URL holds a user or a password: remove it, as etcd's clients show certificates")
 	}
 	u, err := url.Parse(strings.Replace(s, "["+addressPlaceholder+"]", addressPlaceholder, 1))
 	if err != nil || (u.Scheme != "https" && u.Scheme != "http") || u.Hostname() == "" ||
 		strings.Trim(u.Path, "/") != "" || u.RawQuery != "" || u.Fragment != "" {
-		return urlTemplate{}, fmt.Errorf("%.100q is not a scheme, host and port: write it like https://__address__:2380", s)
+		return URLTemplate{}, fmt.Errorf("%.100q is not a scheme, host and port: write it like https://__address__:2380", s)
 	}
 	port, err := parsePort(u.Port())
 	if err != nil {
-		return urlTemplate{}, fmt.Errorf("%.100q needs a port from 1 to 65535: write it like https://__address__:2380", s)
+		return URLTemplate{}, fmt.Errorf("%.100q needs a port from 1 to 65535: write it like https://__address__:2380", s)
 	}
 	host := u.Hostname()
 	filled := strings.Replace(host, namePlaceholder, "name", 1)
 	bare := strings.Contains(host, ":") && !strings.HasPrefix(u.Host, "[")
 	if bare || host != addressPlaceholder && (strings.Contains(filled, "__") || !isHost(filled)) {
-		return urlTemplate{}, fmt.Errorf("%.100q has a bad host: use %s, %s, a host name or an address (IPv6 in brackets)", s, namePlaceholder, addressPlaceholder)
+		return URLTemplate{}, fmt.Errorf("%.100q has a bad host: use %s, %s, a host name or an address (IPv6 in brackets)", s, namePlaceholder, addressPlaceholder)
 	}
-	return urlTemplate{TLS: u.Scheme == "https", Host: host, Port: port}, nil
+	return URLTemplate{TLS: u.Scheme == "https", Host: host, Port: port}, nil
 }
 
-func (t urlTemplate) at(host string) string {
+func (t URLTemplate) at(host string) string {
 	scheme := "http://"
 	if t.TLS {
 		scheme = "https://"
@@ -70,22 +70,26 @@ type URLs struct {
 // URLs fills the templates in for a member at an address.
 func (c Cluster) URLs(name model.Name, address netip.Addr) URLs {
 	fill := strings.NewReplacer(namePlaceholder, string(name)+c.DNSSuffix, addressPlaceholder, address.String())
-	host := func(t urlTemplate) string { return fill.Replace(t.Host) }
-	advertised := func(t urlTemplate) string { return t.at(host(t)) }
-	listening := func(t urlTemplate) string { return t.at(c.EtcdAddress.String()) }
+	host := func(t URLTemplate) string { return fill.Replace(t.Host) }
+	advertised := func(t URLTemplate) string { return t.at(host(t)) }
+	listening := func(t URLTemplate) string { return t.at(c.EtcdAddress.String()) }
+	forClients := func(t URLTemplate) string { return t.at(c.clientAddress(t).String()) }
 	urls := URLs{
-		Peer:         distinct(c.peerURLs, advertised),
-		Client:       distinct(c.clientURLs, advertised),
-		Quarantine:   distinct(c.quarantineURLs, advertised),
-		ListenPeer:   distinct(c.peerURLs, listening),
-		ListenClient: distinct(c.clientURLs, listening),
-		Metrics:      distinct(c.metricsURLs, func(t urlTemplate) string { return t.at(c.metricsAddress(t, address).String()) }),
-		PeerHosts:    distinct(c.peerURLs, host),
-		ClientHosts:  distinct(c.clientURLs, host),
+		Peer:         distinct(c.PeerTemplates, advertised),
+		Client:       distinct(c.ClientTemplates, advertised),
+		Quarantine:   distinct(c.QuarantineTemplates, advertised),
+		ListenPeer:   distinct(c.PeerTemplates, listening),
+		ListenClient: distinct(c.ClientTemplates, forClients),
+		Metrics:      distinct(c.MetricsTemplates, func(t URLTemplate) string { return t.at(c.metricsAddress(t, address).String()) }),
+		PeerHosts:    distinct(c.PeerTemplates, host),
+		ClientHosts:  distinct(c.ClientTemplates, host),
 	}
-	if len(c.clientURLs) > 0 {
+	if len(c.ClientTemplates) > 0 {
 		local := c.localAddress().String()
-		urls.Local = c.clientURLs[0].at(local)
+		if address := c.clientAddress(c.ClientTemplates[0]); !address.IsUnspecified() {
+			local = address.String()
+		}
+		urls.Local = c.ClientTemplates[0].at(local)
 		if !c.EtcdAddress.IsUnspecified() && !slices.Contains(urls.ClientHosts, local) {
 			urls.ClientHosts = append(urls.ClientHosts, local)
 		}
@@ -103,9 +107,18 @@ func (c Cluster) localAddress() netip.Addr {
 	return c.EtcdAddress
 }
 
+// clientAddress keeps a plain URL on loopback there, unless TLS is off altogether. It
+// asks for no certificate, and the operator has not opened it to the network.
+func (c Cluster) clientAddress(t URLTemplate) netip.Addr {
+	if written := c.metricsAddress(t, c.EtcdAddress); !t.TLS && !c.EtcdInsecure && written.IsLoopback() {
+		return written
+	}
+	return c.EtcdAddress
+}
+
 // metricsAddress keeps a host that names one address. The metrics listener may
 // ask for no certificate, so it must never be wider than the operator wrote.
-func (c Cluster) metricsAddress(t urlTemplate, own netip.Addr) netip.Addr {
+func (c Cluster) metricsAddress(t URLTemplate, own netip.Addr) netip.Addr {
 	addr, err := netip.ParseAddr(t.Host)
 	switch {
 	case t.Host == "localhost":
@@ -120,7 +133,7 @@ func (c Cluster) metricsAddress(t urlTemplate, own netip.Addr) netip.Addr {
 
 func loopback() netip.Addr { return netip.AddrFrom4([4]byte{127, 0, 0, 1}) }
 
-func distinct(templates []urlTemplate, f func(urlTemplate) string) (list []string) {
+func distinct(templates []URLTemplate, f func(URLTemplate) string) (list []string) {
 	for _, t := range templates {
 		if s := f(t); !slices.Contains(list, s) {
 			list = append(list, s)

@@ -24,18 +24,18 @@ func (c *Cluster) complete(d Daemon) {
 			c.SeedsDir = d.OnHost(defaultSeedsDir)
 		}
 	}
-	served := slices.Concat(c.clientURLs, c.peerURLs)
-	if !slices.ContainsFunc(served, func(t urlTemplate) bool { return t.TLS }) {
+	served := slices.Concat(c.ClientTemplates, c.PeerTemplates)
+	if !slices.ContainsFunc(served, func(t URLTemplate) bool { return t.TLS }) {
 		c.EtcdInsecure = true
 	}
 	if c.EtcdInsecure {
-		for _, list := range [][]urlTemplate{c.clientURLs, c.peerURLs, c.quarantineURLs, c.metricsURLs} {
+		for _, list := range [][]URLTemplate{c.ClientTemplates, c.PeerTemplates, c.QuarantineTemplates, c.MetricsTemplates} {
 			for i := range list {
 				list[i].TLS = false
 			}
 		}
 	}
-	if c.DNSSuffix == "" && !slices.ContainsFunc(served, func(t urlTemplate) bool { return strings.Contains(t.Host, namePlaceholder) }) {
+	if c.DNSSuffix == "" && !slices.ContainsFunc(served, func(t URLTemplate) bool { return strings.Contains(t.Host, namePlaceholder) }) {
 		c.HostsFile = ""
 	}
 }
@@ -50,16 +50,16 @@ func (c *Cluster) validate() error {
 		return errors.New("--etcd-version is half of a first spec: add --member-count")
 	case c.Static != nil && c.InitialSpec.MemberCount != 0:
 		return errors.New("--static-config already sets the spec: remove --member-count and --etcd-version")
-	case mixesSchemes(c.clientURLs):
+	case mixesSchemes(c.ClientTemplates):
 		return errors.New("--client-urls mixes http and https, which leaves etcd open: use one scheme")
-	case mixesSchemes(c.peerURLs):
+	case mixesSchemes(c.PeerTemplates):
 		return errors.New("--peer-urls mixes http and https, which leaves etcd open: use one scheme")
 	}
 	return c.validateVolumes()
 }
 
-func mixesSchemes(list []urlTemplate) bool {
-	return slices.ContainsFunc(list, func(t urlTemplate) bool { return t.TLS != list[0].TLS })
+func mixesSchemes(list []URLTemplate) bool {
+	return slices.ContainsFunc(list, func(t URLTemplate) bool { return t.TLS != list[0].TLS })
 }
 
 func (c *Cluster) validateVolumes() error {

@@ -3,6 +3,7 @@ package daemon
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"golang.org/x/sync/errgroup"
@@ -12,6 +13,7 @@ import (
 	"etcd-manager/internal/etcd"
 	"etcd-manager/internal/local"
 	"etcd-manager/internal/metrics"
+	"etcd-manager/internal/wait"
 )
 
 // Daemon is this machine's part in each of the configured clusters.
@@ -27,6 +29,9 @@ type Daemon struct {
 func New(cfg config.Daemon, version string) (*Daemon, error) {
 	d := &Daemon{cfg: cfg, version: version, registry: metrics.New(version)}
 	for _, cluster := range cfg.Clusters {
+		if err := errors.Join(etcd.RefuseSettings(cfg.Env, !cluster.EtcdInsecure), checkHostRoot(cluster)); err != nil {
+			return nil, fmt.Errorf("cluster %s: %w", cluster.Name, err)
+		}
 		n, err := newNode(cluster, cfg, d.registry)
 		if err != nil {
 			return nil, fmt.Errorf("cluster %s: %w", cluster.Name, err)
@@ -47,18 +52,24 @@ func (d *Daemon) Run(ctx context.Context) error {
 	if ignored := etcd.CheckEnv(d.cfg.Env); len(ignored) > 0 {
 		log.Info("These variables are not passed to etcd, since the manager decides its identity and membership", "variables", ignored)
 	}
+	if err := d.moveToHost(log); err != nil {
+		return err
+	}
 
 	group, ctx := errgroup.WithContext(ctx)
 	if listener != nil {
 		group.Go(func() error { return serveHTTP(ctx, listener, d.registry, d.nodes) })
 	}
-	group.Go(func() error { notifySystemd(ctx, d.nodes); return nil })
+	group.Go(func() error {
+		wait.KeepRunning(ctx, func(ctx context.Context) { notifySystemd(ctx, d.nodes) })
+		return nil
+	})
 	for _, n := range d.nodes {
 		log := log.WithValues("cluster", n.cfg.Name)
 		ctx := klog.NewContext(ctx, log)
 		group.Go(func() error {
-			if err := local.Serve(ctx, d.cfg.StateDir, n.cfg.Name, n.freshStatus); err != nil {
-				log.Info("`etcd-manager status` will need --backup-store on this node: give the daemon a --state-dir of its own", "err", err)
+			if err := local.Serve(ctx, d.cfg, n.cfg, n.freshStatus); err != nil {
+				log.Info("Commands will need --backup-store on this node: give the daemon a --state-dir of its own", "err", err)
 			}
 			return nil
 		})
@@ -70,4 +81,19 @@ func (d *Daemon) Run(ctx context.Context) error {
 		})
 	}
 	return group.Wait()
+}
+
+func (d *Daemon) moveToHost(log klog.Logger) error {
+	for _, c := range d.cfg.Clusters {
+		for _, m := range c.Moves {
+			moved, err := moveToHost(m)
+			if err != nil {
+				return fmt.Errorf("cluster %s: moving %s out of the container, to %s: %w", c.Name, m.From, m.To, err)
+			}
+			if moved {
+				log.Info("Moved data out of the container", "cluster", c.Name, "from", m.From, "to", m.To)
+			}
+		}
+	}
+	return nil
 }

@@ -14,12 +14,12 @@ import (
 	"etcd-manager/internal/config"
 	"etcd-manager/internal/control"
 	"etcd-manager/internal/member"
+	"etcd-manager/internal/metal"
 	"etcd-manager/internal/metrics"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/mounts"
 	"etcd-manager/internal/pki"
 	"etcd-manager/internal/provider"
-	"etcd-manager/internal/store"
 	"etcd-manager/internal/wait"
 	"etcd-manager/volumes"
 )
@@ -44,7 +44,7 @@ func newNode(cfg config.Cluster, daemon config.Daemon, registry *metrics.Registr
 	n := &node{cfg: cfg, daemon: daemon}
 	n.waiting = model.Activity{Time: time.Now(), Step: model.StepWait, Rule: model.RuleVolume, Reason: "starting"}
 	n.metrics = registry.Cluster(cfg.Name, n.status)
-	s, err := store.Open(cfg.BackupStore)
+	s, err := metal.Open(cfg)
 	if err != nil {
 		return nil, err
 	}

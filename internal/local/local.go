@@ -1,5 +1,5 @@
-// Package local lets the status command ask the daemons on this node, through
-// one unix socket per cluster in the state directory.
+// Package local lets commands ask the daemons on this node. Each cluster has two unix
+// sockets in the state directory: one for its status, and one for its settings.
 package local
 
 import (
@@ -18,14 +18,19 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
+	"etcd-manager/internal/config"
 	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/wait"
 )
 
 const (
-	suffix   = ".sock"
-	maxReply = 4 << 20
+	suffix         = ".sock"
+	lockSuffix     = suffix + ".lock"
+	settingsSuffix = ".settings"
+	maxReply       = 4 << 20
 	// A status gets less time than its reader waits, so a slow one still arrives.
 	answerLimit = 2500 * time.Millisecond
 	readLimit   = 4 * time.Second
@@ -34,20 +39,30 @@ const (
 // ErrNoDaemon means that no daemon has a socket in the state directory.
 var ErrNoDaemon = errors.New("no etcd-manager is running")
 
-// Serve answers each connection with the cluster's status, and reads nothing.
-// It returns nil once ctx ends.
-func Serve(ctx context.Context, stateDir, cluster string, status func(context.Context) model.Status) error {
-	path := filepath.Join(stateDir, cluster+suffix)
+// Serve answers each connection with the status or the settings of one of the daemon's
+// clusters, and reads nothing. It returns nil once ctx ends.
+func Serve(ctx context.Context, d config.Daemon, c config.Cluster, status func(context.Context) model.Status) error {
+	stateDir, cluster := d.StateDir, c.Name
+	d.Clusters = []config.Cluster{c}
 	if err := fsutil.MkdirAll(stateDir); err != nil {
 		return fmt.Errorf("making --state-dir: %w", err)
 	}
-	lock, err := fsutil.Lock(path + ".lock")
+	lock, err := fsutil.Lock(filepath.Join(stateDir, cluster+lockSuffix))
 	if errors.Is(err, fsutil.ErrLocked) {
 		return fmt.Errorf("another etcd-manager runs cluster %s from %s: stop it, or give this one its own --state-dir: %w", cluster, stateDir, err)
 	} else if err != nil {
 		return err
 	}
 	defer lock.Close()
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error {
+		return answer(ctx, filepath.Join(stateDir, cluster+settingsSuffix), func(context.Context) config.Daemon { return d })
+	})
+	group.Go(func() error { return answer(ctx, filepath.Join(stateDir, cluster+suffix), status) })
+	return group.Wait()
+}
+
+func answer[T any](ctx context.Context, path string, value func(context.Context) T) error {
 	listener, err := listen(path)
 	if err != nil {
 		return fmt.Errorf("listening on %s: %w", path, err)
@@ -59,7 +74,7 @@ func Serve(ctx context.Context, stateDir, cluster string, status func(context.Co
 	defer replies.Wait()
 	for {
 		if conn, err := listener.Accept(); err == nil {
-			replies.Go(func() { reply(ctx, conn, status) })
+			replies.Go(func() { wait.LogPanic(ctx, func() { reply(ctx, conn, value) }) })
 		} else if wait.For(ctx, 100*time.Millisecond) != nil {
 			return nil
 		}
@@ -88,11 +103,11 @@ func listen(path string) (*net.UnixListener, error) {
 	return listener, nil
 }
 
-func reply(ctx context.Context, conn net.Conn, status func(context.Context) model.Status) {
+func reply[T any](ctx context.Context, conn net.Conn, value func(context.Context) T) {
 	defer conn.Close()
 	ctx, cancel := context.WithTimeout(ctx, answerLimit)
 	defer cancel()
-	data, err := fsutil.EncodeJSON(status(ctx))
+	data, err := fsutil.EncodeJSON(value(ctx))
 	if err == nil && conn.SetWriteDeadline(time.Now().Add(readLimit)) == nil {
 		_, _ = conn.Write(data) // The reader reports a cut reply.
 	}
@@ -129,7 +144,7 @@ func ask(ctx context.Context, path string) (model.Status, error) {
 		return model.Status{Cluster: strings.TrimSuffix(filepath.Base(path), suffix), Time: time.Now(), Verdict: model.Down,
 			Summary: why + "; ask another node about the rest of the cluster"}, nil
 	}
-	data, err := fetch(ctx, path)
+	data, _, err := fetch(ctx, path)
 	switch {
 	case errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, fs.ErrNotExist):
 		return down("its manager on this node is not running: read its log, and start it")
@@ -141,20 +156,25 @@ func ask(ctx context.Context, path string) (model.Status, error) {
 	return fsutil.DecodeJSON[model.Status](path, data)
 }
 
-func fetch(ctx context.Context, path string) ([]byte, error) {
+// fetch also returns the ID of the process that answered, or zero if it is not known here.
+func fetch(ctx context.Context, path string) (data []byte, pid int, err error) {
 	name, release, err := shorten(path)
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
 	defer release()
-	conn, err := new(net.Dialer).DialContext(ctx, "unix", name)
+	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: name, Net: "unix"})
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	if err := conn.SetReadDeadline(time.Now().Add(readLimit)); err != nil {
-		return nil, err
+		return nil, 0, err
 	}
-	return io.ReadAll(io.LimitReader(conn, maxReply))
+	if pid, err = peerPID(conn); err != nil {
+		return nil, 0, err
+	}
+	data, err = io.ReadAll(io.LimitReader(conn, maxReply))
+	return data, pid, err
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"etcd-manager/internal/config"
 	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
 	"etcd-manager/test/need"
@@ -21,7 +22,9 @@ func healthy(cluster string) func(context.Context) model.Status {
 func serve(t *testing.T, dir, cluster string) (stop func()) {
 	ctx, cancel := context.WithCancel(t.Context())
 	done := make(chan error, 1)
-	go func() { done <- Serve(ctx, dir, cluster, healthy(cluster)) }()
+	go func() {
+		done <- Serve(ctx, config.Daemon{StateDir: dir}, config.Cluster{Name: cluster}, healthy(cluster))
+	}()
 	return func() {
 		cancel()
 		if err := <-done; err != nil {
@@ -52,7 +55,7 @@ func TestTwoClustersUnderALongPath(t *testing.T) {
 	if info, err := os.Stat(filepath.Join(dir, "etcd.sock")); err != nil || info.Mode().Perm() != 0o600 {
 		t.Errorf("socket: %v, %v", info, err)
 	}
-	if err := Serve(t.Context(), dir, "etcd", healthy("etcd")); !errors.Is(err, fsutil.ErrLocked) {
+	if err := Serve(t.Context(), config.Daemon{StateDir: dir}, config.Cluster{Name: "etcd"}, healthy("etcd")); !errors.Is(err, fsutil.ErrLocked) {
 		t.Errorf("a second daemon got %v", err)
 	}
 	stopMain()

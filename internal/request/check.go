@@ -6,12 +6,13 @@ import (
 	"strings"
 
 	"etcd-manager/internal/model"
+	"etcd-manager/internal/status"
 	"etcd-manager/internal/text"
 )
 
 // Check refuses a command that the store already shows to be wrong, and warns of
-// what it only suggests. Nothing that founds a generation is refused on a report
-// of good health, since a cluster that has just died leaves exactly that.
+// what it only suggests. One report of good health refuses nothing that founds a
+// generation, since a cluster that has just died leaves exactly that: see AwaitSilence.
 func (c *Cluster) Check(command model.Command) (warnings []string, err error) {
 	for _, name := range slices.Concat(command.Lost, command.Members) {
 		if err := name.Validate(); err != nil {
@@ -80,10 +81,7 @@ func (c *Cluster) checkFounding(command model.Command) (warnings []string, err e
 			warnings = append(warnings, fmt.Sprintf("%s answered and held data in %s: the request fails if it still does", name, c.lastReport()))
 		}
 	}
-	if command.Kind == model.CommandRecover && c.current() && c.status.Verdict != model.Down {
-		warnings = append(warnings, fmt.Sprintf("the cluster had a quorum in %s: recover fails, and changes nothing, if it still has", c.lastReport()))
-	}
-	return warnings, nil
+	return warnings, c.checkProtocol(command)
 }
 
 func (c *Cluster) checkRemoval(name model.Name) error {
@@ -140,44 +138,49 @@ func (c *Cluster) unknownMember(name model.Name) error {
 	return fmt.Errorf("%s is not a member: those in %s are %s", name, c.lastReport(), strings.Join(names, ", "))
 }
 
-// Losses says, a sentence a line, what a recover or reset gives up.
-func (c *Cluster) Losses(command model.Command) []string {
-	lines := []string{"recover founds a new cluster from the best member that survives. Any write that reached only the others is lost."}
-	if command.Kind == model.CommandReset {
-		lines = []string{"reset founds a new, EMPTY cluster. Every key is lost."}
-	}
-	if c.status == nil {
-		lines = append(lines, "How much that is cannot be told, since "+c.noStatus+".")
-	} else {
-		lines = append(lines, fmt.Sprintf("In %s, cluster %s was %s:", c.lastReport(), c.status.Cluster, c.status.Verdict))
-		for _, m := range c.status.Members {
-			lines = append(lines, fmt.Sprintf("  %s: %s", m.Name, holding(m, slices.Contains(command.Lost, m.Name))))
+// checkProtocol refuses what an older manager would misread, while one may carry it out.
+func (c *Cluster) checkProtocol(command model.Command) error {
+	var voters, answering []model.Name
+	for _, m := range c.status.Members {
+		if m.Protocol >= model.ProtocolWeighsStore || slices.Contains(command.Lost, m.Name) {
+			continue
 		}
-		if b := c.status.Backup; b.Newest != "" {
-			lines = append(lines, fmt.Sprintf("The newest backup was %s.", b.Newest))
+		if m.Role.Votes() {
+			voters = append(voters, m.Name)
+		}
+		if m.Answers {
+			answering = append(answering, m.Name)
 		}
 	}
-	if len(command.Lost) > 0 {
-		lines = append(lines, fmt.Sprintf("You declare %s gone for good: one that is still running elsewhere could serve a second cluster.", model.JoinNames(command.Lost)))
+	switch survivor := c.held(command.Lost); {
+	case !command.Restore.Until.IsZero() && len(voters) > 0:
+		return fmt.Errorf("the change log is encrypted, and the manager of %s is too old to resolve --to-time itself, or has not said: give --backup-identity-file, or use --to-revision", model.JoinNames(voters))
+	case command.Kind == model.CommandRecover && !command.SurvivorOnly && len(answering) > 0 && c.status.Verdict == model.Down && survivor > 0 && c.stored.To > survivor:
+		return fmt.Errorf("only the store holds %s, and the manager of %s is too old to replay them: upgrade it, or run `etcd-manager restore-backup latest%s`; --survivor-only gives them up",
+			revisions(survivor, c.stored.To), model.JoinNames(answering), lostFlags(command.Lost))
 	}
-	return append(lines, "Backups are kept, and each member's present data is moved aside on its disk.")
+	return nil
 }
 
-func holding(m model.MemberStatus, lost bool) string {
-	what := "holds data"
-	switch {
-	case !m.Answers:
-		what = "does not answer"
-	case !m.HasData:
-		what = "holds no data"
-	case m.Revision > 0:
-		what += fmt.Sprintf(" up to revision %d", m.Revision)
+func lostFlags(lost []model.Name) (flags string) {
+	for _, name := range lost {
+		flags += " --lost " + string(name)
 	}
-	if m.DBSize > 0 {
-		what += " (" + text.Size(m.DBSize) + ")"
+	return flags
+}
+
+// CheckOwner refuses a change to the store of another cluster than Name. A store that
+// names no owner goes by its last report; if that cluster is gone, a restore may take it over.
+func (c *Cluster) CheckOwner(restoring bool) error {
+	owner := c.Owner
+	if owner == "" && c.status != nil && c.status.Generation != "" {
+		gone := c.status.Verdict == model.Down || status.NewAnswer(*c.status, status.FromStore, c.now).Stale
+		if !restoring || !gone {
+			owner = c.status.Cluster
+		}
 	}
-	if lost {
-		what += "; named as lost"
+	if c.Name == "" || owner == "" || owner == c.Name {
+		return nil
 	}
-	return what
+	return fmt.Errorf("%s is the store of cluster %s, not of %s, so nothing was changed: give %[3]s a --backup-store of its own", c.location, owner, c.Name)
 }

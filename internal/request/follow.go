@@ -24,10 +24,11 @@ type Progress struct {
 }
 
 // Follow calls report at each change until the command ends, and returns the
-// message of its success. It outlasts an outage of the store, as the command does.
-func Follow(ctx context.Context, files *control.Files, c model.Command, report func(Progress)) (string, error) {
-	var last Progress
-	for {
+// message of its success. It outlasts an outage of the store, as the command does,
+// and gives up once the command has made no progress for the limit.
+func Follow(ctx context.Context, files *control.Files, c model.Command, limit time.Duration, report func(Progress)) (string, error) {
+	var last, reached Progress
+	for moved := time.Now(); ; {
 		result, pending, err := look(ctx, files, c)
 		next := last
 		switch {
@@ -36,7 +37,7 @@ func Follow(ctx context.Context, files *control.Files, c model.Command, report f
 		case result.Done():
 			return "", fmt.Errorf("%s failed: %s", c.Kind, result.Message)
 		case ctx.Err() != nil:
-			return "", fmt.Errorf("stopped waiting, but %s goes on: `etcd-manager delete-command %s` withdraws it", c.Kind, c.ID)
+			return "", gaveUp(c, "stopped waiting", last)
 		case errors.Is(err, control.ErrInvalid):
 			return "", err
 		case err != nil:
@@ -56,8 +57,21 @@ func Follow(ctx context.Context, files *control.Files, c model.Command, report f
 			report(next)
 			last = next
 		}
+		if err == nil && next != reached {
+			reached, moved = next, time.Now()
+		}
+		if time.Since(moved) > limit {
+			return "", gaveUp(c, fmt.Sprintf("there was no progress within the --timeout of %s", limit), last)
+		}
 		_ = wait.For(ctx, pollInterval) // The next round reports the context's end.
 	}
+}
+
+func gaveUp(c model.Command, why string, last Progress) error {
+	if last.Message != "" {
+		why += " (" + last.Message + ")"
+	}
+	return fmt.Errorf("%s, but %s goes on: `etcd-manager delete-command %s` withdraws it", why, c.Kind, c.ID)
 }
 
 // look reads the result last, since a command leaves the queue only after it.

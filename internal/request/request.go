@@ -21,12 +21,17 @@ import (
 type Cluster struct {
 	control.View
 	Files *control.Files
+	// Name is the cluster that the operator means, if that is known.
+	Name string
 
 	location string
 	now      time.Time
 	// status is the coordinator's last report, or nil; noStatus then says why.
 	status   *model.Status
 	noStatus string
+	// stored is the end of the latest generation's history, once Weigh has looked.
+	stored      model.Span
+	storedError error
 }
 
 // Load reads the control files, and writes nothing.
@@ -73,7 +78,7 @@ func (c *Cluster) RequireCluster() error {
 // Queue stores a command for the latest recorded generation. If the same request
 // is waiting already, it returns that one and false.
 func (c *Cluster) Queue(ctx context.Context, command model.Command) (queued model.Command, added bool, err error) {
-	command.Generation = c.generation()
+	command.Generation, command.Cluster = c.generation(), c.Name
 	for _, q := range c.Commands {
 		// A backup that has begun may miss what was written since.
 		if c.live(q) && sameRequest(q, command) && (q.Result == nil || q.Kind != model.CommandBackup) {
@@ -102,7 +107,8 @@ func Expired(c model.Command, now time.Time) bool {
 }
 
 func sameRequest(a, b model.Command) bool {
-	return a.Kind == b.Kind && a.Restore == b.Restore && a.MemberCount == b.MemberCount && a.SurvivorOnly == b.SurvivorOnly &&
+	return a.Kind == b.Kind && a.Restore.Backup == b.Restore.Backup && a.Restore.Revision == b.Restore.Revision && a.Restore.Until.Equal(b.Restore.Until) &&
+		a.MemberCount == b.MemberCount && a.SurvivorOnly == b.SurvivorOnly &&
 		slices.Equal(a.Lost, b.Lost) && slices.Equal(a.Members, b.Members)
 }
 

@@ -88,7 +88,7 @@ func TestCheck(t *testing.T) {
 		"replace with no report":      {situation{noStatus}, replace("d"), "warned: not checked"},
 		"a bad name":                  {situation{noStatus}, replace("../a"), "refused: member name"},
 		"recover":                     {situation{down, cIsDead}, recoverWithout("c"), ""},
-		"recover, just after a crash": {nil, recoverWithout(), "warned: had a quorum"},
+		"recover, just after a crash": {nil, recoverWithout(), ""},
 		"lose one that answered":      {situation{down}, recoverWithout("c"), "warned: c answered"},
 		"lose a stranger":             {situation{down}, recoverWithout("d"), "refused: d is not a member"},
 		"lose one, on old news":       {situation{down, stale}, recoverWithout("d"), "warned: check the spelling"},
@@ -176,7 +176,7 @@ func TestFollow(t *testing.T) {
 		func() { s.down = false; set(model.CommandSucceeded, "all done") },
 	}
 	var seen []string
-	message, err := Follow(t.Context(), files, c, func(p Progress) {
+	message, err := Follow(t.Context(), files, c, time.Hour, func(p Progress) {
 		seen = append(seen, p.Message)
 		steps[len(seen)-1]()
 	})
@@ -191,11 +191,16 @@ func TestFollow(t *testing.T) {
 	} {
 		queue(time.Now())
 		ctx, cancel := context.WithCancel(t.Context())
-		_, err := Follow(ctx, files, c, func(Progress) { end(cancel) })
+		_, err := Follow(ctx, files, c, time.Hour, func(Progress) { end(cancel) })
 		cancel()
 		wantOutcome(t, want, nil, err, "refused: "+want)
 	}
 	queue(time.Now().Add(-2 * model.CommandLifetime))
-	_, err = Follow(t.Context(), files, c, func(Progress) {})
+	_, err = Follow(t.Context(), files, c, time.Hour, func(Progress) {})
 	wantOutcome(t, "too old", nil, err, "refused: expired")
+
+	queue(time.Now())
+	s.down = true
+	_, err = Follow(t.Context(), files, c, time.Millisecond, func(Progress) {})
+	wantOutcome(t, "a lasting outage", nil, err, "refused: --timeout of 1ms (still trying: outage), but defrag goes on")
 }

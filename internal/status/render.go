@@ -119,7 +119,7 @@ func (p page) facts() (rows string) {
 	}
 	add("Now", p.current())
 	if p.Paused {
-		add("Paused", "automatic steps are held until `etcd-manager resume`")
+		add("Paused", p.locator.Complete("automatic steps are held until `etcd-manager resume`"))
 	}
 	for _, m := range p.Members {
 		if m.Problem != "" {
@@ -134,6 +134,11 @@ func (p page) facts() (rows string) {
 	add("Last backup", p.backup())
 	if b := p.Backup; !b.From.IsZero() {
 		add("Restorable", b.From.UTC().Format(time.RFC3339)+" to "+b.To.UTC().Format(time.RFC3339))
+	}
+	if f := p.Backup.Fork; f != nil {
+		// Restoring the other history loses the live one, so no command is recommended.
+		add("Fork", fmt.Sprintf("the cluster went back in time, so its history has forked: latest is the live one; the other ends at revision %d, of %s, and backup %s restores it",
+			f.Revision, f.Time.UTC().Format(time.RFC3339), f.Backup))
 	}
 	add("Backup error", p.Backup.Error)
 	if p.Source == FromStore {

@@ -4,6 +4,7 @@ package status
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"etcd-manager/internal/model"
@@ -28,6 +29,8 @@ type Answer struct {
 	Source     Source `json:"source"`
 	AgeSeconds int64  `json:"ageSeconds"`
 	Stale      bool   `json:"stale"`
+
+	locator text.Locator
 }
 
 // NewAnswer dates a status. One that is stale is never healthy.
@@ -51,6 +54,26 @@ func NewAnswer(s model.Status, source Source, now time.Time) Answer {
 	a.Summary = fmt.Sprintf("%s: %s (it was %s: %s)", doubt, next, s.Verdict, s.Summary)
 	if a.Verdict == model.Healthy {
 		a.Verdict = model.Degraded
+	}
+	return a
+}
+
+// Locate gives every command that the answer recommends the flags that it needs.
+func (a Answer) Locate(l text.Locator) Answer {
+	a.locator = l
+	a.Members, a.Recent, a.Warnings = slices.Clone(a.Members), slices.Clone(a.Recent), slices.Clone(a.Warnings)
+	texts := []*string{&a.Summary, &a.Current.Reason, &a.Current.Error, &a.Backup.Error}
+	for i := range a.Members {
+		texts = append(texts, &a.Members[i].Problem)
+	}
+	for i := range a.Recent {
+		texts = append(texts, &a.Recent[i].Reason, &a.Recent[i].Error)
+	}
+	for i := range a.Warnings {
+		texts = append(texts, &a.Warnings[i])
+	}
+	for _, s := range texts {
+		*s = l.Complete(*s)
 	}
 	return a
 }

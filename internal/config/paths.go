@@ -1,0 +1,136 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// MovedNote is the file that marks a container's directory whose content went to the host.
+const MovedNote = "etcd-manager-moved-to-host"
+
+// Move pairs a directory in the container with the host's, which is used instead.
+type Move struct {
+	From, To string
+	// Sign is the entry by which From is seen to hold data. Empty means any.
+	Sign string
+}
+
+// OnHost is where this process sees one of the host's paths.
+func (d Daemon) OnHost(path string) string {
+	if !d.Containerized || within(path, HostRoot) {
+		return path
+	}
+	return filepath.Join(HostRoot, path)
+}
+
+// StoreDir is the absolute path of a store that is a directory. What store.Open
+// would refuse is none, so that it is never rewritten into something valid.
+func StoreDir(store string) (dir string, ok bool) {
+	dir = strings.TrimSpace(store)
+	if scheme, rest, found := strings.Cut(dir, ":///"); found && strings.EqualFold(scheme, "file") {
+		dir = "/" + rest
+	}
+	if first, _, _ := strings.Cut(dir, "/"); dir == "" || dir[0] == '~' || strings.Contains(first, ":") || strings.Contains(dir, "://") {
+		return "", false
+	}
+	dir, err := filepath.Abs(dir)
+	return dir, err == nil
+}
+
+// SameStore reports whether two URLs or paths name one store.
+func SameStore(a, b string) bool { return storePath(a) == storePath(b) }
+
+// place settles where the lasting data goes.
+func (c *Cluster) place(d Daemon) error {
+	var mounts []string
+	if d.Containerized {
+		table, err := os.ReadFile("/proc/self/mountinfo")
+		if err != nil {
+			return fmt.Errorf("--containerized needs /proc, to tell the container's paths from the host's: %w", err)
+		}
+		mounts = mountPoints(string(table))
+	}
+	lasting := func(path, sign, folder string) string {
+		if !d.Containerized || path == "" || isMounted(followLinks("/", path), mounts) {
+			return filepath.Join(path, folder)
+		}
+		to := filepath.Join(HostRoot, followLinks(HostRoot, path), folder)
+		c.Moves = append(c.Moves, Move{path, to, sign})
+		return to
+	}
+	c.DataDir = lasting(c.DataDir, "state", "")
+	if c.Provider == Local {
+		c.VolumeRoot = lasting(c.VolumeRoot, "", "")
+	}
+	c.GivenStore = c.BackupStore
+	switch dir, ok := StoreDir(c.BackupStore); {
+	case ok && c.Static != nil && c.Name != "": // On bare metal kOps gives every cluster the same directory.
+		c.BackupStore = lasting(dir, "control", c.Name)
+		c.GivenStore, c.SharedDir = dir, filepath.Dir(c.BackupStore)
+	case ok:
+		c.BackupStore, c.GivenStore = lasting(dir, "control", ""), dir
+	}
+	return nil
+}
+
+func mountPoints(mountinfo string) (points []string) {
+	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
+	for line := range strings.Lines(mountinfo) {
+		if fields := strings.Fields(line); len(fields) > 4 && fields[4] != "/" {
+			points = append(points, unescape.Replace(fields[4]))
+		}
+	}
+	return points
+}
+
+// isMounted reports whether the pod mounts the path, or a part of it.
+func isMounted(path string, mounts []string) bool {
+	return within(path, HostRoot) || slices.ContainsFunc(mounts, func(mount string) bool { return overlap(path, mount) })
+}
+
+// followLinks resolves a path as if root were "/". The kernel would follow a link of
+// the host's, such as /var/backups -> /srv/backups, back into the container.
+func followLinks(root, path string) string {
+	const maxLinks = 40
+	done, rest := "/", strings.Split(path, "/")
+	for links := 0; len(rest) > 0; {
+		next := filepath.Join(done, rest[0])
+		rest = rest[1:]
+		target, err := os.Readlink(filepath.Join(root, next))
+		if err != nil || links == maxLinks { // Whoever opens the path reports what is wrong with it.
+			done = next
+			continue
+		}
+		if filepath.IsAbs(target) {
+			done = "/"
+		}
+		rest, links = append(strings.Split(target, "/"), rest...), links+1
+	}
+	return done
+}
+
+// Reach is where a command finds a path of the daemon's. It may run on the host, or in
+// a container that has the host's files under HostRoot.
+func Reach(path string) string {
+	onHost := filepath.Join("/", strings.TrimPrefix(path, HostRoot))
+	switch inContainer := filepath.Join(HostRoot, followLinks(HostRoot, path)); {
+	case !filepath.IsAbs(path), exists(path) && !exists(filepath.Join(path, MovedNote)):
+		return path
+	case within(path, HostRoot) && (!exists(HostRoot) || exists(onHost)):
+		return onHost
+	case exists(inContainer):
+		return inContainer
+	}
+	return path
+}
+
+// exists is true unless the path is known to be absent.
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return !errors.Is(err, fs.ErrNotExist)
+}

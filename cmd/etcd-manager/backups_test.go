@@ -6,11 +6,14 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"filippo.io/age"
 
 	"etcd-manager/backup"
+	"etcd-manager/internal/locate"
 	"etcd-manager/internal/model"
+	"etcd-manager/internal/text"
 )
 
 func TestListBackupsCommand(t *testing.T) {
@@ -22,6 +25,20 @@ func TestListBackupsCommand(t *testing.T) {
 	if o.must(json.Unmarshal([]byte(o.run("list-backups --json", exitOK)), &infos)); len(infos) != 2 || infos[1].Name != kopsBackup {
 		t.Fatalf("listed %+v", infos)
 	}
+}
+
+func TestAForkIsShownWithTheCommandThatRestoresIt(t *testing.T) {
+	fork := &model.Fork{Backup: "left", Revision: 101}
+	g := &globals{target: locate.Target{Advice: text.Locator{Store: "/store"}}}
+	var list strings.Builder
+	infos := []backup.Info{{Name: "older", Fork: fork}, {Name: "left", Fork: fork}, {Name: "compacted", Fork: &model.Fork{Unproven: true}}, {Name: "live"}}
+	err := g.printBackups(&list, infos, time.Now())
+	if out := list.String(); err != nil || strings.Count(out, "(fork ") != 2 || strings.Count(out, "`etcd-manager restore-backup left --to-revision 101 --backup-store /store`") != 1 {
+		t.Errorf("%v\n%s", err, out)
+	}
+	o := newOperator(t)
+	o.must(o.files.SetStatus(t.Context(), model.Status{Time: time.Now(), Verdict: model.Healthy, Backup: model.BackupStatus{Fork: fork}}))
+	o.run("status", exitOK, "has forked", "revision 101")
 }
 
 func TestRestoreBackupPinsItsPoint(t *testing.T) {
@@ -80,7 +97,7 @@ func TestExportThenImportEncrypted(t *testing.T) {
 	to.must(os.WriteFile(keyFile, []byte(key.String()), 0o600))
 	to.run("import-backup "+keyFile, exitError, "cannot be imported")
 	name := strings.Fields(to.run("import-backup "+file+" --backup-recipient "+key.Recipient().String(), exitOK, "Imported as"))[2]
-	to.run("import-backup "+file, exitError, "in the clear")
+	to.run("import-backup "+file+" --dry-run", exitOK, "Nothing was changed")
 	to.run("list-backups", exitOK, name, "encrypted", " 202 ")
 	to.run("verify-backup --etcd-dir "+dir, exitError, "--backup-identity-file")
 	to.run("verify-backup --etcd-dir "+dir+" --backup-identity-file "+keyFile, exitOK, "201 keys")

@@ -18,10 +18,10 @@ func newImportBackupCommand(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "import-backup FILE",
 		Short: "Store a plain etcd snapshot as a backup",
-		Long: `Check a file and store it as a backup: what "etcdctl snapshot save" wrote, compressed
-or not, or a stopped member's member/snap/db. Nothing is restored until
-restore-backup asks for it. TMPDIR needs room for the database. On a node it is
-encrypted as the daemon's backups are.`,
+		Long: `Check a file and store it as a backup: what "etcdctl snapshot save" wrote, plain or
+as a zip, gzip, bzip2 or age file, or a stopped member's member/snap/db. Nothing is
+restored until restore-backup asks for it. TMPDIR needs room for the database. It
+is encrypted as the store's other backups are.`,
 		Example: "  etcd-manager import-backup snapshot.db --backup-store s3://backups/main",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -29,14 +29,12 @@ encrypted as the daemon's backups are.`,
 			if err != nil {
 				return err
 			}
-			if node := g.target.Cluster; len(keys.Recipients) == 0 && !keys.Off {
-				keys = backup.Encryption{Recipients: node.BackupRecipients, IdentityFile: cmp.Or(keys.IdentityFile, node.BackupIdentityFile), Off: node.BackupUnencrypted}
+			node := g.target.Cluster
+			if len(keys.Recipients) == 0 && !keys.Off {
+				keys.Recipients, keys.Off = node.BackupRecipients, node.BackupUnencrypted
 			}
+			keys.IdentityFile = cmp.Or(keys.IdentityFile, node.BackupIdentityFile)
 			repo, err := g.openBackups(cmd, keys)
-			if err != nil {
-				return err
-			}
-			backups, err := repo.List(cmd.Context())
 			if err != nil {
 				return err
 			}
@@ -46,12 +44,6 @@ encrypted as the daemon's backups are.`,
 			if flags.dryRun {
 				g.say(cmd.OutOrStdout(), fmt.Sprintf("Would import %s into %s. Nothing was changed.", args[0], g.store))
 				return nil
-			}
-			if n := len(backups); n > 0 && backups[n-1].Encrypted && len(keys.Recipients) == 0 && keys.IdentityFile == "" && !keys.Off {
-				const question = "This store's backups are encrypted, and there is no --backup-recipient. Store this one in the clear?"
-				if err := confirm(cmd, question, flags.yes); err != nil {
-					return err
-				}
 			}
 			var name string
 			err = inWorkspace(cmd, "importing", func(w backup.Workspace) (err error) {
@@ -66,7 +58,7 @@ encrypted as the daemon's backups are.`,
 		},
 	}
 	cmd.Flags().StringArrayVar(&keys.Recipients, "backup-recipient", nil, "An age public `key` to encrypt to (repeats)")
-	cmd.Flags().StringVar(&keys.IdentityFile, "backup-identity-file", "", "A `file` of age private keys, to whose public keys to encrypt")
+	cmd.Flags().StringVar(&keys.IdentityFile, "backup-identity-file", "", "A `file` of age private keys, which decrypt FILE and name the keys to encrypt to")
 	cmd.Flags().BoolVar(&keys.Off, "backup-unencrypted", false, "Store it in the clear, although the store's backups are encrypted")
 	flags.bind(cmd)
 	return cmd

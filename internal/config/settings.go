@@ -105,7 +105,7 @@ func clusterSettings(c *Cluster) []group {
 			{"join", kindList, "", "Other managers, each as host:port, or as a host that uses our --grpc-port", each(&c.Join, join)},
 			{"seeds-dir", kindPath, "", "Directory of files named by peers' addresses; " + defaultSeedsDir + " with the external provider", one(&c.SeedsDir, parsePath)},
 			{"discovery-poll-interval", kindDuration, "60s", "Longest pause between searches for a missing peer", one(&c.PollInterval, parseInterval)},
-			{"etcd-address", kindAddress, "0.0.0.0", "Address on which etcd listens; it replaces the host of each client and peer URL, but for a plain client URL on loopback while peers have TLS", one(&c.EtcdAddress, parseListenAddress)},
+			{"etcd-address", kindAddress, "0.0.0.0", "Address on which etcd listens; it replaces the host of each client and peer URL, but does not open a plain client URL on loopback while peers have TLS", one(&c.EtcdAddress, parseListenAddress)},
 			{"client-urls", kindList, "https://__address__:4001", "etcd's client URLs; __address__ is this node's, and __name__ is the member's name plus --dns-suffix", each(&c.ClientTemplates, parseURL)},
 			{"peer-urls", kindList, "https://__address__:2380", "etcd's peer URLs, with the same placeholders", each(&c.PeerTemplates, parseURL)},
 			{"quarantine-client-urls", kindList, "https://__address__:8001", "Recorded for kOps' etcd-manager; nothing listens there", each(&c.QuarantineTemplates, parseURL)},

@@ -110,7 +110,7 @@ func (c Cluster) localAddress() netip.Addr {
 // clientAddress keeps a plain URL on loopback there, unless TLS is off altogether. It
 // asks for no certificate, and the operator has not opened it to the network.
 func (c Cluster) clientAddress(t URLTemplate) netip.Addr {
-	if written := c.metricsAddress(t, c.EtcdAddress); !t.TLS && !c.EtcdInsecure && written.IsLoopback() {
+	if written := c.metricsAddress(t, c.EtcdAddress); !t.TLS && !c.EtcdInsecure && written.IsLoopback() && c.EtcdAddress.IsUnspecified() {
 		return written
 	}
 	return c.EtcdAddress

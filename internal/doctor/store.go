@@ -83,6 +83,9 @@ func (e *exam) checkBackups(ctx context.Context, s store.Store) {
 	const check = "store"
 	c := e.cluster
 	repo, err := backup.Open(s, backup.Encryption{Recipients: c.BackupRecipients, IdentityFile: c.BackupIdentityFile, Off: c.BackupUnencrypted})
+	if err == nil {
+		err = repo.CheckKeyPair()
+	}
 	if err != nil {
 		e.add(Fail, check, err.Error(), "correct --backup-recipient and --backup-identity-file; `age-keygen` makes a pair")
 		return
@@ -92,6 +95,12 @@ func (e *exam) checkBackups(ctx context.Context, s store.Store) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, remoteLimit)
 	defer cancel()
+	if err := repo.CheckEncryption(ctx); backup.IsRefusal(err) {
+		e.add(Fail, check, err.Error(), "change the daemon's settings as it says: until then nothing is backed up")
+	} else if err != nil {
+		e.add(Fail, check, err.Error(), storeFix)
+		return
+	}
 	newest, err := repo.Newest(ctx)
 	if err == nil && newest != "" {
 		_, err = repo.Resolve(ctx, backup.Request{Name: newest})

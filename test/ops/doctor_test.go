@@ -97,8 +97,10 @@ func identity(t *testing.T) (file, recipient string) {
 func TestDoctorFailsWhereTheDaemonWould(t *testing.T) {
 	t.Parallel()
 	key, recipient := identity(t)
-	c := rig.StartCluster(t, 1, "--backup-recipient="+recipient, "--backup-identity-file="+key, "--backup-verify-interval=0")
+	c := rig.NewCluster(t, 1, "--backup-verify-interval=0")
 	n := c.Nodes[0]
+	n.Args = []string{"--backup-recipient=" + recipient, "--backup-identity-file=" + key}
+	c.Form(1)
 	c.Run("backup", "--wait")
 	wantFailure(t, examine(t, n, nil), "")
 	n.Stop()
@@ -110,19 +112,25 @@ func TestDoctorFailsWhereTheDaemonWould(t *testing.T) {
 	taken, err := net.Listen("tcp", "127.0.0.1:0")
 	need.NoError(t, err)
 	defer taken.Close()
-	otherKey, _ := identity(t)
+	otherKey, otherRecipient := identity(t)
 
 	before := listing(t, n.DataDir, c.Store, plain)
 	wantFailure(t, examine(t, n, nil), "")
 	wantFailure(t, examine(t, n, nil, "--data-dir="+plain), "plain etcd")
 	wantFailure(t, examine(t, n, nil, "--cluster-name=events", "--backup-store="+t.TempDir()), n.DataDir+` belongs to the cluster "etcd"`)
 	wantFailure(t, examine(t, n, nil, "--cluster-name=events", "--data-dir="+t.TempDir()), c.Store+` belongs to the cluster "etcd"`)
-	wantFailure(t, examine(t, n, nil, "--backup-identity-file="+otherKey), "cannot be decrypted")
+	wantFailure(t, examine(t, n, nil, "--backup-identity-file="+otherKey), "could not restore its own backups")
+	wantFailure(t, examine(t, n, nil, "--backup-identity-file="+otherKey, "--backup-recipient="+otherRecipient), "cannot be decrypted")
 	wantFailure(t, examine(t, n, nil, fmt.Sprint("--etcd-manager-metrics-port=", taken.Addr().(*net.TCPAddr).Port)), "--etcd-manager-metrics-port")
 	wantFailure(t, examine(t, n, []string{"ETCD_WAL_DIR=" + t.TempDir()}), "ETCD_WAL_DIR")
 	if after := listing(t, n.DataDir, c.Store, plain); after != before {
 		t.Errorf("the files changed from\n%s\nto\n%s", before, after)
 	}
+
+	// The release's stores remember no keys.
+	n.Args = nil
+	need.NoError(t, os.RemoveAll(filepath.Join(c.Store, "encryption")))
+	wantFailure(t, examine(t, n, nil), "--backup-unencrypted")
 }
 
 func TestDoctorFailsUnderNoSpace(t *testing.T) {

@@ -18,6 +18,8 @@ type Exit struct {
 	Fault model.Fault
 	// Disputed means that its data differs from one peer's, and either may be wrong.
 	Disputed bool
+	// Outvoted means that it differs from that of two peers.
+	Outvoted bool
 	// Explained means that the end is known not to show damaged data. Messages can
 	// only clear the data; it takes TryEmpty to blame it.
 	Explained bool
@@ -32,7 +34,7 @@ type story struct {
 	complaint string
 	// troubled is set if the machine failed etcd, which can look like damaged data.
 	troubled bool
-	// signalled is set if Go's runtime reported a signal that only another process sends.
+	// signalled is set if Go's runtime reported a signal. One that etcd causes itself reads otherwise.
 	signalled bool
 	// disagreeing counts the peers whose data differed at the start.
 	disagreeing int
@@ -58,7 +60,7 @@ func (s *story) hear(l line) {
 		s.disagreeing++
 	}
 	name, _, _ := strings.Cut(l.message, ": ")
-	if l.level == "" && (name == "SIGQUIT" || name == "SIGABRT") {
+	if l.level == "" && strings.HasPrefix(name, "SIG") && name == strings.ToUpper(name) {
 		s.signalled, s.fatal = true, cmp.Or(s.fatal, "killed by "+name)
 	}
 	s.troubled = s.troubled || containsAny(text, "no space left on device", "disk quota exceeded", "file too large",
@@ -81,9 +83,10 @@ func (s *story) exit(status string, exited bool) Exit {
 		return Exit{Message: cmp.Or(oneLine(s.fatal), status), Explained: true}
 	}
 	e := Exit{Message: cmp.Or(oneLine(s.fatal), oneLine(s.complaint), status), Fault: s.fault(), Disputed: s.disagreeing == 1}
+	differs := strings.Contains(s.fatal, "found data inconsistency with peers")
 	// A sound member fails the check at the start too when one peer is the corrupt one.
-	outvoted := s.disagreeing >= 2 || !strings.Contains(s.fatal, "found data inconsistency with peers")
-	e.Explained = e.Fault != "" || s.troubled || s.signalled || !outvoted || containsAny(s.fatal,
+	e.Outvoted = differs && s.disagreeing >= 2
+	e.Explained = e.Fault != "" || s.troubled || s.signalled || differs && !e.Outvoted || containsAny(s.fatal,
 		"failed to verify flags", "v2-deprecation", "mlock", "invalid downgrade",
 		"listen tcp", "listen unix", "permission denied", "operation not permitted", "file already locked")
 	return e

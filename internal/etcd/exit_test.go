@@ -167,7 +167,9 @@ func TestUnusableMembers(t *testing.T) {
 			return tx.Bucket([]byte("key")).Put(key, bytes.Replace(value, []byte("second"), []byte("SECOND"), 1))
 		})
 		n.start()
-		n.wantSuspicion("a changed value")
+		if exit := n.ended(); !exit.Outvoted || exit.Explained {
+			t.Errorf("with a changed value it ended with %+v", exit)
+		}
 
 		// With one peer to compare with, either could be the corrupt one.
 		nodes[1].process.Kill()

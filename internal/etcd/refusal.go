@@ -34,12 +34,8 @@ func (c Config) Refusal(err error) string {
 		return ""
 	}
 	// etcd closes the connection without a word when it cannot read a revocation list.
-	for _, key := range []string{"CLIENT_CRL_FILE", "PEER_CRL_FILE"} {
-		if path := given(c.Env)[key]; path != "" {
-			if err := checkCRL(path, c.Binary.Actual); err != nil {
-				return oneLine(fmt.Sprintf("ETCD_%s: %v", key, err))
-			}
-		}
+	if err := c.CheckCRLs(); err != nil {
+		return oneLine(err.Error())
 	}
 	if containsAny(err.Error(), "tls: ", "x509: ") {
 		return fmt.Sprintf("TLS between etcd and its manager fails (%s): check ETCD_CIPHER_SUITES, ETCD_TLS_MIN_VERSION, ETCD_TLS_MAX_VERSION, the CAs and the clock", oneLine(err.Error()))

@@ -88,7 +88,7 @@ func reserved(key string) bool {
 	if c, known := classes()[newestName(key)]; known {
 		return c != works
 	}
-	return containsAny(key, "PASSWORD", "SECRET", "PROXY", "DISCOVERY")
+	return containsAny(key, "PASS", "SECRET", "KEY", "TOKEN", "CREDENTIAL", "PROXY", "DISCOVERY")
 }
 
 // CheckEnv names the ETCD_* variables in env that never reach etcd.
@@ -152,6 +152,19 @@ func checkSuites(names []string) error {
 	rsa, ecdsa := tls.TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256, tls.TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256
 	if !slices.Contains(ids, rsa) && !slices.Contains(ids, ecdsa) {
 		return fmt.Errorf("etcd exits without a suite that HTTP/2 requires; add %s or %s", tls.CipherSuiteName(ecdsa), tls.CipherSuiteName(rsa))
+	}
+	return nil
+}
+
+// CheckCRLs says why the member's etcd cannot read a revocation list that it was given.
+func (c Config) CheckCRLs() error {
+	in := given(c.Env)
+	for _, key := range []string{"CLIENT_CRL_FILE", "PEER_CRL_FILE"} {
+		if path := in[key]; path != "" && c.ClientTLS != nil {
+			if err := checkCRL(path, c.Binary.Actual); err != nil {
+				return fmt.Errorf("ETCD_%s: %w", key, err)
+			}
+		}
 	}
 	return nil
 }

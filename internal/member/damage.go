@@ -28,6 +28,8 @@ type failure struct {
 	hang  hang
 	// explained means that a cause outside the data is known.
 	explained bool
+	// outvoted means that the peers have made the experiment, by comparing their data.
+	outvoted bool
 	// index is where the write-ahead log ended after an unannounced hang.
 	index uint64
 }
@@ -63,7 +65,7 @@ func (q inquiry) after(f failure) inquiry {
 	if f.circumstances != q.last.circumstances || f.time.Sub(q.last.time) > forgetAfter || cutOff {
 		q = inquiry{}
 	}
-	q.last, q.damaged = f, !q.tried.IsZero() && q.trial == nil
+	q.last, q.damaged = f, f.outvoted || !q.tried.IsZero() && q.trial == nil
 	q.failures++
 	return q
 }
@@ -75,7 +77,7 @@ func (q inquiry) wantsTrial(now time.Time) bool {
 	if q.trial != nil {
 		rest = retryFailed
 	}
-	return (q.failures > 1 || q.last.hang.atStart()) && now.Sub(q.tried) >= rest
+	return !q.last.outvoted && (q.failures > 1 || q.last.hang.atStart()) && now.Sub(q.tried) >= rest
 }
 
 // holds reports whether the finding stands. It ends once etcd runs again, which it
@@ -91,7 +93,7 @@ func (q inquiry) holds(s model.State, p process, now time.Time) bool {
 func (m *Member) inquire(ctx context.Context, run process, exit etcd.Exit) error {
 	state, cause := m.State(), errors.New(cmp.Or(string(run.hang), exit.Message))
 	lived := time.Since(run.started)
-	f := failure{time: time.Now(), lived: lived, hang: run.hang, explained: exit.Explained && run.hang == "", circumstances: circumstances{
+	f := failure{time: time.Now(), lived: lived, hang: run.hang, outvoted: exit.Outvoted, explained: exit.Explained && run.hang == "", circumstances: circumstances{
 		disk: state.Disk, token: run.config.Token, binary: run.config.Binary, late: run.answered && lived >= stableAfter,
 	}}
 	m.mu.Lock()
@@ -119,7 +121,7 @@ func (m *Member) inquire(ctx context.Context, run process, exit etcd.Exit) error
 		q = m.tryEmpty(ctx, run.config, q)
 	}
 	if q.damaged && !before.damaged {
-		m.log().Info("The data is damaged: etcd fails on it, and serves from an empty directory", "dir", run.config.DataDir)
+		m.log().Info("The data is damaged, since nothing else explains why etcd fails on it", "dir", run.config.DataDir)
 	}
 	if q.trial != nil {
 		return fmt.Errorf("%w; it fails on an empty directory too, so the data is not to blame: %w", cause, q.trial)

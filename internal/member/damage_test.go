@@ -19,6 +19,7 @@ func TestOnlyAFailureAfterAPassedTrialBlamesTheData(t *testing.T) {
 	}{
 		"three crashes":                   {[]failure{crash, crash, crash}, nil, true},
 		"three crashes after serving":     {[]failure{late, late, late}, nil, true},
+		"two peers contradict it":         {[]failure{{outvoted: true}}, nil, true},
 		"a cause that went away":          {[]failure{crash, crash}, nil, false},
 		"an empty directory fails too":    {[]failure{crash, crash, crash, crash}, errors.New("a setting"), false},
 		"a cause outside comes to light":  {[]failure{crash, crash, crash, {explained: true}}, nil, false},

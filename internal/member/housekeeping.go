@@ -27,6 +27,11 @@ func (m *Member) keepHouse(ctx context.Context) {
 			m.warn("certificates", m.certs.Renew())
 		}
 		m.warn("authority", m.opts.Authority.Problem())
+		m.mu.Lock()
+		running := m.run.config
+		m.mu.Unlock()
+		// Our own connection outlives a list that goes bad, so no probe would tell.
+		m.warn("revocation", running.CheckCRLs())
 		m.dropStaged()
 		m.watchSilence(ctx)
 		if now := m.State().Revision; now != revision && time.Since(beaten) >= beatInterval {

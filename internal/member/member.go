@@ -191,12 +191,4 @@ func (m *Member) spawn(work func()) error {
 
 func (m *Member) log() klog.Logger { return klog.FromContext(m.life) }
 
-func ended(job model.Job, err error) model.Job {
-	job.Ended = time.Now()
-	if err != nil {
-		job.Error = err.Error()
-	}
-	return job
-}
-
 func randomID() string { return rand.Text()[:16] }

@@ -28,14 +28,14 @@ import (
 func paste(t *testing.T, command string) {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), "/bin/sh", "-c", strings.Replace(command, "--user=root", "--user=root:sesame", 1))
-	cmd.Env = []string{"PATH=" + filepath.Dir(etcdbin.Tool(t, "etcdctl"))}
+	cmd.Env = []string{"PATH=" + filepath.Dir(etcdbin.Tool(t, "etcdctl")), "ETCDCTL_DIAL_TIMEOUT=1m", "ETCDCTL_COMMAND_TIMEOUT=1m"}
 	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%s: %v\n%s", command, err, out)
 	}
 }
 
 func etcdctl(c *rig.Cluster, args string) string {
-	return fmt.Sprintf("etcdctl --command-timeout=2m --dial-timeout=1m --endpoints=%s --cacert=%[2]s/etcd-clients-ca.crt --cert=%[2]s/client.crt --key=%[2]s/client.key %s", c.Nodes[0].ClientURL(), c.PKI, args)
+	return fmt.Sprintf("etcdctl --endpoints=%s --cacert=%[2]s/etcd-clients-ca.crt --cert=%[2]s/client.crt --key=%[2]s/client.key %s", c.Nodes[0].ClientURL(), c.PKI, args)
 }
 
 func TestBackupsAndRepairsGoOnUnderAuthentication(t *testing.T) {

@@ -58,9 +58,8 @@ func (s *soak) checkLatest(c *cluster, revision int64) {
 }
 
 // checkEarlierPoint restores a random revision of a random backup.
-func (s *soak) checkEarlierPoint(c *cluster) {
+func (s *soak) checkEarlierPoint(c *cluster, all []backup.Info) {
 	s.T.Helper()
-	all := s.backups(c)
 	if len(all) == 0 {
 		s.T.Fatalf("%s has no backup", c.Name)
 	}
@@ -78,17 +77,28 @@ func (s *soak) checkEarlierPoint(c *cluster) {
 	}
 }
 
+// checkForks allows only the forks that the test has made.
+func (s *soak) checkForks(c *cluster, all []backup.Info) {
+	s.T.Helper()
+	for _, b := range all {
+		if b.Fork != nil && !b.Fork.Unproven && !slices.Contains(c.forks, b.Fork.Revision) {
+			s.T.Fatalf("%s shows the fork %+v, and went back in time only from the revisions %v", c.Name, *b.Fork, c.forks)
+		}
+	}
+}
+
 // checkRestorable looks for a backup that restores one exact state.
-func (s *soak) checkRestorable(c *cluster, want state) {
+func (s *soak) checkRestorable(c *cluster, want state) backup.Info {
 	s.T.Helper()
 	all := s.backups(c)
 	for _, b := range slices.Backward(all) {
 		if b.Revision <= want.revision && want.revision <= b.ToRevision {
 			got, err := s.export(c, b.Name, fmt.Sprint("--to-revision=", want.revision))
 			if need.NoError(s.T, err); got == want {
-				return
+				return b
 			}
 		}
 	}
 	s.T.Fatalf("the store of %s held %s, and now no backup restores that: %+v", c.Name, want, all)
+	return backup.Info{}
 }

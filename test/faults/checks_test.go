@@ -37,7 +37,9 @@ func (s *soak) settle() {
 	s.checkPairs()
 	s.sampleUsage()
 	for _, c := range s.clusters {
-		s.checkEarlierPoint(c)
+		all := s.backups(c)
+		s.checkForks(c, all)
+		s.checkEarlierPoint(c, all)
 		s.checkLatest(c, reached[c])
 	}
 	s.logf("  whole; the checks took %s", time.Since(mended).Round(time.Millisecond))

@@ -97,13 +97,18 @@ func (s *soak) loseMajority(at target) func() {
 	return nil
 }
 
-// misleadOperator cuts one voter off, and does what its status advises while the others serve.
+// misleadOperator cuts one voter off, and does what its status advises while the others
+// serve. If that is nothing, the operator takes them for lost all the same.
 func (s *soak) misleadOperator(at target) func() {
 	s.Isolate(at.node)
-	command := s.awaitAdvice(at.node, at.cluster, 1, func(page string) bool { return strings.Contains(page, "quorum still") })
-	if command != "" {
-		need.Error(s.T, s.obey(at.node, at.cluster, command), "quorum")
+	command := s.awaitAdvice(at.node, at.cluster, 1, func(page string) bool { return strings.Contains(page, "still reports") })
+	if command == "" {
+		command = "etcd-manager recover --backup-store=" + at.Store
+		for _, n := range s.voters(at)[1:] {
+			command += " --lost=" + string(s.VolumeOf(n, at.Cluster).Member())
+		}
 	}
+	need.Error(s.T, s.obey(at.node, at.cluster, command), "quorum")
 	return s.Heal
 }
 
@@ -208,7 +213,15 @@ func (s *soak) rollBackCluster(at target) func() {
 	storeBack()
 	s.checkLatest(at.cluster, revision)
 	resume()
-	s.checkRestorable(at.cluster, undone)
+	at.forks = append(at.forks, undone.revision)
+	// After a compaction there may be nothing left to prove the fork with.
+	if b := s.checkRestorable(at.cluster, undone); b.Fork == nil || b.Fork.Unproven && !v.compact {
+		s.T.Fatalf("list-backups shows the history that %s has left as %+v, with the fork %+v", at.Name, b, b.Fork)
+	} else if !b.Fork.Unproven {
+		at.Await(rig.That("it tells of the fork", func(now model.Status) bool {
+			return now.Backup.Fork != nil && now.Backup.Fork.Revision == undone.revision
+		}))
+	}
 	return nil
 }
 

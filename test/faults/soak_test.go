@@ -58,6 +58,8 @@ type cluster struct {
 	states        *states
 	// exported counts the restore points that were checked.
 	exported int
+	// forks are the last revisions of the histories that it was taken back from.
+	forks []int64
 	// unformed is its disks from before it was formed.
 	unformed diskCopies
 }

@@ -79,7 +79,9 @@ func wantLatestIsLive(c *rig.Cluster, client *clientv3.Client, generations int, 
 	wantEntries(c.T, "the latest backup", exported(c, backup.Latest, flags...), entries(live))
 	histories := map[model.Token]bool{}
 	for _, b := range listing[backup.Info](c, "list-backups") {
-		histories[b.Generation] = true
+		if histories[b.Generation] = true; b.Fork != nil {
+			c.T.Errorf("the backup %s shows the fork %+v", b.Name, *b.Fork)
+		}
 	}
 	if len(histories) != generations {
 		c.T.Errorf("the backups of %d generations have the histories %v", generations, histories)

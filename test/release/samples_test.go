@@ -69,9 +69,9 @@ func (f facts) last() []entry { return f.Points[len(f.Points)-1].Keys }
 func (s sample) archive() string { return filepath.Join("testdata", s.name+".tar.gz") }
 
 // cluster has blank volumes and an empty store. What is kept for a time is kept for
-// a century, so that the sample's age decides nothing.
+// a century, and no drill falls due, so that the sample's age decides nothing.
 func (s sample) cluster(t *testing.T) *rig.Cluster {
-	c := rig.NewCluster(t, s.voters, quickLog,
+	c := rig.NewCluster(t, s.voters, quickLog, "--backup-verify-interval=0",
 		"--hourly-backups-retention=100y", "--daily-backups-retention=100y", "--change-log-retention=100y", "--set-aside-retention=100y")
 	c.UseVolumes()
 	if s.etcd != "" {

@@ -50,8 +50,8 @@ func TestRollingUpgradeKeepsTheMembersAndEveryWrite(t *testing.T) {
 	if after.Generation != before.Generation || after.ClusterID != before.ClusterID || !maps.Equal(rig.IDs(after), rig.IDs(before)) {
 		t.Errorf("generation %s with %v became %s with %v", before.Generation, rig.IDs(before), after.Generation, rig.IDs(after))
 	}
-	if len(after.Warnings) > 0 {
-		t.Errorf("the status warns: %q", after.Warnings)
+	if len(after.Warnings) > 0 || after.Backup.Fork != nil {
+		t.Errorf("the status has the warnings %q, and the fork %+v", after.Warnings, after.Backup.Fork)
 	}
 	rig.Put(t, client, "/last", "") // This follows any write that the writer has given up on.
 	wantLatestIsLive(c, client, 1)

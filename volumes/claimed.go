@@ -78,13 +78,9 @@ func (c *claimer) prepare(ctx context.Context, cl *Claimed, confirmed bool) (*Cl
 func (c *Claimed) open(ctx context.Context, device Device, o Options, mayFormat bool) (err error) {
 	c.Dir = device.Path
 	if !device.Folder {
-		c.mount, err = disk.Prepare(ctx, disk.Request{
-			Device: device.Path, Serial: device.Serial, MountRoot: o.MountRoot, Name: c.Volume.MountName, Containerized: o.Containerized,
-			Format: mayFormat, FormatUnrecognised: o.FormatUnrecognised,
-			New:     func() error { return isNew(ctx, c.Volume, o) },
-			Accept:  func(dir string) error { return checkContent(dir, o) },
-			Refusal: model.ErrForeign,
-		})
+		r := diskRequest(ctx, c.Volume, device, o)
+		r.Format = mayFormat
+		c.mount, err = disk.Prepare(ctx, r)
 		if err != nil {
 			return err
 		}
@@ -92,6 +88,25 @@ func (c *Claimed) open(ctx context.Context, device Device, o Options, mayFormat 
 	}
 	c.root, err = os.Stat(c.Dir)
 	return err
+}
+
+func diskRequest(ctx context.Context, v Volume, device Device, o Options) disk.Request {
+	return disk.Request{
+		Device: device.Path, Serial: device.Serial, MountRoot: o.MountRoot, Name: v.MountName, Containerized: o.Containerized,
+		FormatUnrecognised: o.FormatUnrecognised,
+		New:                func() error { return isNew(ctx, v, o) },
+		Accept:             func(dir string) error { return checkContent(dir, o) },
+		Refusal:            model.ErrForeign,
+	}
+}
+
+// CheckDisk fails if Claim would refuse the disk of an attached volume for what it
+// holds. It only reads, and passes a folder and a disk that is mounted.
+func CheckDisk(ctx context.Context, v Volume, device Device, o Options) error {
+	if device.Folder {
+		return nil
+	}
+	return disk.Examine(ctx, diskRequest(ctx, v, device, o))
 }
 
 // isNew fails unless the cloud and the cluster's records both show that nothing was ever put on v.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -97,6 +98,22 @@ func TestAFilesystemThatFailsItsCheckIsNotMounted(t *testing.T) {
 			t.Setenv("PATH", tools+":"+os.Getenv("PATH"))
 			r.refuses("e2fsck")
 		})
+	}
+}
+
+func TestCheckDiskSaysWhatAClaimWouldAndWritesNothing(t *testing.T) {
+	for want, fill := range map[string]func(r *rig){
+		"<nil>":      func(*rig) {},
+		"holds swap": func(r *rig) { loopdev.Run(r.t, "mkswap", r.Path) },
+		"plain etcd": func(r *rig) { r.mkfs("member/snap/db", "x") },
+	} {
+		r := newRig(t, 32*mib)
+		fill(r)
+		before := r.Sum(t)
+		err := volumes.CheckDisk(t.Context(), volumes.Volume{}, volumes.Device{Path: r.Path}, r.opts)
+		if !strings.Contains(fmt.Sprint(err), want) || r.Sum(t) != before {
+			t.Errorf("got %v, want %s, or the disk was changed", err, want)
+		}
 	}
 }
 

@@ -1,15 +1,20 @@
 package daemon
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/netip"
 	"net/url"
 	"path/filepath"
 
+	"etcd-manager/backup"
 	"etcd-manager/internal/config"
+	"etcd-manager/internal/control"
 	"etcd-manager/internal/member"
+	"etcd-manager/internal/metal"
 	"etcd-manager/internal/mounts"
+	"etcd-manager/internal/provider"
 	"etcd-manager/internal/store"
 	"etcd-manager/volumes"
 )
@@ -36,6 +41,24 @@ func CheckDir(d config.Daemon, c config.Cluster, dir string) error {
 // CheckStore fails while the mount of a directory store is missing. It only reads.
 func CheckStore(d config.Daemon, c config.Cluster, s store.Store) error {
 	return storeGuard(d, c).CheckStore(s)
+}
+
+// CheckDisk fails where the daemon would refuse the disk of a volume that is attached
+// and not mounted. It only reads.
+func CheckDisk(ctx context.Context, d config.Daemon, c config.Cluster, v volumes.Volume, device volumes.Device) error {
+	opts := provider.ClaimOptions(c, d)
+	opts.NeverUsed = func(ctx context.Context, v volumes.Volume) error {
+		s, err := metal.Open(c)
+		if err != nil {
+			return err
+		}
+		repository, err := backup.Open(s, backup.Encryption{})
+		if err = errors.Join(err, CheckStore(d, c, s)); err != nil {
+			return err
+		}
+		return neverUsed(ctx, c.Name, control.New(s), repository, v)
+	}
+	return volumes.CheckDisk(ctx, v, device, opts)
 }
 
 // checkMounted passes a directory that has the member's data, whatever it lies on:

@@ -85,7 +85,10 @@ func (n *node) plainPlace() (p place, err error) {
 
 func (n *node) claimPlace(ctx context.Context) (place, error) {
 	opts := provider.ClaimOptions(n.cfg, n.daemon)
-	opts.Voters, opts.OnAttach, opts.OnState, opts.NeverUsed = n.voters, n.metrics.Attach, n.metrics.Volumes, n.neverUsed
+	opts.Voters, opts.OnAttach, opts.OnState = n.voters, n.metrics.Attach, n.metrics.Volumes
+	opts.NeverUsed = func(ctx context.Context, v volumes.Volume) error {
+		return neverUsed(ctx, n.cfg.Name, n.files, n.repository, v)
+	}
 	opts.OnWait = func(reason string) { n.note(reason) }
 	if !mountsItself(n.cfg) {
 		opts.Mounted = func(dir string) error { return checkMounted(n.daemon, n.cfg, dir) }

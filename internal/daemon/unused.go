@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"etcd-manager/backup"
 	"etcd-manager/internal/control"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/store"
@@ -27,22 +28,22 @@ type records struct {
 }
 
 // neverUsed fails unless the store shows that a volume can hold none of the cluster's data.
-func (n *node) neverUsed(ctx context.Context, v volumes.Volume) (err error) {
+func neverUsed(ctx context.Context, cluster string, files *control.Files, repository *backup.Repository, v volumes.Volume) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, recordsLimit)
 	defer cancel()
 	var r records
-	if r.view, err = n.files.Read(ctx); err == nil {
-		r.backup, err = n.repository.Newest(ctx)
+	if r.view, err = files.Read(ctx); err == nil {
+		r.backup, err = repository.Newest(ctx)
 	}
 	if err == nil {
-		if r.status, err = n.files.Status(ctx); errors.Is(err, store.ErrNotFound) {
+		if r.status, err = files.Status(ctx); errors.Is(err, store.ErrNotFound) {
 			err = nil
 		}
 	}
 	if err != nil {
 		return fmt.Errorf("the store cannot say whether it was ever used: %w", err)
 	}
-	return r.clear(n.cfg.Name, v, time.Now())
+	return r.clear(cluster, v, time.Now())
 }
 
 // clear fails unless no cluster was ever created, or one that has its quorum does

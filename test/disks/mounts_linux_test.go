@@ -104,6 +104,23 @@ func TestAMountThatIsGoneOnPurposeOrBlankIsABlankDisk(t *testing.T) {
 	n.Await(blank)
 }
 
+func TestAnUpgradedNodeLearnsItsMount(t *testing.T) {
+	t.Parallel()
+	c := rig.NewCluster(t, 1)
+	n, current := c.Nodes[0], c.Binary
+	n.DataDir, c.Binary = t.TempDir(), rig.Release(t)
+	f := mountNew(t, n.DataDir)
+	c.Form(1)
+	n.Stop()
+	c.Binary = current
+	n.Start()
+	c.Await(rig.Healthy())
+	n.Stop()
+	f.unmount()
+	n.Start()
+	f.awaitNamed(n)
+}
+
 func TestAStoreWhoseMountIsMissingIsNotAnEmptyOne(t *testing.T) {
 	t.Parallel()
 	c := rig.NewCluster(t, 1, "--backup-interval=1s")

@@ -69,21 +69,25 @@ func signature(ctx context.Context, device string) (string, error) {
 	return found, nil
 }
 
-// ensureFilesystem leaves ext4 on the device, and says whether it is new.
-func ensureFilesystem(ctx context.Context, device string, r Request) (made bool, err error) {
-	if _, err := inspect(device, nil); err != nil {
-		return false, err
+// judge fails unless the device holds ext4, or may be formatted. It only reads.
+func judge(ctx context.Context, device string, r Request) (c content, blank bool, err error) {
+	if c, err = inspect(device, nil); err != nil {
+		return c, false, err
 	}
 	switch found, err := signature(ctx, device); {
-	case err != nil:
-		return false, err
-	case found == "ext4":
-		return false, nil
+	case err != nil || found == "ext4":
+		return c, false, err
 	case found != "":
-		return false, fmt.Errorf("the disk holds %.60s, not ext4, and is never formatted: correct the volume's tags, or replace it with a blank one", found)
+		return c, false, fmt.Errorf("the disk holds %.60s, not ext4, and is never formatted: correct the volume's tags, or replace it with a blank one", found)
 	}
-	c, err := inspect(device, func(disk io.ReaderAt, c content) error { return checkBlank(disk, c, r) })
-	if err != nil {
+	c, err = inspect(device, func(disk io.ReaderAt, c content) error { return checkBlank(disk, c, r) })
+	return c, err == nil, err
+}
+
+// ensureFilesystem leaves ext4 on the device, and says whether it is new.
+func ensureFilesystem(ctx context.Context, device string, r Request) (made bool, err error) {
+	c, blank, err := judge(ctx, device, r)
+	if err != nil || !blank {
 		return false, err
 	}
 	if !r.Format {

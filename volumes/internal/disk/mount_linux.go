@@ -18,13 +18,7 @@ func Prepare(ctx context.Context, r Request) (*Mount, error) {
 	m := &Mount{containerized: r.Containerized}
 	var device string
 	err := onHost(r.Containerized, func() (err error) {
-		if device, err = filepath.EvalSymlinks(hostPath(r.Device, r.Containerized)); err != nil {
-			return err
-		}
-		if m.device, err = deviceNumber(device); err != nil {
-			return err
-		}
-		if err := checkSerial(m.device, r); err != nil {
+		if device, m.device, err = findDevice(r); err != nil {
 			return err
 		}
 		m.Dir = filepath.Join(mountRoot(r), r.Name)
@@ -42,6 +36,35 @@ func Prepare(ctx context.Context, r Request) (*Mount, error) {
 		return nil, err
 	}
 	return m, nil
+}
+
+// Examine fails if Prepare would refuse the device for what it holds. It only reads,
+// and so passes over a device that is in use.
+func Examine(ctx context.Context, r Request) error {
+	return onHost(r.Containerized, func() error {
+		device, _, err := findDevice(r)
+		if err != nil || inUse(device) {
+			return err
+		}
+		if _, blank, err := judge(ctx, device, r); err != nil || blank {
+			return err
+		}
+		if err := peek(device, r.Accept); errors.Is(err, r.Refusal) {
+			return err
+		}
+		return nil
+	})
+}
+
+// findDevice follows the link to the volume's device.
+func findDevice(r Request) (path string, number uint64, err error) {
+	if path, err = filepath.EvalSymlinks(hostPath(r.Device, r.Containerized)); err != nil {
+		return "", 0, err
+	}
+	if number, err = deviceNumber(path); err != nil {
+		return "", 0, err
+	}
+	return path, number, checkSerial(number, r)
 }
 
 func mountRoot(r Request) string {

@@ -65,7 +65,7 @@ func (k *Keeper) prune(ctx context.Context, generation, token model.Token) error
 		k.noteFork(left, generation)
 	}
 	k.locked(func() {
-		if from := left.SpanStart(token, max(stored, k.gapEnd)); k.log != nil && !from.IsZero() {
+		if from := left.SpanStart(token, max(stored, k.gapEnd)); k.opts.LogInterval > 0 && !from.IsZero() {
 			k.from = from
 		}
 	})

@@ -305,6 +305,10 @@ func TestImport(t *testing.T) {
 	for _, bad := range []struct{ content, cause string }{
 		{"", "not an etcd snapshot"},
 		{strings.Repeat("text\n", 1000), "not an etcd snapshot"},
+		{"\x28\xb5\x2f\xfd" + good, "zstd -d"},
+		{gzipped([]byte(strings.Repeat("\x00", 257) + "ustar" + good)), "tar -xf"},
+		{"PK\x03\x04" + good, "zip file that is truncated"},
+		{"SQLite format 3\x00", "k3s etcd-snapshot save"},
 		{good[:len(good)-100], "truncated"},
 		{good[:8192], "truncated"},
 		{zipped[:len(zipped)-50], "truncated"},
@@ -314,7 +318,9 @@ func TestImport(t *testing.T) {
 		_, err := r.Import(t.Context(), saved, model.Spec{}, Workspace{Dir: t.TempDir()})
 		wantRefusal(t, err, bad.cause)
 	}
-	_, err := r.Import(t.Context(), saved, model.Spec{}, Workspace{Dir: filepath.Dir(saved)})
+	_, err := r.Import(t.Context(), live.dataDir, model.Spec{}, Workspace{Dir: t.TempDir()})
+	wantRefusal(t, err, filepath.Join(live.dataDir, "member", "snap", "db"))
+	_, err = r.Import(t.Context(), saved, model.Spec{}, Workspace{Dir: filepath.Dir(saved)})
 	wantRefusal(t, err, "inside the work directory")
 	if names := must(r.Names(t.Context())); len(names) != 3 {
 		t.Errorf("the store holds %v", names)

@@ -42,6 +42,8 @@ type Options struct {
 	Deleted func(context.Context, model.Name) (bool, error)
 	// OnPeers runs after each round of calls to peers, with how many answered.
 	OnPeers func(answered int)
+	// ForLog completes the commands in a reason with the flags that they need on this node.
+	ForLog func(reason string) string
 	// Warnings are the node's standing problems outside the member.
 	Warnings func() []string
 }

@@ -74,10 +74,10 @@ func (j *journal) remember(ctx context.Context, now time.Time, step model.Step) 
 	log := klog.FromContext(ctx)
 	if step.Kind == model.StepWait {
 		j.opts.Metrics.Step(step.Kind, step.Rule, nil)
-		log.Info("Waiting", "rule", step.Rule, "reason", step.Reason)
+		log.Info("Waiting", "rule", step.Rule, "reason", j.opts.ForLog(step.Reason))
 		return
 	}
-	log.Info("Taking a step", "step", step.Kind, "rule", step.Rule, "reason", step.Reason)
+	log.Info("Taking a step", "step", step.Kind, "rule", step.Rule, "reason", j.opts.ForLog(step.Reason))
 	j.recent = append(j.recent[max(0, len(j.recent)+1-recentActivities):], j.current)
 }
 

@@ -68,7 +68,11 @@ func (p *planner) proposeStore(c *model.Command, promised []*model.Report) (mode
 // storeJob names the staging of the latest backup for a recovery.
 func storeJob(c *model.Command) model.JobID { return model.JobID(c.ID) + "-from-store" }
 
-func damaged(r *model.Report) bool { return r.Process.Damaged || r.State.Fault == model.FaultCorrupt }
+// damaged reports whether a promised member's data is known to be broken. No etcd tries
+// data that is condemned already, so for that a log that cannot be read must do.
+func damaged(r *model.Report) bool {
+	return r.Process.Damaged || r.State.Fault == model.FaultCorrupt || r.State.Fault != "" && r.Position == nil
+}
 
 // stageSurvivor returns nil once the survivor holds the next generation's snapshot.
 func (p *planner) stageSurvivor(c *model.Command, best *model.Report) *model.Step {

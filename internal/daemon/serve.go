@@ -101,7 +101,7 @@ func (n *node) controllerOptions(p place, m *member.Member, names *names, t *pee
 	opts := controller.Options{
 		Policy: model.Policy{Cluster: cfg.Name, AutoRecover: cfg.AutoRecover, ReplaceAfter: cfg.ReplaceAfter, InitialSpec: cfg.InitialSpec, Static: cfg.Static != nil},
 		Member: m, Transport: t, Discovery: names.discovery, Files: n.files, Repository: n.repository, Metrics: n.metrics,
-		EtcdPeerTLS: n.authority.EtcdPeerTLS(), Wake: wake, Gossiping: g.Alive,
+		EtcdPeerTLS: n.authority.EtcdPeerTLS(), Wake: wake, Gossiping: g.Alive, ForLog: n.daemon.Locator(cfg.Name).Complete,
 		Keeper: backup.NewKeeper(n.repository, backup.KeeperOptions{
 			Interval: cfg.BackupInterval, LogInterval: cfg.ChangeLogInterval, LogRetention: cfg.ChangeLogRetention,
 			HourlyRetention: cfg.HourlyRetention, DailyRetention: cfg.DailyRetention, VerifyInterval: cfg.VerifyInterval,

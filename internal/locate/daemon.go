@@ -35,7 +35,7 @@ func (n *Node) Daemon(ctx context.Context, flags *config.Flags) (config.Daemon, 
 		if err := config.Export(env); err != nil {
 			return config.Daemon{}, err
 		}
-		if len(running) == len(names) && (running[0].HasFlags || n.file.File == "" && n.fileError == nil) {
+		if len(running) == len(names) && !n.isOtherFile(running[0]) && (running[0].HasFlags || n.file.File == "" && n.fileError == nil) {
 			return join(running, env), nil
 		}
 	}

@@ -1,6 +1,7 @@
 package locate
 
 import (
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -38,7 +39,7 @@ func (n *Node) environment(s source, nodeLeads bool) ([]string, error) {
 	}
 	daemon, err := config.WithEnvFile(s.running.Env, s.envFile)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%s names an env-file that cannot be used here: run this with sudo, or give another: %w", n.file.File, err)
 	}
 	return config.WithEnvFile(borrow(os.Environ(), daemon, nodeLeads), n.flags.EnvFile)
 }

@@ -86,8 +86,8 @@ func (n *Node) Advice(ctx context.Context, cluster string) text.Locator {
 		l.Cluster = cluster
 	}
 	if l.Config != "" {
-		if running, err := local.Settings(ctx, n.StateDir, cluster); err == nil && n.fileOverrules(running) {
-			l.Config, l.StateDir = "", n.StateDir
+		if running, err := local.Settings(ctx, n.StateDir, cluster); err == nil && (n.fileError != nil || n.fileOverrules(running)) {
+			l.Config, l.StateDir, l.Cluster = "", n.StateDir, cluster
 		}
 	}
 	return l
@@ -97,8 +97,16 @@ func (n *Node) Advice(ctx context.Context, cluster string) text.Locator {
 // name which runs here.
 func (n *Node) fileOverrules(running local.Running) bool {
 	c, ok := find(n.file, running.Clusters[0].Name)
-	return ok && n.flags.Config != "" && c.BackupStore != "" && !local.SameFile(n.flags.Config, running.File) &&
-		!config.SameStore(c.BackupStore, running.Clusters[0].BackupStore)
+	if !ok || c.BackupStore == "" || !n.isOtherFile(running) {
+		return false
+	}
+	// Other variables may lead the same URL to another endpoint.
+	return !config.SameStore(c.BackupStore, running.Clusters[0].BackupStore) || n.file.EnvFile != "" && !local.SameFile(n.file.EnvFile, running.EnvFile)
+}
+
+// isOtherFile reports whether --config names a file from which the daemon did not start.
+func (n *Node) isOtherFile(running local.Running) bool {
+	return n.flags.Config != "" && !local.SameFile(n.flags.Config, running.File)
 }
 
 func find(d config.Daemon, name string) (config.Cluster, bool) {

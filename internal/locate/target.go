@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	"etcd-manager/internal/config"
 	"etcd-manager/internal/metal"
@@ -29,6 +30,9 @@ type Target struct {
 
 // Target finds the cluster. It never chooses among several.
 func (n *Node) Target(ctx context.Context) (Target, error) {
+	if n.flags.Config != "" && n.fileError != nil { // It may be another cluster's than the one that runs here.
+		return Target{}, n.fileError
+	}
 	if n.flags.Store != "" {
 		return n.byStore(ctx)
 	}
@@ -70,7 +74,8 @@ func (n *Node) byStore(ctx context.Context) (Target, error) {
 		}
 	}
 	if slices.ContainsFunc(users, func(s source) bool { return !config.SameStore(s.cluster.BackupStore, users[0].cluster.BackupStore) }) {
-		return Target{}, fmt.Errorf("%s has a folder for each cluster, and %w", n.flags.Store, several(names))
+		return Target{}, fmt.Errorf("%s has a folder for each cluster (%s): choose one with --cluster-name, or as --backup-store %s",
+			n.flags.Store, strings.Join(names, ", "), users[0].cluster.BackupStore)
 	}
 	if len(users) == 0 {
 		return n.alone(env)
@@ -115,7 +120,7 @@ func (n *Node) alone(env []string) (Target, error) {
 		return Target{}, err
 	}
 	c, ok := find(d, n.flags.Cluster)
-	if !ok {
+	if !ok && len(d.Clusters) == 1 {
 		c = d.Clusters[0]
 	}
 	c.Name, c.BackupStore = n.flags.Cluster, n.flags.Store

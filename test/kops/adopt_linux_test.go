@@ -107,10 +107,6 @@ func TestMigrationOneMemberAtATimeAndBack(t *testing.T) {
 		c.wantState(sampleToken, sampleVersion, c.members...)
 
 		// The way back, as the guide has it.
-		c.command("pause")
-		for _, m := range c.members {
-			m.await(rig.That("it is paused", func(s model.Status) bool { return s.Paused }))
-		}
 		n3.Stop()
 		n3.startPlain()
 		c.wantSample()

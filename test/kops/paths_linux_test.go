@@ -19,7 +19,9 @@ import (
 func (h *host) startPod(args ...string) *rig.Process {
 	need.Program(h.t, "pivot_root")
 	p := pod.Pod{Root: h.t.TempDir(), Host: "/proc/1", Binary: h.binary, PKI: pkiDir, Releases: "/opt", Log: filepath.Join(h.t.TempDir(), "etcd.log")}
-	return rig.Start(h.t, filepath.Join(h.logs, "pod.log"), rig.Env(), p.Command(append(args, "--containerized")...)...)
+	runner := rig.Start(h.t, filepath.Join(h.logs, "pod.log"), rig.Env(), p.Command(append(args, "--containerized")...)...)
+	h.t.Cleanup(func() { runner.Signal(unix.SIGTERM); runner.Wait() }) // Killing go-runner would leave the daemon running.
+	return runner
 }
 
 func (h *host) inPod(p *rig.Process, args ...string) string {
@@ -78,7 +80,7 @@ func TestOnBareMetalEachClusterKeepsItsOwnFolder(t *testing.T) {
 		const top = "/mnt/disks/backups"
 		args := func(role, store string) []string {
 			static := fmt.Sprintf(`--static-config={"etcdVersion":"3.6.11","nodes":[{"id":"%s-a","ip":["127.0.0.1"]}]}`, role)
-			return append(externalArgs(role, "https", store), static)
+			return append(externalArgs(role, "https", store), static, "--address=127.0.0.1")
 		}
 		volume := func(role string) string { return "/mnt/disks/" + role + "-a/mnt" }
 		client := rig.Dial(t, rig.ClientTLS(t, pkiDir), []string{"https://127.0.0.1:4001"})

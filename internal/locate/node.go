@@ -140,7 +140,7 @@ func (n *Node) source(ctx context.Context, name string) (source, error) {
 	case n.fileError != nil:
 		return source{}, n.fileError
 	case slices.Contains(n.ran, name):
-		return source{}, fmt.Errorf("the daemon of cluster %s does not say where its store is: start it, or give its --config or --backup-store: %w", name, askError)
+		return source{}, fmt.Errorf("the daemon of cluster %s does not say where its store is: start it with this release, or give its --config or --backup-store: %w", name, askError)
 	case len(n.Clusters()) > 0:
 		return source{}, fmt.Errorf("--cluster-name: there is no cluster %q here: choose from %q, or give its --backup-store", name, n.Clusters())
 	}

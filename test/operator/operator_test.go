@@ -103,7 +103,7 @@ func TestANodeLendsItsStoreAndKeysSoThatAdviceCanBePasted(t *testing.T) {
 
 	// With the daemon stopped, its files lead there.
 	n.Stop()
-	wantRefusal(t, c, "etcd-manager get"+onNode, "start it, or give its --config")
+	wantRefusal(t, c, "etcd-manager get"+onNode, "or give its --config")
 	need.NoError(t, os.WriteFile(dir+"/env", []byte(strings.Join(c.Env, "\n")), 0o600))
 	file := fmt.Sprintf("state-dir: %s\nbackup-identity-file: %s/key\nclusters:\n- {cluster-name: etcd, backup-store: %q}\n- {cluster-name: events, backup-store: /none}\n", n.StateDir, dir, c.Store)
 	need.NoError(t, os.WriteFile(dir+"/config", []byte(file), 0o600))

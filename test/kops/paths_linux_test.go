@@ -76,6 +76,7 @@ func TestAPathThatThePodMountsStaysAsItIs(t *testing.T) {
 }
 
 func TestOnBareMetalEachClusterKeepsItsOwnFolder(t *testing.T) {
+	release := rig.Release(t)
 	onHost(t, func(h *host) {
 		const top = "/mnt/disks/backups"
 		args := func(role, store string) []string {
@@ -85,15 +86,13 @@ func TestOnBareMetalEachClusterKeepsItsOwnFolder(t *testing.T) {
 		volume := func(role string) string { return "/mnt/disks/" + role + "-a/mnt" }
 		client := rig.Dial(t, rig.ClientTLS(t, pkiDir), []string{"https://127.0.0.1:4001"})
 
-		// Main's backups lie at the top of the directory, as the release wrote them.
+		// The release writes main's backups at the top of the directory, and then the disk is lost.
 		write(t, volume("main")+"/please-create-new-cluster", "")
-		earlier := h.start("earlier", nil, args("main", "/mnt/earlier")...)
+		earlier := rig.Start(t, filepath.Join(h.logs, "release.log"), rig.Env(), append([]string{release}, args("main", top)...)...)
 		awaitStatus(t, stateDir, "etcd", rig.Healthy())
 		rig.Put(t, client, "/main", "kept")
-		h.run("--backup-store=/mnt/earlier", "backup", "--wait")
+		h.run("--backup-store="+top, "backup", "--wait")
 		earlier.Stop()
-		need.NoError(t, os.Rename("/mnt/earlier/etcd", top))
-		need.NoError(t, os.Remove(top+"/etcd-manager-folder.json"))
 		need.NoError(t, os.RemoveAll(volume("main")))
 		need.NoError(t, os.Mkdir(volume("main"), 0o755))
 

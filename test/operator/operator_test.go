@@ -68,7 +68,7 @@ func TestANodeLendsItsStoreAndKeysSoThatAdviceCanBePasted(t *testing.T) {
 	need.NoError(t, os.WriteFile(dir+"/key", []byte(key.String()), 0o600))
 	c := rig.NewCluster(t, 1, "--change-log-interval=100ms", "--backup-recipient="+key.Recipient().String(), "--backup-identity-file="+dir+"/key")
 	n := c.Nodes[0]
-	c.Store, c.Env, n.StateDir = s3.Bucket(t), s3server.Env(s3.URL), dir+"/the state"
+	c.Store, c.Env, n.StateDir = "s3://"+s3.Bucket(t)+"/etcd", s3server.Env(s3.URL), dir+"/the state"
 	c.Form(1)
 	awaitLog(t, c, rig.Put(t, c.Client(), "/a", "1"))
 	n.Stop()
@@ -87,7 +87,7 @@ func TestANodeLendsItsStoreAndKeysSoThatAdviceCanBePasted(t *testing.T) {
 	if keys := rig.Read(t, c.Client(), "/a"); keys["/a"] != "1" {
 		t.Errorf("the cluster holds %v", keys)
 	}
-	if out, _ := shell(t, c, "etcd-manager doctor --cluster-name etcd"+onNode); !strings.Contains(out, c.Store) {
+	if out, _ := shell(t, c, "etcd-manager doctor --cluster-name etcd"+onNode); !strings.Contains(out, c.Store+" can be read") {
 		t.Errorf("doctor did not reach the store:\n%s", out)
 	}
 	need.NoError(t, filepath.WalkDir(n.StateDir, func(path string, e fs.DirEntry, err error) error {

@@ -301,7 +301,7 @@ func (w *world) act(n *node, s model.Step) {
 
 func (w *world) reply(m *message, err error) {
 	if m.sender != nil {
-		m.sender.timers.NoteResult(w.now, m.step, err)
+		m.sender.timers.NoteResult(w.now.Add(m.from.skew), m.step, err)
 	}
 	if err != nil && m.sender != nil && m.sender == m.from.manager {
 		w.logf("%s: %s failed: %v", m.from.name, m.step.Kind, err)

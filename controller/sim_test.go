@@ -282,7 +282,7 @@ func (w *world) finish() {
 		if w.store.spec.MemberCount > len(w.existing()) || len(w.existing()) == 0 {
 			w.do("add a")
 		}
-		if round > max(100, advised+50) {
+		if round > 100 {
 			w.now = w.now.Add(15 * time.Second) // The longest limits are many minutes.
 		}
 		if round%25 != 0 {
@@ -292,7 +292,7 @@ func (w *world) finish() {
 			if survives && !strings.HasPrefix(line, "count") {
 				w.violate("liveness", "a quorum survived, and yet the operator is told to %s", line)
 			}
-			advised = round
+			advised++
 			w.follow(line)
 		}
 	}

@@ -27,8 +27,10 @@ import (
 // paste runs a command in a shell that has etcdctl, and types root's password.
 func paste(t *testing.T, command string) {
 	t.Helper()
-	cmd := exec.CommandContext(t.Context(), "/bin/sh", "-c", strings.Replace(command, "--user=root", "--user=root:sesame", 1))
-	cmd.Env = []string{"PATH=" + filepath.Dir(etcdbin.Tool(t, "etcdctl")), "ETCDCTL_DIAL_TIMEOUT=1m", "ETCDCTL_COMMAND_TIMEOUT=1m"}
+	// Checking a password takes seconds on a busy machine.
+	typed := strings.Replace(command, "--user=root", "--user=root:sesame", 1) + " --dial-timeout=1m --command-timeout=1m"
+	cmd := exec.CommandContext(t.Context(), "/bin/sh", "-c", typed)
+	cmd.Env = []string{"PATH=" + filepath.Dir(etcdbin.Tool(t, "etcdctl"))}
 	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%s: %v\n%s", command, err, out)
 	}

@@ -265,6 +265,7 @@ func (w *world) keepStore(n *node, o *model.Observation, s model.Step) {
 
 func (w *world) act(n *node, s model.Step) {
 	w.counts["steps"]++
+	w.stepped = w.now
 	w.counts["step "+string(s.Kind)]++
 	m := &message{step: s, from: n, to: n, sender: n.manager, receiver: n.manager}
 	if w.onStep != nil {

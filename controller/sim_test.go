@@ -282,7 +282,8 @@ func (w *world) finish() {
 		if w.store.spec.MemberCount > len(w.existing()) || len(w.existing()) == 0 {
 			w.do("add a")
 		}
-		if round > 100 {
+		// Time does not jump over a step that is being tried again and again.
+		if round > 100 && w.now.Sub(w.stepped) > backoff {
 			w.now = w.now.Add(15 * time.Second) // The longest limits are many minutes.
 		}
 		if round%25 != 0 {

@@ -22,9 +22,10 @@ const (
 )
 
 type world struct {
-	rng    *rand.Rand
-	now    time.Time
-	serial int
+	rng     *rand.Rand
+	now     time.Time
+	serial  int
+	stepped time.Time // When the last step was taken.
 
 	nodes   []*node
 	groups  map[model.Token]*group

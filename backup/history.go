@@ -49,6 +49,26 @@ type ending struct {
 	authRevision uint64
 }
 
+// fingerprintWithin returns one that covers the end, and nothing after a revision; or nil.
+func (e ending) fingerprintWithin(revision int64) *fingerprint {
+	if f := e.note.Fingerprint; f != nil && f.Anchor <= f.Revision && e.revision <= f.Revision && f.Revision <= revision {
+		return f
+	}
+	return nil
+}
+
+// judge compares the end's fingerprint with another of the same revisions, which may be nil.
+func (e ending) judge(other *fingerprint) verdict {
+	switch stored := e.note.Fingerprint; {
+	case other == nil || other.Secret != stored.Secret:
+	case *other == *stored:
+		return same
+	case stored.Revision == e.revision: // A snapshot's may cover more than the store holds.
+		return forked
+	}
+	return unproven
+}
+
 // readEnding leaves out what is missing or damaged.
 func (r *Repository) readEnding(ctx context.Context, c *catalog.Catalog, history model.Token) (ending, error) {
 	e := ending{history: history}
@@ -121,16 +141,10 @@ func (k *Keeper) judge(ctx context.Context, s *session, c *catalog.Catalog, end 
 	if err != nil || revision < end.revision {
 		return forked, err
 	}
-	if stored := end.note.Fingerprint; stored != nil && stored.Anchor <= stored.Revision && end.revision <= stored.Revision && stored.Revision <= revision {
+	if stored := end.fingerprintWithin(revision); stored != nil {
 		live, err := s.retrace(ctx, stored)
-		switch {
-		case err != nil:
-			return unproven, err
-		case live == nil || live.Secret != stored.Secret:
-		case *live == *stored:
-			return same, nil
-		case stored.Revision == end.revision: // A snapshot's may cover more than the store holds.
-			return forked, nil
+		if v := end.judge(live); v != unproven || err != nil {
+			return v, err
 		}
 	}
 	if v, err := k.judgeByState(ctx, s, c, end); v != unproven || err != nil {

@@ -107,6 +107,7 @@ func NewKeeper(r *Repository, opts KeeperOptions) *Keeper {
 	if opts.Interval <= 0 {
 		opts.Interval = defaultInterval
 	}
+	r.secret.Store(&opts.Secret)
 	return &Keeper{
 		repo: r, opts: opts, turn: make(chan struct{}, 1), choosing: make(chan struct{}, 1), failures: map[Operation]string{},
 		wakeSnapshots: wait.NewSignal(), wakeLog: wait.NewSignal(), wakePrune: wait.NewSignal(),
@@ -119,19 +120,19 @@ func (k *Keeper) Run(ctx context.Context, d Duty) {
 	defer k.locked(func() { clear(k.failures) })
 	retry := k.backoff()
 	for answered := time.Now(); ctx.Err() == nil; {
-		s, err := k.connect(ctx, d)
-		if err == nil {
-			err = k.attempt(ctx, opSnapshot, func() error { return k.serve(ctx, s) })
-			answered = time.Now()
-		} else if ctx.Err() == nil && time.Since(answered) > restartPatience {
-			k.result(ctx, opSnapshot, err)
-		}
-		if err == nil {
-			retry.Reset()
-		}
 		pause := restartPause
-		if s != nil && err != nil {
-			pause = retry.Next()
+		s, err := k.connect(ctx, d)
+		switch {
+		case err == nil:
+			if k.attempt(ctx, opSnapshot, func() error { return k.serve(ctx, s) }) == nil {
+				retry.Reset()
+			} else {
+				pause = retry.Next()
+			}
+			answered = time.Now()
+		case ctx.Err() == nil && time.Since(answered) > restartPatience:
+			k.result(ctx, opSnapshot, err)
+			pause = time.Second
 		}
 		_ = wait.For(ctx, pause) // The loop's condition sees the context end.
 	}

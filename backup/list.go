@@ -103,14 +103,7 @@ func (r *Repository) Holdings(ctx context.Context) (model.Holdings, error) {
 
 // Newest names the latest backup, or returns "" if there is none. Where there are
 // only damaged ones it names one of those: they too show that there was data.
-func (r *Repository) Newest(ctx context.Context) (name string, err error) {
-	c, err := r.catalog(ctx)
-	if err != nil {
-		return "", err
-	}
-	s, ok := c.Latest()
-	if !ok && len(c.Hollow) > 0 {
-		return c.Hollow[len(c.Hollow)-1], nil
-	}
-	return s.Name, nil
+func (r *Repository) Newest(ctx context.Context) (string, error) {
+	h, err := r.Holdings(ctx)
+	return h.Newest, err
 }

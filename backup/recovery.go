@@ -97,6 +97,12 @@ func (r recovery) compare(ctx context.Context, own offline.Result, revision int6
 	if own.Compacted > revision {
 		return refuse("the survivor has compacted revision %d", revision)
 	}
+	switch v, err := r.checkFingerprint(ctx, own); {
+	case err != nil || v == same:
+		return err
+	case v == forked:
+		return errForked
+	}
 	return r.repo.withState(ctx, r.catalog, r.history, revision, r.work.Dir, func(file string, compacted int64) error {
 		job := offline.Hash{File: file, Revision: revision, Compacted: max(compacted, own.Compacted)}
 		stored, err := offline.Run(ctx, offline.Job{Hash: &job}, nil)
@@ -110,6 +116,27 @@ func (r recovery) compare(ctx context.Context, own offline.Result, revision int6
 		}
 		return err
 	})
+}
+
+// checkFingerprint can judge a survivor that has reached the history's end, with no
+// download and no key.
+func (r recovery) checkFingerprint(ctx context.Context, own offline.Result) (verdict, error) {
+	end, err := r.repo.readEnding(ctx, r.catalog, r.history)
+	stored := end.fingerprintWithin(own.Revision)
+	if err != nil || stored == nil || own.Compacted > stored.Compacted {
+		return unproven, err
+	}
+	job := offline.Hash{File: r.work.file(), Revision: stored.Anchor, Compacted: stored.Compacted, Through: stored.Revision}
+	result, err := offline.Run(ctx, offline.Job{Hash: &job}, nil)
+	if err != nil {
+		return unproven, err
+	}
+	t := trail{compacted: stored.Compacted, anchor: stored.Anchor, revision: stored.Revision, hash: result.Hash, changes: result.Changes}
+	var secret []byte
+	if known := r.repo.secret.Load(); known != nil {
+		secret = *known
+	}
+	return end.judge(t.fingerprint(secret)), nil
 }
 
 // join brings a survivor that is part of the history to the history's end.

@@ -73,6 +73,31 @@ func TestRecoveryAddsWhatOnlyTheStoreHolds(t *testing.T) {
 	})
 	t.Run("from a later snapshot that holds the survivor's state", func(t *testing.T) { recovers(t, survivor, withoutLog(uncompacted)) })
 	t.Run("nothing further", func(t *testing.T) { recovers(t, whole, logOnly) })
+	t.Run("by the fingerprint alone", func(t *testing.T) {
+		keyless := must(Open(newStore(t), Encryption{Recipients: []string{must(age.GenerateX25519Identity()).Recipient().String()}}))
+		opts := options(t)
+		opts.Secret = []byte("secret")
+		lives := func(value string, logged bool) string {
+			s := startOn(t, live.binary, copyDir(t, survivor))
+			s.compact(5)
+			stop := func() {}
+			if logged {
+				_, stop = keep(t, keyless, opts, s.duty())
+				awaitLatest(t, keyless, s.put("/anchor", "x"))
+			} else {
+				s.put("/anchor", "x")
+			}
+			must(s.Txn(t.Context()).Then(clientv3.OpPut("/k", value), clientv3.OpDelete("/shared/000", clientv3.WithPrefix())).Commit())
+			if last := s.put("/last", "x"); logged {
+				awaitLatest(t, keyless, last)
+			}
+			stop()
+			return copyOf(t, s)
+		}
+		must(keyless.PrepareRecovery(t.Context(), lives("one", true), "first", workspace(t, live.binary)))
+		_, err := keyless.PrepareRecovery(t.Context(), lives("two", false), "first", workspace(t, live.binary))
+		wantRefusal(t, err, "forked")
+	})
 	t.Run("a fork", func(t *testing.T) {
 		other := startOn(t, live.binary, copyDir(t, survivor))
 		other.put("/other", "x")

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync/atomic"
 	"time"
 
 	"filippo.io/age"
@@ -42,6 +43,8 @@ type Repository struct {
 	// keys are the public keys that were given, and identityKeys those of the identities.
 	keys, identityKeys []string
 	plain              bool
+	// secret is that of its Keeper, with which a recovery checks fingerprints.
+	secret atomic.Pointer[[]byte]
 }
 
 // Encryption is the keys of a Repository.

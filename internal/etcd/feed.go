@@ -17,7 +17,9 @@ import (
 const (
 	// feedPace is the least time between two wake-ups of a feed, and so the most
 	// by which it delays a message.
-	feedPace   = 20 * time.Millisecond
+	feedPace = 20 * time.Millisecond
+	// feedPrompt is how many reads are not paced, so that the first few calls are quick.
+	feedPrompt = 32
 	feedBuffer = 64 << 10
 	// feedWindow bounds what etcd sends ahead. A fixed window also spares both
 	// sides the ping with which gRPC would answer each message to size its own.
@@ -41,7 +43,7 @@ func (c *Client) Feed() (*clientv3.Client, error) {
 			return nil, err
 		}
 		made.Store(true)
-		return pace(conn, feedPace), nil
+		return pace(conn, feedPace, feedPrompt), nil
 	}
 	return c.target.connect(paced, grpc.WithIdleTimeout(0), grpc.WithStaticStreamWindowSize(feedWindow), grpc.WithStaticConnWindowSize(feedWindow))
 }
@@ -53,7 +55,7 @@ type pacedConn struct {
 	stop   context.CancelFunc
 }
 
-func pace(conn net.Conn, interval time.Duration) net.Conn {
+func pace(conn net.Conn, interval time.Duration, prompt int) net.Conn {
 	open, stop := context.WithCancel(context.Background())
 	var drained time.Time // When a read last emptied the socket.
 	read := func(p []byte) (int, error) {
@@ -61,7 +63,9 @@ func pace(conn net.Conn, interval time.Duration) net.Conn {
 			_ = wait.For(open, left) // Once closed, the read says so.
 		}
 		n, err := conn.Read(p)
-		if n < len(p) {
+		if prompt > 0 {
+			prompt--
+		} else if n < len(p) {
 			drained = time.Now()
 		}
 		return n, err

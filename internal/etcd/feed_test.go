@@ -13,14 +13,15 @@ import (
 func TestAFeedPausesOnlyAfterItHasEmptiedTheSocket(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		near, far := net.Pipe()
-		conn := pace(near, feedPace)
+		conn := pace(near, feedPace, 1)
 		defer conn.Close()
 		for _, c := range []struct {
 			what string
 			size int
 			want time.Duration
 		}{
-			{"the first message", 1, 0},
+			{"a prompt message", 1, 0},
+			{"the first paced message", 1, 0},
 			{"one that follows at once", 1, feedPace},
 			{"a backlog", 10 * feedBuffer, feedPace},
 			{"the backlog's end", 1, 0},

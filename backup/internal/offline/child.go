@@ -16,6 +16,7 @@ import (
 	"strings"
 	"time"
 
+	"etcd-manager/backup/internal/segment"
 	"etcd-manager/internal/model"
 )
 
@@ -45,8 +46,9 @@ type Result struct {
 	Compacted int64
 	// UnknownTTLs counts the replayed leases whose TTL nothing shows.
 	UnknownTTLs int
-	// Hash is the answer of a Hash job.
-	Hash uint32
+	// Hash and Changes are the answer of a Hash job.
+	Hash    uint32
+	Changes segment.Digest
 }
 
 // Failure is a job's own verdict on its input, as opposed to an interruption.

@@ -100,6 +100,9 @@ func TestOnBareMetalEachClusterKeepsItsOwnFolder(t *testing.T) {
 		h.startPod(args("events", "file://"+top)...)
 		mainPod := h.startPod(args("main", "file://"+top)...)
 		awaitStatus(t, stateDir, "etcd-events", rig.Healthy())
+		if !exists(top + "/etcd-events") {
+			t.Fatal("events has no folder on the host")
+		}
 		h.run("backup", "--wait", "--cluster-name=etcd-events", "--backup-store="+top)
 		awaitStatus(t, stateDir, "etcd", rig.Says("restore-backup latest"))
 		h.inPod(mainPod, "restore-backup", "latest", "--wait", "--cluster-name=etcd", "--backup-store=file://"+top)

@@ -15,6 +15,7 @@ import (
 	"etcd-manager/internal/etcd"
 	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
+	"etcd-manager/internal/pki"
 	"etcd-manager/test/need"
 )
 
@@ -29,9 +30,11 @@ func open(t *testing.T, dir, cluster string) (*Member, error) {
 	need.NoError(t, set.Parse([]string{"--cluster-name=" + cluster, "--backup-store=" + t.TempDir(), "--data-dir=" + dir, "--etcd-dir=" + t.TempDir(), "--insecure", "--etcd-insecure"}))
 	cfg, err := flags.Load()
 	need.NoError(t, err)
+	authority, err := pki.Load(pki.Options{})
+	need.NoError(t, err)
 	m, err := Open(t.Context(), Options{
 		Config: cfg.Clusters[0], Dir: dir, Name: "a", Location: model.Location{Address: netip.MustParseAddr("127.0.0.1")},
-		Mounted: func() error { return nil }, OnChange: func() {},
+		Authority: authority, Mounted: func() error { return nil }, OnChange: func() {},
 	})
 	if err == nil {
 		t.Cleanup(m.Close)

@@ -3,6 +3,7 @@ package restore
 import (
 	"archive/zip"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"filippo.io/age"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"golang.org/x/sync/errgroup"
 
@@ -234,4 +236,32 @@ func TestAZippedSnapshotIsImported(t *testing.T) {
 	c.Run("import-backup", out.Name())
 	c.Run("restore-backup", "latest", "--wait")
 	holds(t, client, want)
+}
+
+func TestABackupWithAuthenticationOnIsVerifiedAndRestored(t *testing.T) {
+	t.Parallel()
+	c := rig.StartCluster(t, 1, quickLog)
+	client, want := c.Client(), map[string]string{}
+	for _, user := range []string{"root", "client", "etcd-manager"} {
+		rig.Try(t, "adding "+user, func(ctx context.Context) error {
+			_, err := client.UserAddWithOptions(ctx, user, "", &clientv3.UserAddOptions{NoPassword: true})
+			if err == nil || errors.Is(err, rpctypes.ErrUserAlreadyExist) {
+				_, err = client.UserGrantRole(ctx, user, "root")
+			}
+			return err
+		})
+	}
+	_, err := client.AuthEnable(t.Context())
+	need.NoError(t, err)
+	takeBackup(c)
+	awaitStored(c, putKeys(t, client, want, "guarded/", 3))
+	c.Run("verify-backup")
+
+	loseDisks(c.Nodes...)
+	c.Run("restore-backup", "latest", "--wait")
+	holds(t, client, want)
+	status, err := client.AuthStatus(t.Context())
+	if need.NoError(t, err); !status.Enabled {
+		t.Error("authentication is off")
+	}
 }

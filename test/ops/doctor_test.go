@@ -117,7 +117,7 @@ func TestDoctorFailsWhereTheDaemonWould(t *testing.T) {
 	before := listing(t, n.DataDir, c.Store, plain)
 	wantFailure(t, examine(t, n, nil), "")
 	wantFailure(t, examine(t, n, nil, "--data-dir="+plain), "plain etcd")
-	wantFailure(t, examine(t, n, nil, "--cluster-name=events", "--backup-store="+t.TempDir()), n.DataDir+` belongs to the cluster "etcd"`)
+	wantFailure(t, examine(t, n, nil, "--cluster-name=events", "--backup-store="+t.TempDir()), n.DataDir+`: it belongs to the cluster "etcd"`)
 	wantFailure(t, examine(t, n, nil, "--cluster-name=events", "--data-dir="+t.TempDir()), c.Store+` belongs to the cluster "etcd"`)
 	wantFailure(t, examine(t, n, nil, "--backup-identity-file="+otherKey), "could not restore its own backups")
 	wantFailure(t, examine(t, n, nil, "--backup-identity-file="+otherKey, "--backup-recipient="+otherRecipient), "cannot be decrypted")
@@ -153,4 +153,24 @@ func TestDoctorFailsUnderNoSpace(t *testing.T) {
 	wantFailure(t, examine(t, n, c.Env), "NOSPACE")
 	n.Stop()
 	wantFailure(t, examine(t, n, c.Env), "NOSPACE")
+}
+
+func TestDoctorFailsWhenEtcdRefusesItsManager(t *testing.T) {
+	t.Parallel()
+	c := rig.StartCluster(t, 1)
+	client, ctx := c.Client(), t.Context()
+	rig.Try(t, "the manager's user", func(ctx context.Context) error {
+		_, err := client.UserGet(ctx, "etcd-manager")
+		return err
+	})
+	for _, user := range []string{"root", "client"} {
+		_, added := client.UserAdd(ctx, user, rand.Text())
+		_, granted := client.UserGrantRole(ctx, user, "root")
+		need.NoError(t, errors.Join(added, granted))
+	}
+	_, enabled := client.AuthEnable(ctx)
+	_, deleted := client.UserDelete(ctx, "etcd-manager")
+	need.NoError(t, errors.Join(enabled, deleted))
+	c.Await(rig.Says("user add"))
+	wantFailure(t, examine(t, c.Nodes[0], nil), "user add")
 }

@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"etcd-manager/internal/config"
+	"etcd-manager/internal/daemon"
 	"etcd-manager/internal/provider"
 	"etcd-manager/volumes"
 )
@@ -53,7 +54,7 @@ func (e *exam) checkProvider(ctx context.Context) {
 	}
 	e.ok(check, "%s lists volumes, and knows this machine as %s", c.Provider, strings.TrimSpace(cmp.Or(self.Name, self.ID)+" "+self.Zone))
 	e.checkVolumes(self, matches)
-	e.checkDevice(p)
+	e.checkDevice(ctx, p)
 	e.lookUpAddresses(ctx, p, self)
 }
 
@@ -99,7 +100,7 @@ func list(all []volumes.Volume) string {
 	return strings.Join(names, ", ")
 }
 
-func (e *exam) checkDevice(p volumes.Provider) {
+func (e *exam) checkDevice(ctx context.Context, p volumes.Provider) {
 	if e.volume == nil {
 		return
 	}
@@ -110,6 +111,9 @@ func (e *exam) checkDevice(p volumes.Provider) {
 	case device.Folder:
 		e.dataDir = device.Path
 	default:
+		if err := daemon.CheckDisk(ctx, e.daemon, e.cluster, *e.volume, device); err != nil {
+			e.add(Fail, "volumes", err.Error(), "run as root, and mend what it names: until then the daemon does not mount this disk")
+		}
 		e.dataDir = e.mountPoint(*e.volume)
 	}
 }

@@ -83,7 +83,10 @@ func (s *soak) loseMajority(at target) func() {
 		v.destroy(target{cluster: at.cluster, node: n})
 	}
 	storeBack()
-	resume()
+	// A survivor that still leads would log the clients' writes, and a recovery rightly keeps those.
+	if v.stale {
+		resume()
+	}
 	on := s.Nodes
 	if v.silent {
 		on = slices.DeleteFunc(slices.Clone(on), func(n *machines.Node) bool { return slices.Contains(lost, n) })
@@ -92,6 +95,7 @@ func (s *soak) loseMajority(at target) func() {
 		n.Start()
 	}
 	s.mend(on[at.pick%len(on)], at.cluster, len(on))
+	resume()
 	s.Start()
 	s.checkRefounded(at.cluster, held)
 	return nil

@@ -11,6 +11,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"etcd-manager/backup"
+	"etcd-manager/controller/plan"
 	"etcd-manager/internal/member"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/store"
@@ -22,22 +23,28 @@ const etcdCallLimit = 10 * time.Second
 var errSnapshotUnderWay = errors.New("a snapshot is being taken, and a defragmentation would hold up every write until it ends")
 
 // carryOut does what a step says. It decides nothing.
-func (c *Controller) carryOut(ctx context.Context, o *model.Observation, step model.Step) error {
+func (c *Controller) carryOut(ctx context.Context, o *plan.Observation, step plan.Step) error {
 	if err := c.stillWanted(ctx, step); err != nil {
 		return err
 	}
-	if delegated(step.Kind) {
+	m := c.opts.Member
+	switch a := step.Action.(type) {
+	case plan.Order:
 		return c.delegate(ctx, o.Self.Name, step)
-	}
-	switch step.Kind {
-	case model.StepLearn, model.StepInstall, model.StepJoin, model.StepCondemn, model.StepRetire:
-		return c.opts.Member.Apply(ctx, step)
-	case model.StepRevive:
-		c.opts.Member.Revive()
+	case plan.Learn, plan.Join, plan.Condemn:
+		return m.Apply(step.Apply)
+	case plan.Install:
+		return m.Install(ctx)
+	case plan.Retire:
+		return m.Retire()
+	case plan.Prune:
+		return m.Prune(a.Folder)
+	case plan.Revive:
+		m.Revive()
 		return nil
-	case model.StepBackup:
-		return c.backups.take(ctx, step.Job)
-	case model.StepClaim, model.StepRecord, model.StepWriteSpec, model.StepQueue, model.StepReport:
+	case plan.Backup:
+		return c.backups.take(ctx, a.Job)
+	case plan.ClaimStore, plan.Record, plan.WriteSpec, plan.Queue, plan.ReportResult:
 		defer c.store.reread(ctx)
 		ctx, cancel := context.WithTimeout(ctx, storeLimit)
 		defer cancel()
@@ -50,8 +57,8 @@ func (c *Controller) carryOut(ctx context.Context, o *model.Observation, step mo
 
 // stillWanted keeps a command that has ended or was withdrawn from running on a
 // view of the store that is a few seconds old.
-func (c *Controller) stillWanted(ctx context.Context, step model.Step) error {
-	if step.Command == nil || step.Kind == model.StepQueue || step.Result.Done() {
+func (c *Controller) stillWanted(ctx context.Context, step plan.Step) error {
+	if !step.NeedsCommand() {
 		return nil
 	}
 	limited, cancel := context.WithTimeout(ctx, storeLimit)
@@ -66,16 +73,11 @@ func (c *Controller) stillWanted(ctx context.Context, step model.Step) error {
 	return err
 }
 
-// delegated reports whether one manager may ask another for a step of the kind.
-func delegated(kind model.StepKind) bool {
-	return slices.Contains([]model.StepKind{model.StepStage, model.StepPromise, model.StepAccept, model.StepRestart, model.StepDefrag}, kind)
-}
-
 // delegate has each manager that a step names carry it out, all at once.
-func (c *Controller) delegate(ctx context.Context, self model.Name, step model.Step) error {
-	errs := make([]error, len(step.On))
+func (c *Controller) delegate(ctx context.Context, self model.Name, step plan.Step) error {
+	errs := make([]error, len(step.Recipients()))
 	var calls sync.WaitGroup
-	for i, name := range step.On {
+	for i, name := range step.Recipients() {
 		calls.Go(func() {
 			errs[i] = wait.Contain(func() error {
 				if name == self {
@@ -90,86 +92,91 @@ func (c *Controller) delegate(ctx context.Context, self model.Name, step model.S
 }
 
 // obey carries out a step on this member, if its own view agrees that it is safe.
-func (c *Controller) obey(ctx context.Context, step model.Step) error {
+func (c *Controller) obey(ctx context.Context, step plan.Step) error {
 	m := c.opts.Member
-	own := model.Observation{Self: m.Describe(ctx)}
-	if !slices.Contains(step.On, own.Self.Name) {
+	own := plan.Observation{Self: m.Describe(ctx)}
+	if !slices.Contains(step.Recipients(), own.Self.Name) {
 		return fmt.Errorf("the step is not meant for %s", own.Self.Name)
 	}
-	switch step.Kind {
-	case model.StepStage:
-		return m.Stage(step, member.Sources{Store: c.opts.Repository, Peer: c.peers.snapshot})
-	case model.StepRestart, model.StepDefrag:
-		return m.Interrupt(step, func() (func(), error) { return c.permitOutage(ctx, step) })
+	permit := func() (func(), error) { return c.permitOutage(ctx, step) }
+	switch a := step.Action.(type) {
+	case plan.Restart:
+		return m.Restart(a.Version, permit)
+	case plan.Defragment:
+		return m.Defragment(a.Job, permit)
+	case plan.Stage:
+		return m.Stage(a.Job, a.Source, a.Version, member.Sources{Store: c.opts.Repository, Peer: c.peers.snapshot})
 	}
-	if err := model.Gate(&own, step); err != nil {
+	if err := plan.Gate(&own, step); err != nil {
 		return err
 	}
-	return m.Apply(ctx, step)
+	return m.Apply(step.Apply)
 }
 
 // permitOutage checks a restart or a defragmentation of this member against a fresh
 // observation. The caller runs done when the outage is over.
-func (c *Controller) permitOutage(ctx context.Context, step model.Step) (done func(), err error) {
+func (c *Controller) permitOutage(ctx context.Context, step plan.Step) (done func(), err error) {
 	o := c.observe(ctx)
-	c.opts.Member.Notice(o)
-	if err := model.Gate(&o, step); err != nil {
+	c.opts.Member.Notice(o.Findings())
+	if err := plan.Gate(&o, step); err != nil {
 		return nil, err
 	}
 	done = func() {}
-	if step.Kind == model.StepDefrag {
+	if step.Kind() == model.StepDefrag {
 		var held bool
 		if done, held = c.opts.Keeper.HoldSnapshots(); !held {
 			return nil, errSnapshotUnderWay
 		}
 	}
 	if voters := len(o.Cluster().Voters); voters < 3 {
-		klog.FromContext(ctx).Info("A short outage follows, since fewer than three voters cannot spare one", "step", step.Kind, "voters", voters)
+		klog.FromContext(ctx).Info("A short outage follows, since fewer than three voters cannot spare one", "step", step.Kind(), "voters", voters)
 	}
 	return done, nil
 }
 
-func (c *Controller) changeEtcd(ctx context.Context, step model.Step) error {
-	switch client := c.opts.Member.Client(); step.Kind {
-	case model.StepAddLearner:
-		_, err := client.AddLearner(ctx, step.PeerURLs)
+func (c *Controller) changeEtcd(ctx context.Context, step plan.Step) error {
+	client := c.opts.Member.Client()
+	switch a := step.Action.(type) {
+	case plan.AddLearner:
+		_, err := client.AddLearner(ctx, a.PeerURLs)
 		return err
-	case model.StepPromote:
-		return client.Promote(ctx, step.Member)
-	case model.StepRemove:
-		return client.Remove(ctx, step.Member)
-	case model.StepUpdateURLs:
-		return client.UpdatePeerURLs(ctx, step.Member, step.PeerURLs)
-	case model.StepMoveLeader:
-		return client.MoveLeader(ctx, step.Member)
-	case model.StepDisarm:
-		return client.Disarm(ctx, step.Alarm)
-	case model.StepEnableDowngrade:
-		return client.EnableDowngrade(ctx, step.Version)
-	case model.StepCancelDowngrade:
+	case plan.Promote:
+		return client.Promote(ctx, a.Member)
+	case plan.Remove:
+		return client.Remove(ctx, a.Member)
+	case plan.UpdatePeerURLs:
+		return client.UpdatePeerURLs(ctx, a.Member, a.PeerURLs)
+	case plan.MoveLeader:
+		return client.MoveLeader(ctx, a.Member)
+	case plan.ClearAlarm:
+		return client.Disarm(ctx, a.Alarm)
+	case plan.EnableDowngrade:
+		return client.EnableDowngrade(ctx, a.Version)
+	case plan.CancelDowngrade:
 		return client.CancelDowngrade(ctx)
 	}
-	return fmt.Errorf("unknown step %q", step.Kind)
+	return fmt.Errorf("unknown step %q", step.Kind())
 }
 
-func (c *Controller) changeStore(ctx context.Context, step model.Step) error {
+func (c *Controller) changeStore(ctx context.Context, step plan.Step) error {
 	files := c.opts.Files
-	switch {
-	case step.Kind == model.StepClaim:
+	switch a := step.Action.(type) {
+	case plan.ClaimStore:
 		return files.Claim(ctx, c.opts.Policy.Cluster)
-	case step.Kind == model.StepRecord:
-		return c.record(ctx, step.Outcome)
-	case step.Kind == model.StepQueue:
-		return c.queue(ctx, *step.Command)
-	case step.Kind == model.StepReport:
-		result := *step.Result
-		result.Updated = time.Now()
-		return files.SetResult(ctx, *step.Command, result)
-	case step.Command != nil:
-		return files.SetSpec(ctx, step.Spec)
-	}
-	if err := files.CreateSpec(ctx, step.Spec); !errors.Is(err, store.ErrExists) {
-		return err
+	case plan.Record:
+		return c.record(ctx, a.Outcome)
+	case plan.Queue:
+		return c.queue(ctx, a.Command)
+	case plan.ReportResult:
+		a.Result.Updated = time.Now()
+		return files.SetResult(ctx, *step.Command, a.Result)
+	case plan.WriteSpec:
+		if a.Replace {
+			return files.SetSpec(ctx, a.Spec)
+		}
+		if err := files.CreateSpec(ctx, a.Spec); !errors.Is(err, store.ErrExists) {
+			return err
+		}
 	}
 	return nil
 }
@@ -189,13 +196,13 @@ func (c *Controller) record(ctx context.Context, o model.Outcome) error {
 	if recorded.Token != o.Token() {
 		o = model.Outcome{Generation: &recorded}
 	}
-	return c.opts.Member.Apply(ctx, model.Step{Kind: model.StepLearn, Outcome: o})
+	return c.opts.Member.Apply(plan.Step{Action: plan.Learn{Outcome: o}}.Apply)
 }
 
 // queue asks for a recovery as an operator would, pinned to an exact state.
 func (c *Controller) queue(ctx context.Context, command model.Command) error {
-	if command.Restore.Backup == backup.Latest {
-		resolved, err := c.opts.Repository.Resolve(ctx, backup.Request{Name: backup.Latest})
+	if command.Restore.Backup == model.LatestBackup {
+		resolved, err := c.opts.Repository.Resolve(ctx, backup.Request{Name: model.LatestBackup})
 		if err != nil {
 			return err
 		}

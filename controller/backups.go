@@ -9,12 +9,10 @@ import (
 	"k8s.io/klog/v2"
 
 	"etcd-manager/backup"
+	"etcd-manager/controller/plan"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/wait"
 )
-
-// dutyGrace keeps one slow answer from etcd from ending a snapshot half-way.
-const dutyGrace = 5 * time.Second
 
 // backups runs the keeper while backups are this manager's duty, and takes the
 // single snapshots that steps ask for.
@@ -22,22 +20,20 @@ type backups struct {
 	opts *Options
 	work *sync.WaitGroup
 
-	mu        sync.Mutex
-	token     model.Token
-	spec      model.Spec
-	binary    model.Binary
-	confirmed time.Time
-	stop      context.CancelFunc // Nil while off duty.
-	stopped   chan struct{}
-	job       model.Job
+	mu      sync.Mutex
+	token   model.Token
+	spec    model.Spec
+	binary  model.Binary
+	stop    context.CancelFunc // Nil while off duty.
+	stopped chan struct{}
+	job     model.Job
 }
 
 // follow starts or ends the duty.
-func (b *backups) follow(ctx context.Context, o *model.Observation, onDuty bool) {
+func (b *backups) follow(ctx context.Context, o *plan.Observation, duties plan.Duties) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	unsure := o.Self.State.Runs() && o.Self.Busy == "" && !o.Self.Serves(o.Token()) && o.Now.Sub(b.confirmed) < dutyGrace
-	if b.stop != nil && (!onDuty && !unsure || b.token != o.Token() || !o.OwnsStore()) {
+	if b.stop != nil && (!duties.KeepsBackingUp || b.token != o.Token()) {
 		b.stop()
 		b.stop = nil
 	}
@@ -47,10 +43,7 @@ func (b *backups) follow(ctx context.Context, o *model.Observation, onDuty bool)
 	// A backup's spec says what made it, which during a change is not the stored spec.
 	b.token, b.spec = o.Token(), model.Spec{MemberCount: len(o.Self.Etcd.VoterNames()), EtcdVersion: o.Self.Etcd.Version}
 	b.binary, _ = model.Resolve(o.Self.Binaries, o.Self.Etcd.Version)
-	if !onDuty {
-		return
-	}
-	if b.confirmed = o.Now; b.stop != nil {
+	if !duties.BacksUp || b.stop != nil {
 		return
 	}
 	ctx, b.stop = context.WithCancel(ctx)
@@ -119,22 +112,4 @@ func (b *backups) report() (model.Job, *model.BackupStatus) {
 	}
 	status := b.opts.Keeper.Status()
 	return job, &status
-}
-
-// orphanedAfter is how long the leader may be without a manager before another
-// one takes the backups.
-const orphanedAfter = 15 * time.Second
-
-// backsUp reports whether backups are this manager's duty.
-func backsUp(o *model.Observation) bool {
-	p := newPlanner(o)
-	if !o.Self.Serves(o.Token()) || !o.OwnsStore() {
-		return false
-	}
-	if o.Self.Etcd.IsLeader() {
-		return true
-	}
-	leader := o.Self.Etcd.Leader
-	voters := p.leaderLast()
-	return max(o.Unmanaged[leader], o.Away[leader]) >= orphanedAfter && len(voters) > 0 && voters[0].Report == &o.Self
 }

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"etcd-manager/controller/plan"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/wait"
 )
@@ -23,12 +24,12 @@ type census struct {
 	deleted  []model.Name
 }
 
-func (c *census) current() model.Census {
+func (c *census) current() plan.Census {
 	if c.opts.Deleted == nil {
-		return model.Census{Complete: true, Endpoints: len(c.opts.Discovery.Endpoints()) + 1}
+		return plan.Census{Complete: true, Endpoints: len(c.opts.Discovery.Endpoints()) + 1}
 	}
 	members, complete := c.opts.Discovery.Listing()
-	census := model.Census{Complete: complete}
+	census := plan.Census{Complete: complete}
 	for _, m := range members {
 		if m.OnMachine {
 			census.OnMachine = append(census.OnMachine, m.Name)
@@ -40,12 +41,8 @@ func (c *census) current() model.Census {
 	return census
 }
 
-// consider notes the silent voters, if their fate would change what is done.
-func (c *census) consider(o *model.Observation, coordinating bool) {
-	var suspects []model.Name
-	if p := newPlanner(o); coordinating && (p.cluster == nil || len(p.spares()) > 0) {
-		suspects = slices.DeleteFunc(slices.Clone(o.Roster().Voters), func(n model.Name) bool { return o.Report(n) != nil })
-	}
+// consider notes the members about whose volumes the provider is to be asked.
+func (c *census) consider(o *plan.Observation, suspects []model.Name) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.deleted = slices.DeleteFunc(slices.Clone(c.deleted), func(n model.Name) bool { return o.Report(n) != nil })

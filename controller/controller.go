@@ -1,3 +1,5 @@
+// Package controller runs one manager's loop. It observes, asks package plan for the
+// next step, and carries that out. It decides nothing itself.
 package controller
 
 import (
@@ -8,6 +10,7 @@ import (
 	"time"
 
 	"etcd-manager/backup"
+	"etcd-manager/controller/plan"
 	"etcd-manager/discovery"
 	"etcd-manager/internal/control"
 	"etcd-manager/internal/member"
@@ -19,7 +22,7 @@ import (
 
 // Options are the parts that a controller works with.
 type Options struct {
-	Policy model.Policy
+	Policy plan.Policy
 	// StaticSpec replaces the stored spec if Policy.Static is set.
 	StaticSpec model.Spec
 
@@ -60,15 +63,14 @@ type Controller struct {
 	work sync.WaitGroup
 
 	// Only the loop touches these.
-	timers       timers
-	resting      map[model.Rule]*rest
+	memory       plan.Memory
+	retries      map[model.Rule]*retry
 	coordinating bool
-	pruned       time.Time
 }
 
 // New registers the peer API's routes. The transport must not be serving yet.
 func New(opts Options) *Controller {
-	c := &Controller{opts: opts, resting: map[model.Rule]*rest{}}
+	c := &Controller{opts: opts, retries: map[model.Rule]*retry{}}
 	c.peers = &peers{opts: &c.opts, work: &c.work, links: links{}}
 	c.store = newStoreWatch(&c.opts)
 	c.census = &census{opts: &c.opts, ask: wait.NewSignal()}
@@ -80,8 +82,8 @@ func New(opts Options) *Controller {
 
 // Run returns when the context has ended, and all that it started has too.
 func (c *Controller) Run(ctx context.Context) {
-	c.work.Go(func() { wait.LogPanic(ctx, func() { c.vet(ctx) }) })
-	for _, part := range []func(context.Context){c.store.run, c.store.hasten, c.census.run, c.journal.publish, c.loop} {
+	c.work.Go(func() { wait.LogPanic(ctx, func() { c.clearFirstStart(ctx) }) })
+	for _, part := range []func(context.Context){c.store.run, c.store.watchCommands, c.census.run, c.journal.publish, c.loop} {
 		c.work.Go(func() { wait.KeepRunning(ctx, part) })
 	}
 	c.work.Wait()

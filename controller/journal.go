@@ -1,15 +1,16 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"k8s.io/klog/v2"
 
+	"etcd-manager/controller/plan"
 	"etcd-manager/internal/etcd"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/wait"
@@ -24,7 +25,7 @@ type journal struct {
 	changed wait.Signal
 
 	mu      sync.Mutex
-	step    model.Step
+	step    plan.Step
 	current model.Activity
 	recent  []model.Activity
 	acting  bool
@@ -39,13 +40,13 @@ type journal struct {
 // begin notes the step that an observation led to, and returns since when the
 // manager has been at it. A step that is tried again, and the pause between two
 // tries, are one activity.
-func (j *journal) begin(ctx context.Context, o *model.Observation, step model.Step) time.Time {
+func (j *journal) begin(ctx context.Context, o *plan.Observation, step plan.Step) time.Time {
 	o.Self.Current = j.note(ctx, o.Now, step)
 	status := j.account(o)
 
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.latest, j.publishing, j.judged = status, publishes(o, step), o.Store.Report.Time
+	j.latest, j.publishing, j.judged = status, plan.Publishes(o, step), o.Store.Report.Time
 	gist := fmt.Sprint(gistOf(status), step.Percent, j.publishing)
 	if status.Verdict == model.Down && o.Store.Report.Serving {
 		gist += j.judged.String()
@@ -58,31 +59,32 @@ func (j *journal) begin(ctx context.Context, o *model.Observation, step model.St
 }
 
 // note makes the step the current activity, unless it is that already.
-func (j *journal) note(ctx context.Context, now time.Time, step model.Step) model.Activity {
+func (j *journal) note(ctx context.Context, now time.Time, step plan.Step) model.Activity {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	retry := j.current.Error != "" && step.Rule == j.current.Rule && strings.HasPrefix(step.Reason, j.current.Reason)
-	if !retry && (step.Kind != j.current.Step || step.Reason != j.current.Reason) {
+	held, _ := step.Action.(plan.Wait)
+	retry := j.current.Error != "" && step.Rule == j.current.Rule && cmp.Or(held.Deferred, step.Reason) == j.current.Reason
+	if !retry && (step.Kind() != j.current.Step || step.Reason != j.current.Reason) {
 		j.remember(ctx, now, step)
 	}
-	j.step, j.acting = step, step.Kind != model.StepWait
+	j.step, j.acting = step, !step.Waits()
 	return j.current
 }
 
-func (j *journal) remember(ctx context.Context, now time.Time, step model.Step) {
-	j.current = model.Activity{Time: now, Step: step.Kind, Rule: step.Rule, Reason: step.Reason}
+func (j *journal) remember(ctx context.Context, now time.Time, step plan.Step) {
+	j.current = model.Activity{Time: now, Step: step.Kind(), Rule: step.Rule, Reason: step.Reason}
 	log := klog.FromContext(ctx)
-	if step.Kind == model.StepWait {
-		j.opts.Metrics.Step(step.Kind, step.Rule, nil)
+	if step.Waits() {
+		j.opts.Metrics.Step(step.Kind(), step.Rule, nil)
 		log.Info("Waiting", "rule", step.Rule, "reason", j.opts.ForLog(step.Reason))
 		return
 	}
-	log.Info("Taking a step", "step", step.Kind, "rule", step.Rule, "reason", j.opts.ForLog(step.Reason))
+	log.Info("Taking a step", "step", step.Kind(), "rule", step.Rule, "reason", j.opts.ForLog(step.Reason))
 	j.recent = append(j.recent[max(0, len(j.recent)+1-recentActivities):], j.current)
 }
 
 // end notes how a step went.
-func (j *journal) end(ctx context.Context, step model.Step, err error) {
+func (j *journal) end(ctx context.Context, step plan.Step, err error) {
 	text := ""
 	if err != nil {
 		text = err.Error()
@@ -90,9 +92,9 @@ func (j *journal) end(ctx context.Context, step model.Step, err error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if err == nil || !etcd.IsNotYet(err) {
-		j.opts.Metrics.Step(step.Kind, step.Rule, err)
+		j.opts.Metrics.Step(step.Kind(), step.Rule, err)
 		if err != nil && text != j.current.Error {
-			klog.FromContext(ctx).Error(err, "The step failed, and will be tried again", "step", step.Kind, "rule", step.Rule)
+			klog.FromContext(ctx).Error(err, "The step failed, and will be tried again", "step", step.Kind(), "rule", step.Rule)
 		}
 	}
 	j.acting, j.current.Error = false, text
@@ -100,8 +102,8 @@ func (j *journal) end(ctx context.Context, step model.Step, err error) {
 }
 
 // account is the observation's status, with what only this manager remembers.
-func (j *journal) account(o *model.Observation) model.Status {
-	status := summarize(o)
+func (j *journal) account(o *plan.Observation) model.Status {
+	status := plan.Summarize(o)
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	status.Cluster, status.Recent = j.opts.Policy.Cluster, slices.Clone(j.recent)

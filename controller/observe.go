@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"etcd-manager/controller/plan"
 	"etcd-manager/internal/etcd"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/wait"
@@ -15,8 +16,8 @@ import (
 const aliveLimit = 500 * time.Millisecond
 
 // observe gathers what a decision needs. It is safe to call beside the loop.
-func (c *Controller) observe(ctx context.Context) model.Observation {
-	o := model.Observation{Nonce: model.Token(rand.Text()), Policy: c.opts.Policy, Self: c.report(ctx)}
+func (c *Controller) observe(ctx context.Context) plan.Observation {
+	o := plan.Observation{Nonce: model.Token(rand.Text()), Policy: c.opts.Policy, Self: c.report(ctx)}
 	o.Peers = c.peers.gather(ctx, o.Self)
 	o.Store, o.Census = c.store.current(), c.census.current()
 	o.Alive = c.alive(ctx, &o)
@@ -34,7 +35,7 @@ func (c *Controller) report(ctx context.Context) model.Report {
 }
 
 // alive finds the members whose manager is silent and whose etcd is not.
-func (c *Controller) alive(ctx context.Context, o *model.Observation) (ids []model.MemberID) {
+func (c *Controller) alive(ctx context.Context, o *plan.Observation) (ids []model.MemberID) {
 	cluster := o.Cluster()
 	if cluster == nil {
 		return nil
@@ -63,7 +64,7 @@ func (c *Controller) alive(ctx context.Context, o *model.Observation) (ids []mod
 	return ids
 }
 
-func (c *Controller) etcdAnswers(ctx context.Context, o *model.Observation, m model.Member) bool {
+func (c *Controller) etcdAnswers(ctx context.Context, o *plan.Observation, m plan.Member) bool {
 	return slices.ContainsFunc(m.PeerURLs, func(url string) bool {
 		// Another member may have taken over its address.
 		taken := slices.ContainsFunc(o.Reports(), func(r *model.Report) bool { return slices.Contains(r.PeerURLs, url) })

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"etcd-manager/controller/plan"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/peerapi"
 	"etcd-manager/internal/wait"
@@ -187,7 +188,7 @@ func (p *peers) endpoint(name model.Name) (netip.AddrPort, error) {
 }
 
 // order has another manager carry a step out.
-func (p *peers) order(ctx context.Context, name model.Name, step model.Step) error {
+func (p *peers) order(ctx context.Context, name model.Name, step plan.Step) error {
 	to, err := p.endpoint(name)
 	if err != nil {
 		return err

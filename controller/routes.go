@@ -2,9 +2,9 @@ package controller
 
 import (
 	"context"
-	"fmt"
 	"io"
 
+	"etcd-manager/controller/plan"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/peerapi"
 )
@@ -34,11 +34,8 @@ func (c *Controller) serveRoutes() {
 		}
 		return c.report(ctx), nil
 	})
-	peerapi.Handle(t, routeStep, func(ctx context.Context, step model.Step) (struct{}, error) {
+	peerapi.Handle(t, routeStep, func(ctx context.Context, step plan.Step) (struct{}, error) {
 		defer c.opts.Wake.Send()
-		if !delegated(step.Kind) {
-			return struct{}{}, fmt.Errorf("a peer may not ask for the step %.40q", step.Kind)
-		}
 		return struct{}{}, c.obey(ctx, step)
 	})
 	peerapi.HandleStream(t, routeSnapshot, func(_ context.Context, r snapshotRequest) (io.ReadCloser, error) {

@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"etcd-manager/controller/plan"
 	"etcd-manager/internal/control"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/store"
@@ -37,7 +38,7 @@ type storeWatch struct {
 	surveyed time.Time
 
 	mu   sync.Mutex
-	view model.StoreView
+	view plan.StoreView
 	read time.Time // When the last complete read began.
 	// void is when the view was last declared out of date.
 	void      time.Time
@@ -58,8 +59,11 @@ func (w *storeWatch) run(ctx context.Context) {
 	}
 }
 
-// hasten matters most without a quorum, when the wait for a command is an outage.
-func (w *storeWatch) hasten(ctx context.Context) { w.opts.Files.Watch(ctx, w.isSurveying, w.now.Send) }
+// watchCommands brings the next read forward when a command arrives. That matters
+// most without a quorum, when the wait for a command is an outage.
+func (w *storeWatch) watchCommands(ctx context.Context) {
+	w.opts.Files.Watch(ctx, w.isSurveying, w.now.Send)
+}
 
 func (w *storeWatch) isSurveying() bool {
 	w.mu.Lock()
@@ -103,7 +107,7 @@ func (w *storeWatch) refresh(ctx context.Context) {
 	w.done = make(chan struct{})
 }
 
-func (w *storeWatch) fetch(ctx context.Context) (model.StoreView, error) {
+func (w *storeWatch) fetch(ctx context.Context) (plan.StoreView, error) {
 	surveying := w.isSurveying()
 	view, err := w.fetchControl(ctx, surveying)
 	if err != nil || !surveying {
@@ -113,11 +117,11 @@ func (w *storeWatch) fetch(ctx context.Context) (model.StoreView, error) {
 	return w.addSurvey(ctx, view)
 }
 
-func (w *storeWatch) fetchControl(ctx context.Context, surveying bool) (model.StoreView, error) {
+func (w *storeWatch) fetchControl(ctx context.Context, surveying bool) (plan.StoreView, error) {
 	ctx, cancel := context.WithTimeout(ctx, storeLimit)
 	defer cancel()
 	v, err := w.opts.Files.Read(ctx)
-	view := model.StoreView{
+	view := plan.StoreView{
 		Owner: v.Owner, Spec: v.Spec, SpecMissing: v.SpecMissing, Created: v.Created, MarkerEmpty: v.MarkerEmpty,
 		Paused: v.Paused, Latest: v.Latest, Commands: v.Commands, Warnings: v.Warnings,
 	}
@@ -131,13 +135,13 @@ func (w *storeWatch) fetchControl(ctx context.Context, surveying bool) (model.St
 	if errors.Is(err, store.ErrNotFound) || errors.Is(err, control.ErrInvalid) {
 		return view, nil
 	}
-	view.Report = status.Stored()
+	view.Report = plan.ReportOf(status)
 	return view, err
 }
 
 // addSurvey reads what only a cluster without quorum needs to know. A store's listing
 // can be long, so one that has backups is not repeated each time, nor during a restore.
-func (w *storeWatch) addSurvey(ctx context.Context, view model.StoreView) (_ model.StoreView, err error) {
+func (w *storeWatch) addSurvey(ctx context.Context, view plan.StoreView) (_ plan.StoreView, err error) {
 	ctx, cancel := context.WithTimeout(ctx, surveyLimit)
 	defer cancel()
 	old, founding := w.current(), slices.ContainsFunc(view.Commands, func(c model.Command) bool { return c.Kind.Founds() })
@@ -164,7 +168,7 @@ func (w *storeWatch) known() bool {
 	return w.view.Error == "" && w.read.After(w.void) && time.Since(w.read) < storeInterval+storeLimit+surveyLimit
 }
 
-func (w *storeWatch) current() model.StoreView {
+func (w *storeWatch) current() plan.StoreView {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	view := w.view

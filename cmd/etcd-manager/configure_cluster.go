@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"etcd-manager/controller"
+	"etcd-manager/controller/plan"
 	"etcd-manager/internal/etcd"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/request"
@@ -63,30 +63,30 @@ cluster shrinks, or goes to an older etcd. --dry-run prints the steps.`,
 			if err != nil {
 				return err
 			}
-			plan, err := cluster.PlanSpec(change.SpecChange, controller.Preview)
+			planned, err := cluster.PlanSpec(change.SpecChange, plan.Preview)
 			if err != nil {
 				return err
 			}
-			g.warn(cmd.ErrOrStderr(), plan.Warnings...)
+			g.warn(cmd.ErrOrStderr(), planned.Warnings...)
 			out := cmd.OutOrStdout()
-			if builtIn := etcd.BuiltIn().Actual; (flags.dryRun || flags.asks(cmd)) && len(cluster.SpecLosses(plan.Spec, builtIn)) > 0 {
+			if builtIn := etcd.BuiltIn().Actual; (flags.dryRun || flags.asks(cmd)) && len(cluster.SpecLosses(planned.Spec, builtIn)) > 0 {
 				if err := g.weigh(cmd, cluster); err != nil {
 					return err
 				}
-				if err := flags.obtain(cmd, g, cluster.SpecLosses(plan.Spec, builtIn)); err != nil {
+				if err := flags.obtain(cmd, g, cluster.SpecLosses(planned.Spec, builtIn)); err != nil {
 					return err
 				}
 			}
 			switch {
 			case flags.dryRun:
-				g.printSpecPlan(out, plan)
-			case plan.Spec == cluster.Spec:
-				fmt.Fprintf(out, "The spec is already %s.\n", describeSpec(plan.Spec))
+				g.printSpecPlan(out, planned)
+			case planned.Spec == cluster.Spec:
+				fmt.Fprintf(out, "The spec is already %s.\n", describeSpec(planned.Spec))
 			default:
-				if err := cluster.Files.SetSpec(cmd.Context(), plan.Spec); err != nil {
+				if err := cluster.Files.SetSpec(cmd.Context(), planned.Spec); err != nil {
 					return err
 				}
-				fmt.Fprintf(out, "The spec is now %s.\n", describeSpec(plan.Spec))
+				fmt.Fprintf(out, "The spec is now %s.\n", describeSpec(planned.Spec))
 			}
 			return nil
 		},
@@ -108,12 +108,12 @@ func describeSpec(spec model.Spec) string {
 	return text.Count(spec.MemberCount, "member") + " on " + version
 }
 
-func (g *globals) printSpecPlan(w io.Writer, plan request.SpecPlan) {
-	fmt.Fprintf(w, "The spec would be %s. Nothing was changed.\n", describeSpec(plan.Spec))
-	if plan.Previewed && len(plan.Steps) == 0 {
+func (g *globals) printSpecPlan(w io.Writer, planned request.SpecPlan) {
+	fmt.Fprintf(w, "The spec would be %s. Nothing was changed.\n", describeSpec(planned.Spec))
+	if planned.Previewed && len(planned.Steps) == 0 {
 		fmt.Fprintln(w, "No step would follow.")
 	}
-	for i, step := range plan.Steps {
+	for i, step := range planned.Steps {
 		fmt.Fprintf(w, "%2d. %s: %s\n", i+1, step.Step, text.Clean(g.advise(step.Reason)))
 	}
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"etcd-manager/backup"
-	"etcd-manager/controller"
+	"etcd-manager/controller/plan"
 	"etcd-manager/internal/logging"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/request"
@@ -121,15 +121,15 @@ func (c *ctl) configure(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	plan, err := cluster.PlanSpec(c.change.SpecChange, controller.Preview)
+	planned, err := cluster.PlanSpec(c.change.SpecChange, plan.Preview)
 	if err != nil {
 		return err
 	}
-	c.warn(c.stderr, plan.Warnings...)
-	if err := cluster.Files.SetSpec(ctx, plan.Spec); err != nil {
+	c.warn(c.stderr, planned.Warnings...)
+	if err := cluster.Files.SetSpec(ctx, planned.Spec); err != nil {
 		return err
 	}
-	fmt.Fprintln(c.stdout, "set cluster spec to", ctlSpec(plan.Spec))
+	fmt.Fprintln(c.stdout, "set cluster spec to", ctlSpec(planned.Spec))
 	return nil
 }
 

@@ -93,7 +93,7 @@ func TestKopsArguments(t *testing.T) {
 	equal(t, "hosts file", c.HostsFile, "/etc/hosts")
 	equal(t, "verbosity", d.Verbosity, 6)
 	const host = "vol-1.internal.demo.k8s.local"
-	want := URLs{
+	want := model.URLs{
 		Peer: []string{"https://" + host + ":2380"}, Client: []string{"https://" + host + ":4001"}, Quarantine: []string{"https://" + host + ":3994"},
 		ListenPeer: []string{"https://0.0.0.0:2380"}, ListenClient: []string{"https://0.0.0.0:4001"}, Metrics: []string{"http://127.0.0.1:8081"},
 		Local: "https://127.0.0.1:4001", PeerHosts: []string{host}, ClientHosts: []string{host},

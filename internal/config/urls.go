@@ -55,26 +55,14 @@ func (t URLTemplate) at(host string) string {
 	return scheme + net.JoinHostPort(host, strconv.Itoa(int(t.Port)))
 }
 
-// URLs are one member's addresses, as etcd and its certificates need them.
-type URLs struct {
-	Peer, Client             []string
-	ListenPeer, ListenClient []string
-	Metrics                  []string
-	// Quarantine is only recorded, for kOps' etcd-manager. Nothing listens there.
-	Quarantine []string
-	// Local is the client URL by which this node's manager reaches its etcd.
-	Local                  string
-	PeerHosts, ClientHosts []string
-}
-
 // URLs fills the templates in for a member at an address.
-func (c Cluster) URLs(name model.Name, address netip.Addr) URLs {
+func (c Cluster) URLs(name model.Name, address netip.Addr) model.URLs {
 	fill := strings.NewReplacer(namePlaceholder, string(name)+c.DNSSuffix, addressPlaceholder, address.String())
 	host := func(t URLTemplate) string { return fill.Replace(t.Host) }
 	advertised := func(t URLTemplate) string { return t.at(host(t)) }
 	listening := func(t URLTemplate) string { return t.at(c.EtcdAddress.String()) }
 	forClients := func(t URLTemplate) string { return t.at(c.clientAddress(t).String()) }
-	urls := URLs{
+	urls := model.URLs{
 		Peer:         distinct(c.PeerTemplates, advertised),
 		Client:       distinct(c.ClientTemplates, advertised),
 		Quarantine:   distinct(c.QuarantineTemplates, advertised),

@@ -12,6 +12,7 @@ import (
 
 	"etcd-manager/backup"
 	"etcd-manager/controller"
+	"etcd-manager/controller/plan"
 	"etcd-manager/gossip"
 	"etcd-manager/internal/member"
 	"etcd-manager/internal/model"
@@ -26,7 +27,8 @@ func (n *node) serve(ctx context.Context, p place) error {
 	wake := wait.NewSignal()
 	names := n.newNames(ctx, p, wake)
 	m, err := member.Open(ctx, member.Options{
-		Config: n.cfg, Env: n.daemon.Env, Dir: p.dir, Name: p.name, Location: p.location, Authority: n.authority,
+		Cluster: n.cfg.Name, EtcdDir: n.cfg.EtcdDir, EtcdInsecure: n.cfg.EtcdInsecure, OwnsName: p.claim == nil, URLs: n.cfg.URLs,
+		Env: n.daemon.Env, Dir: p.dir, Name: p.name, Location: p.location, Authority: n.authority,
 		Cloned: p.claim != nil && p.claim.ClonedFrom != "", Mounted: p.mounted,
 		BeforeStart: names.beforeStart, OnRestart: n.metrics.EtcdRestarted, OnChange: wake.Send,
 	})
@@ -99,7 +101,7 @@ func (n *node) listen(p place, self model.Peer) (*peerapi.Transport, error) {
 func (n *node) controllerOptions(p place, m *member.Member, names *names, t *peerapi.Transport, g *gossip.Gossip, wake wait.Signal) controller.Options {
 	cfg := n.cfg
 	opts := controller.Options{
-		Policy: model.Policy{Cluster: cfg.Name, AutoRecover: cfg.AutoRecover, ReplaceAfter: cfg.ReplaceAfter, InitialSpec: cfg.InitialSpec, Static: cfg.Static != nil},
+		Policy: plan.Policy{Cluster: cfg.Name, SetAsideRetention: cfg.SetAsideRetention, AutoRecover: cfg.AutoRecover, ReplaceAfter: cfg.ReplaceAfter, InitialSpec: cfg.InitialSpec, Static: cfg.Static != nil},
 		Member: m, Transport: t, Discovery: names.discovery, Files: n.files, Repository: n.repository, Metrics: n.metrics,
 		EtcdPeerTLS: n.authority.EtcdPeerTLS(), Wake: wake, Gossiping: g.Alive, ForLog: n.daemon.Locator(cfg.Name).Complete,
 		Keeper: backup.NewKeeper(n.repository, backup.KeeperOptions{

@@ -38,63 +38,34 @@ func (m *Member) setAside() error {
 	return nil
 }
 
-// aside is one folder of data that was set aside.
-type aside struct {
-	name  string
-	token model.Token
-	time  time.Time
-}
-
-// pruning is what decides whether such a folder may go.
-type pruning struct {
-	now       time.Time
-	retention time.Duration
-	token     model.Token // Of the generation that has a healthy quorum.
-	backedUp  time.Time   // When its newest backup was taken.
-	diskLow   bool
-}
-
-// allows reports whether a is no last copy, and is old or in the way. The running
-// generation holds all that an older copy of its own data does. Another
-// generation's data is held nowhere else, so only the end of its retention frees it.
-func (p pruning) allows(a aside) bool {
-	if a.token == p.token && p.diskLow {
-		return true
-	}
-	return p.now.Sub(a.time) >= p.retention && p.backedUp.After(a.time)
-}
-
-// Prune deletes the oldest data set aside that may go. The caller has just seen a
-// healthy quorum of this member's generation, whose newest backup is of that time.
-func (m *Member) Prune(backedUp time.Time) {
-	entries, _ := os.ReadDir(m.dir.trash())
-	free, total, err := fsutil.Space(string(m.dir))
-	if len(entries) == 0 || err != nil || m.opts.Mounted() != nil {
-		return
-	}
-	known := m.State().Known
-	p := pruning{
-		now: time.Now(), retention: m.opts.Config.SetAsideRetention, token: known.Token(), backedUp: backedUp,
-		diskLow: free < max(total/10, installReserve),
-	}
-	var due []aside
+// prunable lists the data that this member's own generations have set aside.
+func (m *Member) prunable(known *model.Generation) (all []model.SetAsideData) {
+	entries, _ := os.ReadDir(m.dir.trash()) // What cannot be listed is not pruned.
 	for _, e := range entries {
 		token, stamp, _ := strings.Cut(e.Name(), "@")
 		at, err := time.Parse(asideTime, stamp)
-		a := aside{e.Name(), model.Token(token), at}
 		// The first release set aside whatever lay under data/, so the form of a name proves nothing.
-		if err != nil || !e.IsDir() || !slices.Contains(known.Generation.Lineage(), a.token) || !p.allows(a) {
+		if err != nil || !e.IsDir() || !slices.Contains(known.Lineage(), model.Token(token)) {
 			continue
 		}
-		if info, err := os.Lstat(filepath.Join(m.dir.trash(), a.name, "member")); err == nil && info.IsDir() {
-			due = append(due, a)
+		if info, err := os.Lstat(filepath.Join(m.dir.trash(), e.Name(), "member")); err == nil && info.IsDir() {
+			all = append(all, model.SetAsideData{Folder: e.Name(), Token: model.Token(token), Time: at})
 		}
 	}
-	if len(due) > 0 {
-		path := filepath.Join(m.dir.trash(), slices.MinFunc(due, func(a, b aside) int { return a.time.Compare(b.time) }).name)
-		m.log().Info("Deleting data that was set aside", "path", path, "diskLow", p.diskLow)
-		m.warn("prune", removeData(path))
+	return all
+}
+
+// Prune deletes one folder that the member's report lists as prunable.
+func (m *Member) Prune(folder string) error {
+	if err := m.opts.Mounted(); err != nil {
+		return err
 	}
+	if !slices.ContainsFunc(m.prunable(m.State().Known.Generation), func(d model.SetAsideData) bool { return d.Folder == folder }) {
+		return fmt.Errorf("%q is not data that this member set aside", folder)
+	}
+	err := removeData(filepath.Join(m.dir.trash(), folder))
+	m.warn("prune", err)
+	return err
 }
 
 // removeData deletes what etcd keeps in a data directory, and that too if it is then empty.

@@ -30,7 +30,7 @@ func (m *Member) chooseBinary(ctx context.Context, state model.State) (model.Bin
 	var first error
 	for _, version := range choices {
 		binary, found := model.Resolve(binaries, version)
-		err := fmt.Errorf("there is no etcd %s here: install it as %s/etcd-v%s/etcd", version.Series(), m.opts.Config.EtcdDir, version)
+		err := fmt.Errorf("there is no etcd %s here: install it as %s/etcd-v%s/etcd", version.Series(), m.opts.EtcdDir, version)
 		if found {
 			err = m.mayOpen(binary, *seat)
 		}

@@ -25,7 +25,7 @@ type storedRecord struct {
 // load reads our state, squares it with kOps' and with the data that is there,
 // and counts this boot.
 func (m *Member) load() error {
-	stored, err := m.dir.admit(m.opts.Config.Name)
+	stored, err := m.dir.admit(m.opts.Cluster)
 	if err != nil {
 		return fmt.Errorf("%s: %w", m.dir, err)
 	}
@@ -48,7 +48,7 @@ func (m *Member) load() error {
 			fault = model.FaultCloned
 		}
 		state.Vote = nil
-		state, _ = state.Apply(model.Step{Kind: model.StepCondemn, Fault: fault}, model.DiskID(randomID()))
+		state = state.Condemn(fault, model.DiskID(randomID()))
 	}
 	m.stage.held = m.dir.staged()
 	m.bootBeat = state.Beat

@@ -8,12 +8,12 @@ import (
 	"crypto/tls"
 	"fmt"
 	"io"
+	"net/netip"
 	"sync"
 	"time"
 
 	"k8s.io/klog/v2"
 
-	"etcd-manager/internal/config"
 	"etcd-manager/internal/etcd"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/pki"
@@ -22,7 +22,14 @@ import (
 
 // Options say which member this is.
 type Options struct {
-	Config   config.Cluster
+	Cluster string
+	// EtcdDir holds the installed etcd releases.
+	EtcdDir      string
+	EtcdInsecure bool
+	// OwnsName is true where the name is kept in Dir, and not given by a volume.
+	OwnsName bool
+	// URLs gives the addresses of any member of the cluster.
+	URLs     func(model.Name, netip.Addr) model.URLs
 	Env      []string
 	Dir      string
 	Name     model.Name
@@ -44,7 +51,7 @@ type Options struct {
 type Member struct {
 	opts      Options
 	dir       layout
-	urls      config.URLs
+	urls      model.URLs
 	boot      model.BootID
 	bootBeat  uint64
 	lock      io.Closer
@@ -92,8 +99,8 @@ type topic string
 // kOps' etcd-manager left. It starts nothing. The context gives only the logger.
 func Open(ctx context.Context, opts Options) (_ *Member, err error) {
 	m := &Member{
-		opts: opts, dir: layout(opts.Dir), urls: opts.Config.URLs(opts.Name, opts.Location.Address),
-		boot: model.BootID(randomID()), finder: etcd.NewFinder(opts.Config.EtcdDir),
+		opts: opts, dir: layout(opts.Dir), urls: opts.URLs(opts.Name, opts.Location.Address),
+		boot: model.BootID(randomID()), finder: etcd.NewFinder(opts.EtcdDir),
 		released: wait.NewSignal(), reconcile: wait.NewSignal(), warnings: map[topic]string{},
 	}
 	m.life, m.end = context.WithCancel(context.WithoutCancel(ctx))
@@ -108,7 +115,7 @@ func Open(ctx context.Context, opts Options) (_ *Member, err error) {
 	if err := m.load(); err != nil {
 		return nil, err
 	}
-	if !opts.Config.EtcdInsecure {
+	if !opts.EtcdInsecure {
 		m.clientTLS = opts.Authority.EtcdClientTLS()
 		m.certs = opts.Authority.Member(m.dir.certificates(), pki.Identity{
 			Name: opts.Name, Address: opts.Location.Address, PeerHosts: m.urls.PeerHosts, ClientHosts: m.urls.ClientHosts,

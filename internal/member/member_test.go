@@ -7,11 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
-	"github.com/spf13/pflag"
-
-	"etcd-manager/internal/config"
 	"etcd-manager/internal/etcd"
 	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
@@ -25,21 +21,22 @@ const token = "QNZ3XK5T2WJ7B4MHDYC6RFVGLA"
 // open opens a member whose etcd never starts.
 func open(t *testing.T, dir, cluster string) (*Member, error) {
 	t.Helper()
-	set := pflag.NewFlagSet("", pflag.ContinueOnError)
-	flags := config.Bind(set)
-	need.NoError(t, set.Parse([]string{"--cluster-name=" + cluster, "--backup-store=" + t.TempDir(), "--data-dir=" + dir, "--etcd-dir=" + t.TempDir(), "--insecure", "--etcd-insecure"}))
-	cfg, err := flags.Load()
-	need.NoError(t, err)
 	authority, err := pki.Load(pki.Options{})
 	need.NoError(t, err)
 	m, err := Open(t.Context(), Options{
-		Config: cfg.Clusters[0], Dir: dir, Name: "a", Location: model.Location{Address: netip.MustParseAddr("127.0.0.1")},
+		Cluster: cluster, EtcdDir: t.TempDir(), EtcdInsecure: true, OwnsName: true, URLs: plainURLs,
+		Dir: dir, Name: "a", Location: model.Location{Address: netip.MustParseAddr("127.0.0.1")},
 		Authority: authority, Mounted: func() error { return nil }, OnChange: func() {},
 	})
 	if err == nil {
 		t.Cleanup(m.Close)
 	}
 	return m, err
+}
+
+func plainURLs(_ model.Name, at netip.Addr) model.URLs {
+	url := func(port uint16) string { return "http://" + netip.AddrPortFrom(at, port).String() }
+	return model.URLs{Peer: []string{url(2380)}, Client: []string{url(4001)}, Quarantine: []string{url(8001)}, Local: url(4001)}
 }
 
 func mustOpen(t *testing.T, dir string) *Member {
@@ -57,8 +54,11 @@ func plantData(t *testing.T, dir string) {
 func TestAPromiseOutlivesAReboot(t *testing.T) {
 	dir := t.TempDir()
 	m := mustOpen(t, dir)
-	promise := model.Step{Kind: model.StepPromise, Ballot: model.Ballot{Number: 2, Proposer: "b"}, Terms: model.Terms{Hold: true}}
-	need.NoError(t, m.Apply(t.Context(), promise))
+	ballot := model.Ballot{Number: 2, Proposer: "b"}
+	promise := func(s model.State, _ model.DiskID) (model.State, error) {
+		return s.Promise(model.Outcome{}, ballot, model.Terms{Hold: true})
+	}
+	need.NoError(t, m.Apply(promise))
 	before := m.State()
 	m.Close()
 
@@ -66,16 +66,15 @@ func TestAPromiseOutlivesAReboot(t *testing.T) {
 	if s := m.State(); !s.Held() || s.Disk != before.Disk || s.Beat != before.Beat+1 {
 		t.Fatalf("the state went from %+v to %+v", before, s)
 	}
-	promise.Ballot.Number = 1
-	if m.Apply(t.Context(), promise) == nil {
+	ballot.Number = 1
+	if m.Apply(promise) == nil {
 		t.Error("an older ballot got a promise")
 	}
 }
 
 func TestATokenCannotNameAnotherPath(t *testing.T) {
 	m := mustOpen(t, t.TempDir())
-	learn := model.Step{Kind: model.StepLearn, Outcome: model.Outcome{Generation: &model.Generation{Token: "../../etc"}}}
-	if err := m.Apply(t.Context(), learn); err == nil || m.State().Known.Generation != nil {
+	if err := m.Apply(learning("../../etc")); err == nil || m.State().Known.Generation != nil {
 		t.Fatalf("got %v", err)
 	}
 }
@@ -120,37 +119,18 @@ func TestANewBuiltInEtcdFollowsTheVersionRules(t *testing.T) {
 	}
 }
 
-func TestSetAsideDataIsNeverPrunedAsTheLastCopy(t *testing.T) {
-	const week = 7 * 24 * time.Hour
-	now := time.Now()
-	for name, c := range map[string]struct {
-		token         model.Token
-		age, backedUp time.Duration
-		diskLow, want bool
-	}{
-		"young":                                {token: "T", age: time.Hour},
-		"old, and backed up since":             {token: "T", age: 2 * week, want: true},
-		"old, and newer than the last backup":  {token: "old", age: 2 * week, backedUp: 3 * week},
-		"a copy of the running data, no space": {token: "T", age: time.Hour, diskLow: true, want: true},
-		"another generation's, no space":       {token: "old", age: time.Hour, diskLow: true},
-	} {
-		p := pruning{now: now, retention: week, token: "T", backedUp: now.Add(-c.backedUp), diskLow: c.diskLow}
-		if got := p.allows(aside{token: c.token, time: now.Add(-c.age)}); got != c.want {
-			t.Errorf("%s: allowed is %v", name, got)
-		}
-	}
-}
-
-func TestPruneDeletesOnlyOurOwnExpiredFolders(t *testing.T) {
+func TestPruneDeletesOnlyOurOwnFolders(t *testing.T) {
 	m := mustOpen(t, t.TempDir())
 	learn(t, m, "T")
 	const old = "@20010101T000000.000000000Z"
-	stays := map[string]bool{"upstream": true, "T" + old: false, "T@" + time.Now().UTC().Format(asideTime): true, "calico" + old: true, token + old: true}
+	stays := map[string]bool{"upstream": true, "T" + old: false, "calico" + old: true, token + old: true}
 	for name := range stays {
 		plantData(t, filepath.Join(m.dir.trash(), name))
 	}
-	for range stays {
-		m.Prune(time.Now())
+	for name, kept := range stays {
+		if err := m.Prune(name); (err != nil) != kept {
+			t.Errorf("pruning %s: %v", name, err)
+		}
 	}
 	for name, want := range stays {
 		if _, err := os.Stat(filepath.Join(m.dir.trash(), name)); (err == nil) != want {

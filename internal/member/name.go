@@ -65,7 +65,7 @@ func (l layout) lastName() model.Name {
 // identity file does not turn the member into another.
 func (m *Member) keepName() (err error) {
 	paths := []string{m.dir.own("name")}
-	if m.opts.Config.Provider == "" {
+	if m.opts.OwnsName {
 		paths = append(paths, m.dir.myID())
 	}
 	for _, path := range paths {

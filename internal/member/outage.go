@@ -11,15 +11,26 @@ import (
 
 const defragLimit = 10 * time.Minute
 
-// Interrupt takes the member out of service for a restart or a defragmentation,
-// beside the loop. It shows as busy before it asks permit, so that of two members
-// that are told at once, at least one sees the other and declines. The
-// function that permit returns is called when the work has ended.
-func (m *Member) Interrupt(step model.Step, permit func() (done func(), err error)) error {
+// Permit decides whether an outage may begin. done is called when it has ended.
+type Permit func() (done func(), err error)
+
+// Restart restarts etcd beside the loop, at a version unless that is zero.
+func (m *Member) Restart(version model.Version, permit Permit) error {
+	return m.interrupt(model.StepRestart, permit, func() { m.restart(version) })
+}
+
+// Defragment defragments etcd's database beside the loop.
+func (m *Member) Defragment(job model.JobID, permit Permit) error {
+	return m.interrupt(model.StepDefrag, permit, func() { m.defragment(job) })
+}
+
+// interrupt takes the member out of service. It shows as busy before it asks permit, so
+// that of two members that are told at once, at least one sees the other and declines.
+func (m *Member) interrupt(kind model.StepKind, permit Permit, work func()) error {
 	m.mu.Lock()
 	busy := m.busy
 	if busy == "" {
-		m.busy = step.Kind
+		m.busy = kind
 	}
 	m.mu.Unlock()
 	if busy != "" {
@@ -34,10 +45,6 @@ func (m *Member) Interrupt(step model.Step, permit func() (done func(), err erro
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if err == nil {
-		work := func() { m.restart(step) }
-		if step.Kind == model.StepDefrag {
-			m.defrag, work = model.Job{ID: step.Job}, m.defragment
-		}
 		if err = m.spawn(func() { defer done(); work() }); err != nil {
 			done()
 		}
@@ -48,11 +55,12 @@ func (m *Member) Interrupt(step model.Step, permit func() (done func(), err erro
 	return err
 }
 
-func (m *Member) restart(step model.Step) {
+func (m *Member) restart(version model.Version) {
 	m.change.Lock()
 	defer m.change.Unlock()
-	err := m.apply(m.life, step)
-	if m.warn("state", err); err == nil {
+	err := m.apply(func(s model.State, _ model.DiskID) (model.State, error) { return s.WithVersion(version), nil }, nil)
+	m.warn("state", err)
+	if err == nil {
 		m.stopEtcd(true)
 	}
 	m.mu.Lock()
@@ -60,7 +68,10 @@ func (m *Member) restart(step model.Step) {
 	m.busy = ""
 }
 
-func (m *Member) defragment() {
+func (m *Member) defragment(job model.JobID) {
+	m.mu.Lock()
+	m.defrag = model.Job{ID: job}
+	m.mu.Unlock()
 	m.handOver()
 	ctx, cancel := context.WithTimeout(m.life, defragLimit)
 	defer cancel()

@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
@@ -17,7 +16,7 @@ import (
 
 func learn(t *testing.T, m *Member, token model.Token) {
 	t.Helper()
-	need.NoError(t, m.Apply(t.Context(), model.Step{Kind: model.StepLearn, Outcome: model.Outcome{Generation: &model.Generation{Token: token}}}))
+	need.NoError(t, m.Apply(learning(token)))
 }
 
 func put(t *testing.T, path, content string) {
@@ -61,16 +60,15 @@ func TestForeignFilesAreNeitherDataNorTouched(t *testing.T) {
 		t.Fatalf("the report is %+v", r)
 	}
 	learn(t, m, token)
-	need.NoError(t, m.Apply(t.Context(), model.Step{Kind: model.StepJoin, Seat: &model.Seat{Token: token}}))
+	need.NoError(t, m.Apply(func(s model.State, _ model.DiskID) (model.State, error) { return s.Join(model.Seat{Token: token}) }))
 	plantData(t, dir.data(token))
 	put(t, dir.path("data", token, "README"), "theirs")
-	need.NoError(t, m.Apply(t.Context(), model.Step{Kind: model.StepRetire}))
+	need.NoError(t, m.Retire())
 	if r := m.Describe(t.Context()); !r.Blank() || !r.SetAside {
 		t.Fatalf("after retiring, the report is %+v", r)
 	}
-	m.opts.Config.SetAsideRetention = 0
-	for range files {
-		m.Prune(time.Now())
+	for _, data := range m.Describe(t.Context()).Prunable {
+		need.NoError(t, m.Prune(data.Folder))
 	}
 
 	left, _ := filepath.Glob(dir.path("data-trashcan", token+"@*", "*"))
@@ -139,4 +137,10 @@ func TestTheLossOfOneFileLosesNoData(t *testing.T) {
 
 func cutTo(size int64) func(string) error {
 	return func(path string) error { return os.Truncate(path, size) }
+}
+
+func learning(token model.Token) model.Transition {
+	return func(s model.State, _ model.DiskID) (model.State, error) {
+		return s.Learn(model.Outcome{Generation: &model.Generation{Token: token}})
+	}
 }

@@ -50,7 +50,10 @@ func (m *Member) Describe(ctx context.Context) model.Report {
 	// What lies beneath a lost mount is not a blank disk.
 	r.HasData = r.Process.Answered || m.dir.hasData() || m.opts.Mounted() != nil
 	r.SetAside = m.dir.hasSetAside()
-	r.FreeBytes, _, _ = fsutil.Space(string(m.dir))
+	if r.SetAside {
+		r.Prunable = m.prunable(r.State.Known.Generation)
+	}
+	r.FreeBytes, r.DiskBytes, _ = fsutil.Space(string(m.dir))
 	if seat := r.State.Seat; seat == nil {
 		_, err := os.Stat(m.dir.createOrder())
 		r.MayCreate = err == nil

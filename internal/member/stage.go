@@ -53,11 +53,11 @@ func (l layout) staged() (sums []string) {
 	return sums
 }
 
-// Stage starts making the snapshot that a step asks for, in place of any other.
-func (m *Member) Stage(step model.Step, from Sources) error {
+// Stage starts making a snapshot that the given etcd can open, in place of any other.
+func (m *Member) Stage(job model.JobID, source model.Source, version model.Version, from Sources) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.stage.job.ID == step.Job && m.stage.job.Running() {
+	if m.stage.job.ID == job && m.stage.job.Running() {
 		return nil
 	}
 	if m.stage.cancel != nil {
@@ -65,7 +65,7 @@ func (m *Member) Stage(step model.Step, from Sources) error {
 	}
 	ctx, cancel := context.WithCancel(m.life)
 	previous, done := m.stage.done, make(chan struct{})
-	m.stage.job, m.stage.cancel, m.stage.done = m.stage.job.Begin(step.Job), cancel, done
+	m.stage.job, m.stage.cancel, m.stage.done = m.stage.job.Begin(job), cancel, done
 	update := func(change func(*model.Job)) {
 		m.mu.Lock()
 		defer m.mu.Unlock()
@@ -83,7 +83,7 @@ func (m *Member) Stage(step model.Step, from Sources) error {
 		var snapshot model.Snapshot
 		var err error
 		progress := func(percent int) { update(func(j *model.Job) { j.Percent = percent }) }
-		if wait.LogPanic(ctx, func() { snapshot, err = m.makeSnapshot(ctx, step, from, progress) }) {
+		if wait.LogPanic(ctx, func() { snapshot, err = m.makeSnapshot(ctx, source, version, from, progress) }) {
 			err = fmt.Errorf("%w: the manager of %s failed, and its log has the cause", errRefused, m.opts.Name)
 		}
 		if err != nil && ctx.Err() == nil {
@@ -100,19 +100,19 @@ func (m *Member) Stage(step model.Step, from Sources) error {
 	})
 }
 
-func (m *Member) makeSnapshot(ctx context.Context, step model.Step, from Sources, progress func(int)) (s model.Snapshot, err error) {
+func (m *Member) makeSnapshot(ctx context.Context, source model.Source, version model.Version, from Sources, progress func(int)) (s model.Snapshot, err error) {
 	if err := m.opts.Mounted(); err != nil {
 		return s, err
 	}
 	w := backup.Workspace{Dir: m.dir.own("work"), Env: m.opts.Env, Progress: progress}
 	defer func() { _ = os.RemoveAll(w.Dir) }()
-	switch source := step.Source; {
+	switch {
 	case source.Snapshot != nil:
 		s, err = *source.Snapshot, m.fetch(ctx, source, from, w.Dir)
 	case source.Restore.Backup != "":
 		var found bool
-		if w.Binary, found = model.Resolve(m.finder.Binaries(ctx), step.Version); !found {
-			return s, fmt.Errorf("%w: %s has no etcd %s", errRefused, m.opts.Name, step.Version)
+		if w.Binary, found = model.Resolve(m.finder.Binaries(ctx), version); !found {
+			return s, fmt.Errorf("%w: %s has no etcd %s", errRefused, m.opts.Name, version)
 		}
 		s, err = from.Store.Prepare(ctx, source.Restore, w)
 	default:

@@ -20,20 +20,43 @@ func (m *Member) State() model.State {
 	return m.state
 }
 
-// Apply carries out a step that changes the member's own state.
-func (m *Member) Apply(ctx context.Context, step model.Step) error {
+// Apply makes a change of state that moves no data.
+func (m *Member) Apply(transition model.Transition) error {
 	m.change.Lock()
 	defer m.change.Unlock()
-	return m.apply(ctx, step)
+	return m.apply(transition, nil)
 }
 
-func (m *Member) apply(ctx context.Context, step model.Step) error {
+// Install starts the member as a founder of the known generation.
+func (m *Member) Install(ctx context.Context) error {
+	m.change.Lock()
+	defer m.change.Unlock()
+	return m.apply(
+		func(s model.State, _ model.DiskID) (model.State, error) { return s.Install() },
+		func() error { return m.install(ctx, *m.State().Known.Generation) })
+}
+
+// Retire sets the member's data aside, which makes it a spare.
+func (m *Member) Retire() error {
+	m.change.Lock()
+	defer m.change.Unlock()
+	return m.apply(func(s model.State, fresh model.DiskID) (model.State, error) { return s.Retire(fresh), nil }, m.setAside)
+}
+
+// condemn stops using the data. The caller holds m.change.
+func (m *Member) condemn(fault model.Fault) error {
+	return m.apply(func(s model.State, fresh model.DiskID) (model.State, error) { return s.Condemn(fault, fresh), nil }, nil)
+}
+
+// apply makes a change durable. moveData, which may be nil, runs before the new state is
+// saved. The caller holds m.change.
+func (m *Member) apply(transition model.Transition, moveData func() error) error {
 	if err := errors.Join(m.life.Err(), m.opts.Mounted()); err != nil {
 		return err
 	}
 	defer m.reconcile.Send()
 	before := m.State()
-	next, err := before.Apply(step, model.DiskID(randomID()))
+	next, err := transition(before, model.DiskID(randomID()))
 	if err != nil {
 		return err
 	}
@@ -44,14 +67,10 @@ func (m *Member) apply(ctx context.Context, step model.Step) error {
 	if !next.Runs() {
 		m.stopEtcd(false)
 	}
-	switch step.Kind {
-	case model.StepInstall:
-		err = m.install(ctx, *next.Known.Generation)
-	case model.StepRetire:
-		err = m.setAside()
-	}
-	if err != nil {
-		return err
+	if moveData != nil {
+		if err := moveData(); err != nil {
+			return err
+		}
 	}
 	if err := m.save(next); err != nil {
 		return err
@@ -76,7 +95,7 @@ func (m *Member) save(next model.State) error {
 	if err := m.opts.Mounted(); err != nil {
 		return err
 	}
-	if err := fsutil.WriteJSON(m.dir.state(), record{Cluster: m.opts.Config.Name, State: next}); err != nil {
+	if err := fsutil.WriteJSON(m.dir.state(), record{Cluster: m.opts.Cluster, State: next}); err != nil {
 		return fmt.Errorf("saving the member's state: %w", err)
 	}
 	m.adopt(next)
@@ -111,8 +130,8 @@ func (m *Member) logPosition(s model.State) *model.LogPosition {
 	return &position
 }
 
-// Notice keeps what an observation teaches. It never waits for a change under way.
-func (m *Member) Notice(o model.Observation) {
+// Notice keeps what a round of the loop has found. It never waits for a change under way.
+func (m *Member) Notice(o model.Findings) {
 	if !m.change.TryLock() {
 		return
 	}
@@ -121,7 +140,7 @@ func (m *Member) Notice(o model.Observation) {
 	current := next.Seated() && o.Self.State.Disk == next.Disk && o.Self.State.Known.Token() == next.Known.Token()
 
 	m.mu.Lock()
-	m.successors = successors(o)
+	m.successors = o.Successors
 	if m.run.starts > 0 { // Until then Release knows better: the loop's first looks miss slow peers.
 		m.managed = managedURLs(o.Peers)
 	}

@@ -4,8 +4,6 @@ import (
 	"context"
 	"slices"
 	"time"
-
-	"etcd-manager/internal/model"
 )
 
 const (
@@ -69,16 +67,4 @@ func (m *Member) handOver() {
 			return
 		}
 	}
-}
-
-// successors lists the other voters that are fit to lead.
-func successors(o model.Observation) (ids []model.MemberID) {
-	if c := o.Cluster(); c != nil {
-		for _, v := range c.Voters {
-			if v.Healthy && v.Report.Busy == "" && v.Report.Name != o.Self.Name {
-				ids = append(ids, v.ID)
-			}
-		}
-	}
-	return ids
 }

@@ -150,7 +150,7 @@ func (m *Member) noteExit(ctx context.Context, handle *etcd.Process) (run proces
 	}
 	m.mu.Unlock()
 	if ours && exit.Fault != "" {
-		m.warn("state", m.apply(ctx, model.Step{Kind: model.StepCondemn, Fault: exit.Fault}))
+		m.warn("state", m.condemn(exit.Fault))
 	}
 	return run, ours
 }

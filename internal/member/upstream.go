@@ -122,8 +122,8 @@ func (m *Member) upstreamNode(member model.EtcdMember) upstream.Node {
 			}
 		}
 	}
-	urls := m.opts.Config.URLs(member.Name, address)
-	node := upstream.Node{Name: member.Name, PeerURLs: member.PeerURLs, ClientURLs: member.ClientURLs, QuarantineURLs: urls.Quarantine, TLS: !m.opts.Config.EtcdInsecure}
+	urls := m.opts.URLs(member.Name, address)
+	node := upstream.Node{Name: member.Name, PeerURLs: member.PeerURLs, ClientURLs: member.ClientURLs, QuarantineURLs: urls.Quarantine, TLS: !m.opts.EtcdInsecure}
 	if len(node.ClientURLs) == 0 {
 		node.ClientURLs = urls.Client
 	}

@@ -74,14 +74,14 @@ func (s *EtcdStatus) VoterNames() []Name {
 	var names []Name
 	for _, m := range s.Members {
 		if !m.Learner {
-			names = append(names, m.label())
+			names = append(names, m.Label())
 		}
 	}
 	return Union(names)
 }
 
-// label is the member's name, or its ID while it has none.
-func (m EtcdMember) label() Name {
+// Label is the member's name, or its ID while it has none.
+func (m EtcdMember) Label() Name {
 	if m.Name == "" {
 		return Name(m.ID.String())
 	}

@@ -72,9 +72,9 @@ func (g *Generation) Lineage() []Token {
 	return append(slices.Clone(g.Ancestors), g.Token)
 }
 
-// awaits reports whether the disk is a founder's. Such a member looks blank until
+// Awaits reports whether the disk is a founder's. Such a member looks blank until
 // it hears the outcome, and may then still start. It is false for nil.
-func (g *Generation) awaits(disk DiskID) bool {
+func (g *Generation) Awaits(disk DiskID) bool {
 	return g != nil && slices.ContainsFunc(g.Founders, func(f Founder) bool { return f.Disk == disk })
 }
 

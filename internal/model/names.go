@@ -1,5 +1,5 @@
-// Package model holds the types that every other package shares, and the
-// safety gate. It does no I/O, reads no clock and imports nothing of ours.
+// Package model holds the types that several packages share, and the transitions of a
+// member's state. It does no I/O, reads no clock and imports nothing of ours.
 package model
 
 import (
@@ -76,4 +76,16 @@ func Union(lists ...[]Name) []Name {
 	all := slices.Concat(lists...)
 	slices.Sort(all)
 	return slices.Compact(all)
+}
+
+// URLs are one member's addresses, as etcd and its certificates need them.
+type URLs struct {
+	Peer, Client             []string
+	ListenPeer, ListenClient []string
+	Metrics                  []string
+	// Quarantine is only recorded, for kOps' etcd-manager. Nothing listens there.
+	Quarantine []string
+	// Local is the client URL by which this node's manager reaches its etcd.
+	Local                  string
+	PeerHosts, ClientHosts []string
 }

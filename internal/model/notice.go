@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 )
@@ -20,20 +21,28 @@ func (s Sighting) Exposes(r Report) bool {
 // maxSightings bounds State.Seen. Past it, members that left are forgotten.
 const maxSightings = 64
 
-// Notice returns the state with what an observation teaches. Urgent means that
+// Findings is what one round of the loop has for a member to remember.
+type Findings struct {
+	Self  Report
+	Peers []Report
+	// Spec is zero unless it is current.
+	Spec Spec
+	// Successors are the other voters that are fit to lead.
+	Successors []MemberID
+}
+
+// Notice returns the state with what the findings teach. Urgent means that
 // it must be durable before anyone is told; else it may wait for the next beat.
-func (s State) Notice(o Observation) (next State, urgent bool) {
+func (s State) Notice(o Findings) (next State, urgent bool) {
 	before := s
-	if o.SpecFresh() {
-		s.Spec = o.Store.Spec
-	}
+	s.Spec = cmp.Or(o.Spec, s.Spec)
 	for _, p := range o.Peers {
-		s.Roster = s.Roster.newest(p.State.Roster, s.Known.Token())
+		s.Roster = s.Roster.Newest(p.State.Roster, s.Known.Token())
 	}
 	if e := o.Self.Etcd; e != nil && s.Seated() && o.Self.State.Disk == s.Disk && o.Self.State.Known.Token() == s.Known.Token() {
 		s.Revision = max(s.Revision, e.Revision)
 		if e.Quorum {
-			s.Roster = s.Roster.newest(Roster{Token: s.Seat.Token, Index: e.Applied, Voters: e.VoterNames()}, s.Known.Token())
+			s.Roster = s.Roster.Newest(Roster{Token: s.Seat.Token, Index: e.Applied, Voters: e.VoterNames()}, s.Known.Token())
 		}
 		if e.Quorum && s.Seat.ID == 0 {
 			seat := *s.Seat

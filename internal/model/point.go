@@ -6,6 +6,9 @@ import (
 	"time"
 )
 
+// LatestBackup is the name that stands for the newest snapshot and its change log.
+const LatestBackup = "latest"
+
 // RestorePoint is one exact state: a snapshot, and its change log up to a revision.
 type RestorePoint struct {
 	Backup   string

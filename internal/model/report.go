@@ -24,6 +24,8 @@ type Report struct {
 	// read. SetAside is true if older data lies beside it.
 	HasData  bool `json:"hasData,omitempty"`
 	SetAside bool `json:"setAside,omitempty"`
+	// Prunable lists the folders set aside that are known to be ours.
+	Prunable []SetAsideData `json:"prunable,omitempty"`
 	// MayCreate is true if the operator's order to create a cluster is present.
 	MayCreate bool `json:"mayCreate,omitempty"`
 	// Position is set while a promise holds etcd stopped and its log is readable.
@@ -38,6 +40,7 @@ type Report struct {
 	Busy       StepKind  `json:"busy,omitempty"`
 	Quota      int64     `json:"quota"`
 	FreeBytes  int64     `json:"freeBytes"`
+	DiskBytes  int64     `json:"diskBytes,omitempty"`
 	DataBytes  int64     `json:"dataBytes,omitempty"` // Measured only while joining.
 	TrustStale bool      `json:"trustStale,omitempty"`
 	CertExpiry time.Time `json:"certExpiry,omitzero"`
@@ -50,6 +53,13 @@ type Report struct {
 	Backups  *BackupStatus `json:"backups,omitempty"`
 	Current  Activity      `json:"current,omitzero"`
 	Warnings []string      `json:"warnings,omitempty"`
+}
+
+// SetAsideData is one folder of etcd's data that a member has moved out of the way.
+type SetAsideData struct {
+	Folder string    `json:"folder"`
+	Token  Token     `json:"token"`
+	Time   time.Time `json:"time"`
 }
 
 // Blank reports whether the member has no data, and no claim to any.

@@ -18,19 +18,10 @@ func foundersRoster(g *Generation) Roster {
 	return r
 }
 
-// newest returns the later of two rosters of the given generation.
-func (r Roster) newest(o Roster, token Token) Roster {
+// Newest returns the later of two rosters of the given generation.
+func (r Roster) Newest(o Roster, token Token) Roster {
 	if o.Token == token && len(o.Voters) > 0 && (r.Token != token || len(r.Voters) == 0 || o.Index > r.Index) {
 		return o
 	}
 	return r
-}
-
-// Roster is the newest list of this generation's voters that anyone knows.
-func (o *Observation) Roster() Roster {
-	roster := Roster{}.newest(o.Store.Report.Roster, o.Token())
-	for _, r := range o.Reports() {
-		roster = roster.newest(r.State.Roster, o.Token())
-	}
-	return roster
 }

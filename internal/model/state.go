@@ -57,45 +57,50 @@ func (s State) Runs() bool { return s.Seated() && !s.Held() && s.Fault == "" }
 // Founding reports whether the member has yet to start as a founder of the known
 // generation. The disk ID makes sure that it does so only once.
 func (s State) Founding() bool {
-	return !s.Seated() && s.Known.Generation.awaits(s.Disk)
+	return !s.Seated() && s.Known.Generation.Awaits(s.Disk)
 }
 
-// Apply returns the state after a step, or says why the member must refuse it.
-// Fresh is an unused disk ID. The caller makes the result durable before it
-// answers, and stops etcd first if the result does not run.
-func (s State) Apply(step Step, fresh DiskID) (State, error) {
-	switch step.Kind {
-	case StepLearn:
-		return s.learn(step.Outcome)
-	case StepPromise:
-		return s.promise(step)
-	case StepAccept:
-		return s.accept(step)
-	case StepInstall:
-		return s.install()
-	case StepJoin:
-		if s.Seat != nil || s.Vote != nil || s.Founding() || step.Seat == nil || step.Seat.Token != s.Known.Token() {
-			return s, errors.New("only a spare of the current generation may join")
-		}
-		s.Seat = step.Seat
-	case StepCondemn:
-		s.Disk = fresh
-		if s.Seat != nil && s.Fault == "" {
-			s.Fault = step.Fault
-		}
-	case StepRetire:
-		s.Disk, s.Seat, s.Fault = fresh, nil, ""
-	case StepRestart:
-		if s.Seat != nil && !step.Version.IsZero() {
-			seat := *s.Seat
-			seat.Version = step.Version
-			s.Seat = &seat
-		}
+// Transition returns the state after a change, or says why the member must refuse it.
+// Fresh is an unused disk ID. The caller makes the result durable before it answers,
+// and stops etcd first if the result does not run.
+type Transition func(s State, fresh DiskID) (State, error)
+
+// Join makes a spare a learner.
+func (s State) Join(seat Seat) (State, error) {
+	if s.Seat != nil || s.Vote != nil || s.Founding() || seat.Token != s.Known.Token() {
+		return s, errors.New("only a spare of the current generation may join")
 	}
+	s.Seat = &seat
 	return s, nil
 }
 
-func (s State) learn(o Outcome) (State, error) {
+// Condemn marks the data as unfit to serve.
+func (s State) Condemn(fault Fault, fresh DiskID) State {
+	s.Disk = fresh
+	if s.Seat != nil && s.Fault == "" {
+		s.Fault = fault
+	}
+	return s
+}
+
+// Retire makes the member a spare, once its data is set aside.
+func (s State) Retire(fresh DiskID) State {
+	s.Disk, s.Seat, s.Fault = fresh, nil, ""
+	return s
+}
+
+// WithVersion changes the etcd that the next start runs, unless v is zero.
+func (s State) WithVersion(v Version) State {
+	if s.Seat != nil && !v.IsZero() {
+		seat := *s.Seat
+		seat.Version = v
+		s.Seat = &seat
+	}
+	return s
+}
+
+// Learn takes an outcome as decided.
+func (s State) Learn(o Outcome) (State, error) {
 	switch {
 	case o.Same(s.Known):
 		// An adopted member knows the token before it knows the ancestors.
@@ -113,7 +118,8 @@ func (s State) learn(o Outcome) (State, error) {
 	return s, nil
 }
 
-func (s State) install() (State, error) {
+// Install gives a founder its place in the known generation.
+func (s State) Install() (State, error) {
 	if !s.Founding() {
 		return s, errors.New("this member is not a founder that has yet to start")
 	}

@@ -87,7 +87,9 @@ type Status struct {
 	Spec       Spec      `json:"spec,omitzero"`
 	Paused     bool      `json:"paused,omitempty"`
 	// Roster is the last known list of voters.
-	Roster   Roster         `json:"roster,omitzero"`
+	Roster Roster `json:"roster,omitzero"`
+	// Expected names, while there is no quorum, all who have a say in the next generation.
+	Expected []Name         `json:"expected,omitempty"`
 	Members  []MemberStatus `json:"members"`
 	Current  Activity       `json:"current"`
 	Recent   []Activity     `json:"recent,omitempty"` // Oldest first.

@@ -3,26 +3,21 @@ package model
 // StepKind says what a step does.
 type StepKind string
 
-// StepWait does nothing.
-const StepWait StepKind = "wait"
-
-// Steps that change one member's own state. Step.On names who carries them out.
+// The kinds of step. The planner's actions say what each does.
 const (
-	StepLearn   StepKind = "learn"   // Take Outcome as decided.
-	StepInstall StepKind = "install" // Start as a founder of the known generation.
-	StepJoin    StepKind = "join"    // Take Seat, as a learner.
-	StepCondemn StepKind = "condemn" // Stop using the data, for Fault.
-	StepRetire  StepKind = "retire"  // Set the data aside and become a spare.
-	StepStage   StepKind = "stage"   // Make or fetch a snapshot, beside the loop.
-	StepPromise StepKind = "promise" // Paxos, first phase.
-	StepAccept  StepKind = "accept"  // Paxos, second phase.
-	StepRestart StepKind = "restart" // Restart etcd, at Version if one is given.
-	StepRevive  StepKind = "revive"  // Kill an etcd that hangs.
-	StepDefrag  StepKind = "defragment"
-)
-
-// Steps that the coordinator takes through etcd.
-const (
+	StepWait            StepKind = "wait"
+	StepLearn           StepKind = "learn"
+	StepInstall         StepKind = "install"
+	StepJoin            StepKind = "join"
+	StepCondemn         StepKind = "condemn"
+	StepRetire          StepKind = "retire"
+	StepRevive          StepKind = "revive"
+	StepPrune           StepKind = "prune"
+	StepStage           StepKind = "stage"
+	StepPromise         StepKind = "promise"
+	StepAccept          StepKind = "accept"
+	StepRestart         StepKind = "restart"
+	StepDefrag          StepKind = "defragment"
 	StepAddLearner      StepKind = "add-learner"
 	StepPromote         StepKind = "promote"
 	StepRemove          StepKind = "remove"
@@ -31,16 +26,12 @@ const (
 	StepDisarm          StepKind = "clear-alarm"
 	StepEnableDowngrade StepKind = "enable-downgrade"
 	StepCancelDowngrade StepKind = "cancel-downgrade"
-)
-
-// Steps that the coordinator takes in the store.
-const (
-	StepClaim     StepKind = "claim-store" // Give a store without an owner this cluster's name.
-	StepRecord    StepKind = "record"      // Write Outcome's generation and the marker, then learn it.
-	StepWriteSpec StepKind = "write-spec"  // Create the spec; for a command, replace it.
-	StepQueue     StepKind = "queue"       // Queue Command.
-	StepReport    StepKind = "report"      // Write Result, which begins or ends Command.
-	StepBackup    StepKind = "backup"      // Take a snapshot, beside the loop.
+	StepClaim           StepKind = "claim-store"
+	StepRecord          StepKind = "record"
+	StepWriteSpec       StepKind = "write-spec"
+	StepQueue           StepKind = "queue"
+	StepReport          StepKind = "report"
+	StepBackup          StepKind = "backup"
 )
 
 // BusyWith says that a member is out of service for a restart or a defragmentation.
@@ -83,44 +74,9 @@ const (
 	RuleVersion    Rule = "version"
 	RuleTrust      Rule = "trust"
 	RuleDefrag     Rule = "defragment"
+	RuleSetAside   Rule = "set-aside"
 	RuleHealth     Rule = "health"
 )
-
-// Step is one thing to do, with the reason for it. Its kind says which of the
-// other fields count.
-type Step struct {
-	Kind   StepKind `json:"kind"`
-	Rule   Rule     `json:"rule"`
-	Reason string   `json:"reason"`
-
-	// On names the managers that carry the step out; empty means the planner's own.
-	On []Name `json:"on,omitempty"`
-	// Base and Term are what the planner saw, so that a stale step is refused.
-	Base Outcome `json:"base,omitzero"`
-	Term uint64  `json:"term,omitempty"`
-	// Repair needs only that a quorum survives it. Upkeep needs full health.
-	Repair bool `json:"repair,omitempty"`
-
-	Member   MemberID  `json:"member,omitzero"`
-	PeerURLs []string  `json:"peerURLs,omitempty"`
-	Version  Version   `json:"version,omitzero"`
-	Alarm    AlarmKind `json:"alarm,omitempty"`
-	Fault    Fault     `json:"fault,omitempty"`
-	Seat     *Seat     `json:"seat,omitempty"`
-	Spec     Spec      `json:"spec,omitzero"`
-
-	Outcome Outcome `json:"outcome,omitzero"`
-	Ballot  Ballot  `json:"ballot,omitzero"`
-	Terms   Terms   `json:"terms,omitzero"`
-	Source  Source  `json:"source,omitzero"`
-	// Job names work that runs beside the loop, so that its end can be told.
-	Job JobID `json:"job,omitempty"`
-
-	// Command is the request that the step serves, and Percent how far that is.
-	Command *Command       `json:"command,omitempty"`
-	Percent int            `json:"percent,omitempty"`
-	Result  *CommandResult `json:"result,omitempty"`
-}
 
 // Source says where a staged snapshot comes from: the store if Restore is set,
 // a peer if Peer is, and else the member's own data.

@@ -37,32 +37,33 @@ type Vote struct {
 	Proposal *Outcome `json:"proposal,omitempty"`
 }
 
-// ballot returns the vote with its promise raised to the step's ballot.
-func (s State) ballot(step Step) (Vote, error) {
+// ballot returns the vote with its promise raised to b.
+func (s State) ballot(base Outcome, b Ballot, terms Terms) (Vote, error) {
 	var v Vote
 	if s.Vote != nil {
 		v = *s.Vote
 	}
 	switch {
-	case !step.Base.Same(s.Known):
+	case !base.Same(s.Known):
 		return v, errors.New("the proposer and this member know different outcomes")
-	case step.Ballot.Compare(v.Promised) < 0:
+	case b.Compare(v.Promised) < 0:
 		return v, fmt.Errorf("already promised to %s", v.Promised.Proposer)
 	}
-	v.Promised = step.Ballot
+	v.Promised = b
 	v.Terms = Terms{
-		Members: Union(v.Terms.Members, step.Terms.Members),
-		Lost:    Union(v.Terms.Lost, step.Terms.Lost),
-		Hold:    v.Terms.Hold || step.Terms.Hold,
+		Members: Union(v.Terms.Members, terms.Members),
+		Lost:    Union(v.Terms.Lost, terms.Lost),
+		Hold:    v.Terms.Hold || terms.Hold,
 	}
 	return v, nil
 }
 
-func (s State) promise(step Step) (State, error) {
-	if step.Base.After(s.Known) {
-		s, _ = s.learn(step.Base) // A proposer starts only from what was decided.
+// Promise is the first phase of Paxos, in the agreement that follows base.
+func (s State) Promise(base Outcome, b Ballot, terms Terms) (State, error) {
+	if base.After(s.Known) {
+		s, _ = s.Learn(base) // A proposer starts only from what was decided.
 	}
-	v, err := s.ballot(step)
+	v, err := s.ballot(base, b, terms)
 	if err != nil {
 		return s, err
 	}
@@ -70,18 +71,19 @@ func (s State) promise(step Step) (State, error) {
 	return s, nil
 }
 
-func (s State) accept(step Step) (State, error) {
-	v, err := s.ballot(step)
+// Accept is the second phase.
+func (s State) Accept(base Outcome, b Ballot, terms Terms, proposal Outcome) (State, error) {
+	v, err := s.ballot(base, b, terms)
 	switch {
 	case err != nil:
 		return s, err
-	case !step.Outcome.After(s.Known):
+	case !proposal.After(s.Known):
 		return s, errors.New("the proposal does not follow the known outcome")
-	case v.Proposal != nil && v.Accepted == step.Ballot && !v.Proposal.Same(step.Outcome):
+	case v.Proposal != nil && v.Accepted == b && !v.Proposal.Same(proposal):
 		return s, errors.New("another proposal was accepted in this ballot")
 	}
-	v.Accepted, v.Proposal = step.Ballot, &step.Outcome
-	v.Terms.Hold = v.Terms.Hold || step.Outcome.Token() != s.Known.Token()
+	v.Accepted, v.Proposal = b, &proposal
+	v.Terms.Hold = v.Terms.Hold || proposal.Token() != s.Known.Token()
 	s.Vote = &v
 	return s, nil
 }

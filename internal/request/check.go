@@ -73,7 +73,7 @@ func (c *Cluster) queueWarnings(command model.Command) (warnings []string) {
 func (c *Cluster) checkFounding(command model.Command) (warnings []string, err error) {
 	for _, name := range command.Lost {
 		switch m, _ := c.member(name); {
-		case !c.heardOf(name) && c.current() && c.status.Generation != "":
+		case !c.heardOf(name) && c.current() && c.status.Generation != "" && (c.status.Verdict != model.Down || c.status.Expected != nil):
 			return nil, c.unknownMember(name)
 		case !c.heardOf(name):
 			warnings = append(warnings, fmt.Sprintf("%s does not name %s: check the spelling", c.lastReport(), name))
@@ -122,12 +122,11 @@ func (c *Cluster) member(name model.Name) (model.MemberStatus, bool) {
 	return c.status.Members[i], true
 }
 
-// heardOf also looks at what the coordinator waits for, which may be a member
-// that only the cloud knows.
+// heardOf also looks at whom the coordinator expects, which may be a member that only
+// the cloud knows.
 func (c *Cluster) heardOf(name model.Name) bool {
 	_, listed := c.member(name)
-	words := strings.FieldsFunc(c.status.Current.Reason, func(r rune) bool { return strings.ContainsRune(" ,;:=`()", r) })
-	return listed || slices.Contains(c.status.Roster.Voters, name) || slices.Contains(words, string(name))
+	return listed || slices.Contains(c.status.Roster.Voters, name) || slices.Contains(c.status.Expected, name)
 }
 
 func (c *Cluster) unknownMember(name model.Name) error {

@@ -66,7 +66,7 @@ func TestCheck(t *testing.T) {
 	recoverWithout := func(lost ...model.Name) model.Command { return model.Command{Kind: model.CommandRecover, Lost: lost} }
 	alone := func(c *Cluster) { c.status.Members = c.status.Members[:1] }
 	cIsSpare := func(c *Cluster) { c.status.Members[2].Role = model.RoleSpare }
-	waitsForD := func(c *Cluster) { c.status.Current.Reason = "repeat the command with `--lost d`" }
+	waitsForD := func(c *Cluster) { c.status.Expected = []model.Name{"d"} }
 	refounded := func(c *Cluster) { c.Latest.Token = "later" }
 	resetQueued := func(c *Cluster) {
 		c.Commands = []model.Command{{ID: "x", Kind: model.CommandReset, Generation: "g", Created: c.now}}

@@ -31,7 +31,7 @@ func (change SpecChange) applyTo(spec model.Spec) model.Spec {
 	return spec
 }
 
-// Previewer is controller.Preview.
+// Previewer is plan.Preview.
 type Previewer func(model.Status, model.Spec) ([]model.Activity, error)
 
 // SpecPlan is a spec that may be written, and what would follow.

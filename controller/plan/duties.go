@@ -1,0 +1,100 @@
+package plan
+
+import (
+	"slices"
+	"time"
+
+	"etcd-manager/internal/model"
+)
+
+// Duties is what a manager does beside its steps.
+type Duties struct {
+	// Coordinates is true for the one manager that acts on the whole cluster, and
+	// RereadStore when it has just become that: its predecessor may have written since.
+	Coordinates, RereadStore bool
+	// BacksUp starts the snapshots and the change log. KeepsBackingUp lets them go on.
+	BacksUp, KeepsBackingUp bool
+	// Surveys asks for more of the store than its control files.
+	Surveys bool
+	// Suspects are the silent voters about whose volumes the provider is asked.
+	Suspects []model.Name
+}
+
+// suspects names the silent voters, if their fate would change what is done.
+func (p *planner) suspects() []model.Name {
+	if p.coordinator() != p.Self.Name || p.cluster != nil && len(p.spares()) == 0 {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(p.Roster().Voters), func(n model.Name) bool { return p.Report(n) != nil })
+}
+
+// Findings is what the member itself should remember of an observation.
+func (o *Observation) Findings() model.Findings {
+	f := model.Findings{Self: o.Self, Peers: o.Peers}
+	if o.SpecFresh() {
+		f.Spec = o.Store.Spec
+	}
+	if c := o.Cluster(); c != nil {
+		for _, v := range c.Voters {
+			if v.Healthy && v.Report.Busy == "" && v.Report.Name != o.Self.Name {
+				f.Successors = append(f.Successors, v.ID)
+			}
+		}
+	}
+	return f
+}
+
+// orphanedAfter is how long the leader may be without a manager before another
+// one takes the backups.
+const orphanedAfter = 15 * time.Second
+
+// backsUp reports whether backups are this manager's duty.
+func backsUp(o *Observation) bool {
+	p := newPlanner(o)
+	if !o.Self.Serves(o.Token()) || !o.OwnsStore() {
+		return false
+	}
+	if o.Self.Etcd.IsLeader() {
+		return true
+	}
+	leader := o.Self.Etcd.Leader
+	voters := p.leaderLast()
+	return max(o.Unmanaged[leader], o.Away[leader]) >= orphanedAfter && len(voters) > 0 && voters[0].Report == &o.Self
+}
+
+// surveys reports whether this manager's rules need more of the store than its control files.
+func surveys(o *Observation) bool {
+	p := newPlanner(o)
+	unstarted := o.Self.State.Founding() || o.Self.State.Seated() && !o.Self.State.Seat.Started
+	return p.cluster == nil && (p.coordinator() == o.Self.Name || unstarted && !p.foundedJustNow())
+}
+
+// Publishes reports whether the stored status is this manager's to write. A manager
+// without a quorum first reads what is there, so that it never hides a quorum's report.
+func Publishes(o *Observation, step Step) bool {
+	p := newPlanner(o)
+	switch {
+	case !o.StoreUsable() || p.coordinator() != o.Self.Name && !backsUp(o):
+		return false
+	case p.cluster != nil:
+		return true
+	}
+	searching := o.Leaderless < searchPatience && step.Command == nil
+	return !searching && o.Store.Surveyed && quorumElsewhere(p) == nil
+}
+
+// ReportInterval is short while a voter is missing. That one may be cut off, and watch
+// the store to learn whether this quorum still serves.
+func ReportInterval(s model.Status) time.Duration {
+	missing := slices.ContainsFunc(s.Members, func(m model.MemberStatus) bool { return m.Role.Votes() && !m.Answers })
+	if missing && s.Verdict != model.Down {
+		return model.UrgentReportInterval
+	}
+	return model.ReportInterval
+}
+
+// MayReplace reports whether a status may take the place of the stored one. One without a
+// quorum must not, if that is a quorum's report other than the one of the time judged.
+func MayReplace(status model.Status, stored StoredReport, judged time.Time) bool {
+	return status.Verdict != model.Down || !stored.Serving || stored.Time.Equal(judged)
+}

@@ -1,0 +1,206 @@
+package plan
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"etcd-manager/internal/model"
+)
+
+// Gate says why a step is unsafe in the light of an observation, or nil. The planner
+// passes every step through it, and so does a manager that is ordered to take one, with
+// an observation of its own. A kind that it does not know is refused.
+func Gate(o *Observation, s Step) error {
+	switch a := s.Action.(type) {
+	case AddLearner, Promote, Remove, UpdatePeerURLs, MoveLeader, ClearAlarm, EnableDowngrade, CancelDowngrade:
+		return gateLeader(o, s)
+	case Restart:
+		return gateOutage(o, s, a.Outage)
+	case Defragment:
+		return gateOutage(o, s, a.Outage)
+	case Retire:
+		if !slices.ContainsFunc(o.Peers, func(p model.Report) bool { return p.Serves(o.Token()) }) {
+			return errors.New("it may be the last copy, so it stays until a healthy quorum exists")
+		}
+	case Prune:
+		if c := o.Cluster(); c == nil || len(c.Unready(0)) > 0 || o.agreementOpen() {
+			return errors.New("data that was set aside stays until every voter is healthy")
+		}
+	case Accept:
+		return gateAccept(o, s, a)
+	case ClaimStore, Record, WriteSpec, Queue, ReportResult, Backup:
+		if conflict := o.StoreConflict(); conflict != "" {
+			return errors.New(conflict)
+		}
+	case Learn, Promise, Install, Join:
+		// The member's own state checks these as it changes.
+	case Wait, Stage, Condemn, Revive:
+		// These delete nothing, and stop no etcd that serves.
+	default:
+		return fmt.Errorf("the gate does not know the step %.40q", s.Kind())
+	}
+	return nil
+}
+
+func (o *Observation) agreementOpen() bool {
+	return len(o.Voting(func(v *model.Vote) bool { return v != nil && v.Terms.Hold })) > 0
+}
+
+// gateCurrent refuses a step that was planned for another time, or while the
+// cluster is not ours to change.
+func gateCurrent(o *Observation, s Step) (*Cluster, error) {
+	c := o.Cluster()
+	switch {
+	case c == nil:
+		return nil, errors.New("there is no quorum")
+	case s.Base.Token() != o.Token() || s.Term != c.Witness.Etcd.Term:
+		return nil, errors.New("the request is of another generation or term")
+	case o.agreementOpen():
+		return nil, errors.New("an agreement on the next generation is open")
+	}
+	strangers := o.Strangers(c)
+	// An operator may name such a voter for removal: its volume may be gone for good.
+	if a, removes := s.Action.(Remove); removes && s.Command != nil {
+		if m, _ := c.WithID(a.Member); slices.Contains(strangers, m.Called()) {
+			return c, nil
+		}
+	}
+	if len(strangers) > 0 {
+		return nil, fmt.Errorf("kOps' etcd-manager may still be in charge of %s", model.JoinNames(strangers))
+	}
+	return c, nil
+}
+
+// gateLeader checks a step that goes through the leader's etcd.
+func gateLeader(o *Observation, s Step) error {
+	c, err := gateCurrent(o, s)
+	if err != nil {
+		return err
+	}
+	if c.Witness != &o.Self || !o.Self.Etcd.IsLeader() {
+		return errors.New("only the leader's manager changes the cluster")
+	}
+	switch a := s.Action.(type) {
+	case AddLearner:
+		if len(c.Learners) > 0 {
+			return errors.New("another learner is still joining")
+		}
+	case UpdatePeerURLs:
+		_, err = listed(c, a.Member)
+	case MoveLeader:
+		err = healthy(c, a.Member)
+	case Promote:
+		if err = healthy(c, a.Member); err == nil {
+			err = gateVoters(c, len(c.Voters)+1, c.Unready(0))
+		}
+	case Remove:
+		err = gateRemove(o, c, a)
+	}
+	return err
+}
+
+func listed(c *Cluster, id model.MemberID) (Member, error) {
+	m, found := c.WithID(id)
+	if !found {
+		return m, fmt.Errorf("%s is not a member", id)
+	}
+	return m, nil
+}
+
+func healthy(c *Cluster, id model.MemberID) error {
+	m, err := listed(c, id)
+	if err == nil && !m.Healthy {
+		return fmt.Errorf("%s is not healthy", m.Called())
+	}
+	return err
+}
+
+func gateRemove(o *Observation, c *Cluster, a Remove) error {
+	m, err := listed(c, a.Member)
+	switch unready := c.Unready(a.Member); {
+	case err != nil:
+		return err
+	case m.ID == o.Self.Etcd.ID:
+		return errors.New("the leader must hand over before it is removed")
+	case m.Learner:
+		return nil
+	case !a.Repair && len(unready) > 0:
+		return notHealthy(unready)
+	default:
+		return gateVoters(c, len(c.Voters)-1, unready)
+	}
+}
+
+// gateVoters checks a change that leaves so many voters, of which some are unready.
+func gateVoters(c *Cluster, voters int, unready []model.Name) error {
+	if voters-len(unready) < model.Quorum(voters) {
+		return costsQuorum(unready)
+	}
+	// Founding fences off the last known voters. That is sound if any majority
+	// knows them to within one change, so each change waits until one does.
+	current, know := c.Witness.Etcd.VoterNames(), 0
+	for _, m := range c.Voters {
+		if m.Healthy && slices.Equal(m.Report.State.Roster.Voters, current) {
+			know++
+		}
+	}
+	if know < model.Quorum(len(c.Voters)) {
+		return errors.New("too few managers have noted the current voters")
+	}
+	return nil
+}
+
+// gateOutage checks a step that takes one member out of service for a moment.
+func gateOutage(o *Observation, s Step, a Outage) error {
+	c, err := gateCurrent(o, s)
+	if err != nil {
+		return err
+	}
+	m, found := c.WithID(a.Member)
+	if !found || !slices.Equal(a.On, []model.Name{m.Called()}) {
+		return fmt.Errorf("%s is not a member", model.JoinNames(a.On))
+	}
+	for _, other := range c.Members() {
+		if other.ID != m.ID && other.Report != nil && other.Report.Busy != "" {
+			return errors.New(model.BusyWith(other.Called(), other.Report.Busy))
+		}
+	}
+	unready := c.Unready(m.ID)
+	// A running etcd that looks unhealthy may be slow, and still part of the quorum.
+	down := m.Report != nil && !m.Report.Process.Running && !m.Healthy
+	switch {
+	case len(unready) == 0 || a.Repair && down:
+		return nil
+	case !a.Repair:
+		return notHealthy(unready)
+	case len(c.Voters)-1-len(unready) < model.Quorum(len(c.Voters)):
+		return costsQuorum(unready)
+	}
+	return nil
+}
+
+func costsQuorum(unready []model.Name) error {
+	return fmt.Errorf("that would cost quorum, since %s cannot be counted on", model.JoinNames(unready))
+}
+
+func notHealthy(names []model.Name) error {
+	return fmt.Errorf("upkeep waits for full health, which %s lacks", model.JoinNames(names))
+}
+
+// gateAccept is an acceptor's own check of a proposal.
+func gateAccept(o *Observation, s Step, a Accept) error {
+	g := a.Outcome.Generation
+	if g == nil || g.Token == s.Base.Token() {
+		return nil
+	}
+	self := &o.Self
+	if g.Origin == model.FromNothing && g.Command == "" && (self.HasData || self.SetAside || self.State.Seat != nil) {
+		return fmt.Errorf("%s holds etcd data, so no empty cluster is created", self.Name)
+	}
+	// Whatever is chosen is then held by a majority, and outlives its proposer.
+	if slices.Contains(a.On, self.Name) && !self.Holds(g.Snapshot) {
+		return fmt.Errorf("%s does not hold the snapshot yet", self.Name)
+	}
+	return nil
+}

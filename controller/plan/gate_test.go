@@ -1,0 +1,103 @@
+package plan
+
+import (
+	"encoding/json"
+	"net/netip"
+	"reflect"
+	"testing"
+	"time"
+
+	"etcd-manager/internal/model"
+)
+
+func TestObservationSurvivesJSON(t *testing.T) {
+	now, id := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC), model.MemberID(1<<63+1)
+	g := &model.Generation{
+		Token: "new", Ancestors: []model.Token{"old"}, Created: now, Origin: model.FromBackup, Snapshot: &model.Snapshot{SHA256: "ab", Time: now},
+		Founders: []model.Founder{{Name: "a", Disk: "d", Address: netip.MustParseAddr("fd00::1")}}, EtcdVersion: model.Version{Major: 3, Minor: 6, Patch: 18},
+	}
+	r := model.Report{
+		Name: "a", Time: now, Position: &model.LogPosition{Term: 2, Index: 9}, Binaries: []model.Binary{{Actual: model.Version{Major: 3, Minor: 7, Patch: 5}}},
+		Etcd: &model.EtcdStatus{ID: id, Quorum: true, Members: []model.EtcdMember{{ID: id, Name: "a"}}, Alarms: []model.AlarmKind{model.AlarmNoSpace}},
+		State: model.State{
+			Known: model.Outcome{Generation: g, Round: 1}, Seat: &model.Seat{Token: "new", ID: id}, Seen: map[model.Name]model.Sighting{"b": {Beat: 3}},
+			Vote: &model.Vote{Promised: model.Ballot{Number: 1, Proposer: "a"}, Terms: model.Terms{Hold: true}, Proposal: &model.Outcome{Round: 2}},
+		},
+	}
+	want := Observation{
+		Now: now, Self: r, Peers: []model.Report{r}, Alive: []model.MemberID{id}, Away: map[model.MemberID]time.Duration{id: time.Minute},
+		Store:      StoreView{Known: true, Latest: g, Commands: []model.Command{{ID: "c", Created: now, Result: &model.CommandResult{Target: id}}}},
+		Leaderless: time.Second, Resting: map[model.Rule]string{model.RuleGrow: "not yet"},
+	}
+	text, err := json.Marshal(want)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var got Observation
+	if err := json.Unmarshal(text, &got); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("%s reads back as %+v (%v)", text, got, err)
+	}
+}
+
+func TestVotesKeepTheirPromises(t *testing.T) {
+	low, high := model.Ballot{Number: 1, Proposer: "b"}, model.Ballot{Number: 2, Proposer: "a"}
+	next := func(token model.Token) model.Outcome {
+		return model.Outcome{Generation: &model.Generation{Token: token, Ancestors: []model.Token{"old"}}}
+	}
+	base := model.Outcome{Generation: &model.Generation{Token: "old"}}
+	s := model.State{Known: base, Seat: &model.Seat{Token: "old"}}
+	for _, c := range []struct {
+		name          string
+		step          Step
+		refused, runs bool
+	}{
+		{"a promise stops etcd", Step{Base: base, Action: Promise{Ballot: high, Terms: model.Terms{Hold: true}}}, false, false},
+		{"a lower ballot", Step{Base: base, Action: Accept{Ballot: low, Outcome: next("x")}}, true, false},
+		{"the promised ballot", Step{Base: base, Action: Accept{Ballot: high, Outcome: next("y")}}, false, false},
+		{"a second value in it", Step{Base: base, Action: Accept{Ballot: high, Outcome: next("z")}}, true, false},
+		{"another lineage", Step{Action: Learn{Outcome: model.Outcome{Generation: &model.Generation{Token: "foreign"}}}}, true, false},
+		{"carrying on starts etcd", Step{Action: Learn{Outcome: model.Outcome{Generation: base.Generation, Round: 1}}}, false, true},
+		{"a late promise", Step{Base: base, Action: Promise{Ballot: high, Terms: model.Terms{Hold: true}}}, true, true},
+	} {
+		var err error
+		if s, err = c.step.Apply(s, "fresh"); (err != nil) != c.refused || s.Runs() != c.runs {
+			t.Fatalf("%s: error %v, and etcd runs: %t", c.name, err, s.Runs())
+		}
+	}
+}
+
+func TestFounderThatHasNotHeardIsNotLost(t *testing.T) {
+	g := &model.Generation{Token: "g", Founders: []model.Founder{{Name: "a", Disk: "a1"}, {Name: "b", Disk: "b1"}, {Name: "c", Disk: "c1"}}}
+	o := Observation{
+		Self:  model.Report{Name: "a", State: model.State{Disk: "a1", Known: model.Outcome{Generation: g}, Roster: model.Roster{Token: "g", Voters: []model.Name{"a", "b", "c"}}}},
+		Peers: []model.Report{{Name: "b", State: model.State{Disk: "b1"}}, {Name: "c", State: model.State{Disk: "wiped"}}},
+	}
+	if gone := o.Electorate(nil).Gone; !reflect.DeepEqual(gone, []model.Name{"c"}) {
+		t.Errorf("gone are %v, want only c", gone)
+	}
+}
+
+func TestRepairSparesASlowVoterThatTheQuorumNeeds(t *testing.T) {
+	state := model.State{Known: model.Outcome{Generation: &model.Generation{Token: "g"}}, Seat: &model.Seat{Token: "g"}}
+	etcd := &model.EtcdStatus{ID: 1, Leader: 1, Quorum: true, Members: []model.EtcdMember{{ID: 1, Name: "a"}, {ID: 2, Name: "slow"}, {ID: 3, Name: "away"}}}
+	o := Observation{Self: model.Report{Name: "slow", State: state}, Peers: []model.Report{{Name: "a", State: state, Etcd: etcd}}}
+	restart := Step{Action: Restart{Outage: Outage{To: to("slow"), Member: 2, Repair: true}}, Base: state.Known}
+	if err := Gate(&o, restart); err != nil {
+		t.Errorf("an etcd that is down may be restarted, but: %v", err)
+	}
+	if o.Self.Process.Running = true; Gate(&o, restart) == nil {
+		t.Error("the gate lets a running etcd stop, although only it can be the second of the quorum")
+	}
+}
+
+type unknownAction struct{}
+
+func (unknownAction) Kind() model.StepKind { return "format-disk" }
+
+func TestTheGateRefusesAKindThatItDoesNotKnow(t *testing.T) {
+	for _, s := range []Step{{}, {Action: unknownAction{}}} {
+		if Gate(&Observation{}, s) == nil {
+			t.Errorf("the step %q passed", s.Kind())
+		}
+	}
+}

@@ -267,7 +267,7 @@ func TestAnEmptiedStoreIsFilledAgain(t *testing.T) {
 	}
 }
 
-func TestF32LeftoversGoAndStrayFilesStay(t *testing.T) {
+func TestLeftoversGoAndStrayFilesStay(t *testing.T) {
 	t.Parallel()
 	live, s := start(t, etcd.BuiltIn()), newStore(t)
 	old := time.Now().Add(-3 * 365 * 24 * time.Hour)
@@ -299,7 +299,7 @@ func TestF32LeftoversGoAndStrayFilesStay(t *testing.T) {
 	})
 }
 
-func TestF35PruningBacksOffAndKeepsTheNewest(t *testing.T) {
+func TestPruningBacksOffAndKeepsTheNewest(t *testing.T) {
 	t.Parallel()
 	live, s := start(t, etcd.BuiltIn()), newStore(t)
 	for day := range 100 {

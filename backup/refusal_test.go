@@ -143,7 +143,7 @@ func (s cutOff) Get(ctx context.Context, key string) (io.ReadCloser, error) {
 	return io.NopCloser(io.MultiReader(bytes.NewReader(data[:len(data)*3/4]), iotest.ErrReader(io.ErrUnexpectedEOF))), nil
 }
 
-func TestF32NothingTakesTheLastFreeSpace(t *testing.T) {
+func TestNothingTakesTheLastFreeSpace(t *testing.T) {
 	t.Parallel()
 	need.Root(t)
 	disk := t.TempDir()

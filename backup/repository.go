@@ -15,7 +15,7 @@ import (
 
 	"etcd-manager/backup/internal/catalog"
 	"etcd-manager/backup/internal/offline"
-	"etcd-manager/internal/control"
+	"etcd-manager/internal/controlfile"
 	"etcd-manager/internal/store"
 )
 
@@ -38,7 +38,7 @@ func RunChild() { offline.Main() }
 // Repository is the backups in one store.
 type Repository struct {
 	store      store.Store
-	control    *control.Files
+	control    *controlfile.Files
 	identities []age.Identity
 	// keys are the public keys that were given, and identityKeys those of the identities.
 	keys, identityKeys []string
@@ -63,7 +63,7 @@ func Open(s store.Store, e Encryption) (r *Repository, err error) {
 	if e.Off && len(e.Recipients) > 0 {
 		return nil, errors.New("--backup-unencrypted contradicts --backup-recipient: give only one of them")
 	}
-	r = &Repository{store: s, control: control.New(s), plain: e.Off}
+	r = &Repository{store: s, control: controlfile.New(s), plain: e.Off}
 	if r.keys, err = publicKeys(e.Recipients); err != nil {
 		return nil, err
 	}

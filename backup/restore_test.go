@@ -136,7 +136,7 @@ func TestRestoreForgetsAPendingDowngrade(t *testing.T) {
 	}
 }
 
-func TestF26KeysKeepTheirLeasesAndExpire(t *testing.T) {
+func TestKeysKeepTheirLeasesAndExpire(t *testing.T) {
 	t.Parallel()
 	live, r := start(t, etcd.BuiltIn()), newStore(t).repo()
 	lease := func(key string, ttl int64) clientv3.LeaseID {
@@ -163,7 +163,7 @@ func TestF26KeysKeepTheirLeasesAndExpire(t *testing.T) {
 	}
 }
 
-func TestF27RevisionNeverGoesBack(t *testing.T) {
+func TestRevisionNeverGoesBack(t *testing.T) {
 	t.Parallel()
 	live, r := start(t, etcd.BuiltIn()), newStore(t).repo()
 	live.put("/old", "x")
@@ -194,7 +194,7 @@ func TestF27RevisionNeverGoesBack(t *testing.T) {
 	sameKeys(t, restore(t, second, Request{Name: Latest}, live.binary).dump(), next.dump())
 }
 
-func TestF30TheConfiguredQuotaDecides(t *testing.T) {
+func TestTheConfiguredQuotaDecides(t *testing.T) {
 	t.Parallel()
 	const small, large = "ETCD_QUOTA_BACKEND_BYTES=4000000", "ETCD_QUOTA_BACKEND_BYTES=8589934592"
 	live, r := start(t, etcd.BuiltIn()), newStore(t).repo()

@@ -7,7 +7,7 @@ import (
 	"etcd-manager/internal/model"
 )
 
-func TestF34AFailedSnapshotOnRequestIsTakenAgain(t *testing.T) {
+func TestAFailedSnapshotOnRequestIsTakenAgain(t *testing.T) {
 	t.Parallel()
 	live, s := start(t, etcd.BuiltIn()), newStore(t)
 	k, _ := keep(t, s.repo(), options(t), live.duty())

@@ -11,8 +11,8 @@ import (
 	"k8s.io/klog/v2"
 
 	"etcd-manager/backup"
+	"etcd-manager/controller/member"
 	"etcd-manager/controller/plan"
-	"etcd-manager/internal/member"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/store"
 	"etcd-manager/internal/wait"

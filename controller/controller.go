@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"etcd-manager/backup"
+	"etcd-manager/controller/member"
 	"etcd-manager/controller/plan"
 	"etcd-manager/discovery"
-	"etcd-manager/internal/control"
-	"etcd-manager/internal/member"
+	"etcd-manager/internal/controlfile"
 	"etcd-manager/internal/metrics"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/peerapi"
@@ -29,7 +29,7 @@ type Options struct {
 	Member     *member.Member
 	Transport  *peerapi.Transport
 	Discovery  *discovery.Discovery
-	Files      *control.Files
+	Files      *controlfile.Files
 	Repository *backup.Repository
 	Keeper     *backup.Keeper
 	Metrics    *metrics.Cluster

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"etcd-manager/controller/member"
 	"etcd-manager/controller/plan"
-	"etcd-manager/internal/member"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/wait"
 )

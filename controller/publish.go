@@ -8,7 +8,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"etcd-manager/controller/plan"
-	"etcd-manager/internal/control"
+	"etcd-manager/internal/controlfile"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/store"
 	"etcd-manager/internal/wait"
@@ -49,7 +49,7 @@ func (j *journal) store(ctx context.Context, status model.Status) error {
 		return j.opts.Files.SetStatus(ctx, status)
 	}
 	stored, err := j.opts.Files.Status(ctx)
-	if err != nil && !errors.Is(err, store.ErrNotFound) && !errors.Is(err, control.ErrInvalid) {
+	if err != nil && !errors.Is(err, store.ErrNotFound) && !errors.Is(err, controlfile.ErrInvalid) {
 		return err
 	}
 	j.mu.Lock()

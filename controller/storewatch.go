@@ -11,7 +11,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"etcd-manager/controller/plan"
-	"etcd-manager/internal/control"
+	"etcd-manager/internal/controlfile"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/store"
 	"etcd-manager/internal/wait"
@@ -132,7 +132,7 @@ func (w *storeWatch) fetchControl(ctx context.Context, surveying bool) (plan.Sto
 		return view, err
 	}
 	status, err := w.opts.Files.Status(ctx)
-	if errors.Is(err, store.ErrNotFound) || errors.Is(err, control.ErrInvalid) {
+	if errors.Is(err, store.ErrNotFound) || errors.Is(err, controlfile.ErrInvalid) {
 		return view, nil
 	}
 	view.Report = plan.ReportOf(status)

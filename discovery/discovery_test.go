@@ -93,7 +93,7 @@ func wantEndpoints(t *testing.T, d *Discovery, want string) {
 	}
 }
 
-func TestF39FewCallsWhenIdleOrThrottled(t *testing.T) {
+func TestFewCallsWhenIdleOrThrottled(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d, c := healthy(t)
 		if polls := c.pollsDuring(t, 10*time.Hour); polls == 0 || 10*polls >= 600 {

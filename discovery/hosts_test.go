@@ -120,7 +120,7 @@ func TestHostsUnchangedAreNotWritten(t *testing.T) {
 	}
 }
 
-func TestF12BrokenMarkers(t *testing.T) {
+func TestBrokenMarkers(t *testing.T) {
 	for name, content := range awkward {
 		t.Run(name, func(t *testing.T) {
 			path := hostsFile(t, content)
@@ -135,7 +135,7 @@ func TestF12BrokenMarkers(t *testing.T) {
 	}
 }
 
-func TestF12KilledAfterAnyByte(t *testing.T) {
+func TestKilledAfterAnyByte(t *testing.T) {
 	for name, content := range awkward {
 		t.Run(name, func(t *testing.T) {
 			data := []byte(content)
@@ -173,7 +173,7 @@ func settle(t *testing.T, b block, data []byte) string {
 	return string(data)
 }
 
-func TestF12TwoDaemonsAtOnce(t *testing.T) {
+func TestTwoDaemonsAtOnce(t *testing.T) {
 	path := hostsFile(t, localhost+database)
 	var daemons sync.WaitGroup
 	for _, cluster := range []string{"etcd", "etcd-events"} {
@@ -190,7 +190,7 @@ func TestF12TwoDaemonsAtOnce(t *testing.T) {
 	}
 }
 
-func TestF12YieldsToOtherWriters(t *testing.T) {
+func TestYieldsToOtherWriters(t *testing.T) {
 	path := hostsFile(t, awkward["must shrink"])
 	read := []byte(get(t, path))
 	edits, _ := twoMembers.plan(read)
@@ -208,7 +208,7 @@ func TestF12YieldsToOtherWriters(t *testing.T) {
 	}
 }
 
-func TestF13StaleLinesAreReported(t *testing.T) {
+func TestStaleLinesAreReported(t *testing.T) {
 	stale := strings.Replace(events, "10.0.0.1\tevents-a.x", "10.0.0.9\tB.x.\n10.0.0.1 a.x\n#10.0.0.8 a.x", 1)
 	path := hostsFile(t, stale)
 	for range 2 {

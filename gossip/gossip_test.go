@@ -153,7 +153,7 @@ func TestJoinAndLeaveNeedNoRumour(t *testing.T) {
 	t.Logf("left after %s", time.Since(began))
 }
 
-func TestF9RestartAtAnotherAddress(t *testing.T) {
+func TestRestartAtAnotherAddress(t *testing.T) {
 	w := newNetwork(t, noProbes) // The old boot is never found dead.
 	a, b, c := w.listen("a"), w.listen("b"), w.listen("c")
 	together(t, a.run(), b.run(a), c.run(a))
@@ -162,7 +162,7 @@ func TestF9RestartAtAnotherAddress(t *testing.T) {
 	together(t, a, b, w.listen("c").run(a))
 }
 
-func TestF10HealsAfterACut(t *testing.T) {
+func TestHealsAfterACut(t *testing.T) {
 	for name, outage := range map[string]time.Duration{"found dead": 0, "forgotten": (rememberDead + 10) * fastProbe} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

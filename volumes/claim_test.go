@@ -18,7 +18,7 @@ import (
 
 const moment = 500 * time.Millisecond
 
-func TestF3DeviceAppearsLate(t *testing.T) {
+func TestDeviceAppearsLate(t *testing.T) {
 	simulate(t, 1, func(t *testing.T, w *world) {
 		w.OnAttach(nil)
 		n, v := w.node("g"), w.volume("a", "main", "g")
@@ -29,7 +29,7 @@ func TestF3DeviceAppearsLate(t *testing.T) {
 	})
 }
 
-func TestF5HolderIsNamedAndNeverDetached(t *testing.T) {
+func TestHolderIsNamedAndNeverDetached(t *testing.T) {
 	simulate(t, 1, func(t *testing.T, w *world) {
 		old, next, v := w.node("g"), w.node("g"), w.volume("a", "main", "g")
 		w.Attach(old.id, v)
@@ -48,7 +48,7 @@ func TestF5HolderIsNamedAndNeverDetached(t *testing.T) {
 	})
 }
 
-func TestF6UnansweredAttachIsSettledFirst(t *testing.T) {
+func TestUnansweredAttachIsSettledFirst(t *testing.T) {
 	for name, knobs := range map[string]scalewaysim.Knobs{
 		"lost reply":  {LostReplies: 1, AttachDelay: time.Second},
 		"slow attach": {AttachDelay: 10 * time.Minute},
@@ -67,7 +67,7 @@ func TestF6UnansweredAttachIsSettledFirst(t *testing.T) {
 	}
 }
 
-func TestF6RestartedDaemonSettlesItsAttach(t *testing.T) {
+func TestRestartedDaemonSettlesItsAttach(t *testing.T) {
 	simulate(t, 1, func(t *testing.T, w *world) {
 		w.SetKnobs(scalewaysim.Knobs{LateAttach: time.Minute})
 		n, first := w.node("g"), w.volume("b", "main", "g")
@@ -104,7 +104,7 @@ func TestVolumeThatNeverAttachesIsPassedOver(t *testing.T) {
 	})
 }
 
-func TestF11WaitsForThePrivateAddress(t *testing.T) {
+func TestWaitsForThePrivateAddress(t *testing.T) {
 	simulate(t, 1, func(t *testing.T, w *world) {
 		n := node{w: w, group: "g", id: w.AddServer(scalewaysim.Server{Public: netip.MustParseAddr("203.0.113.9")})}
 		v := w.volume("a", "main", "g")
@@ -121,7 +121,7 @@ func TestF11WaitsForThePrivateAddress(t *testing.T) {
 	})
 }
 
-func TestF39IdleCallsAndThrottling(t *testing.T) {
+func TestIdleCallsAndThrottling(t *testing.T) {
 	simulate(t, 1, func(t *testing.T, w *world) {
 		w.slots(4)
 		var p volumes.Provider

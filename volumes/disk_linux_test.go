@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"etcd-manager/internal/fsutil"
-	"etcd-manager/internal/upstream"
+	"etcd-manager/internal/kopsstate"
 	"etcd-manager/test/loopdev"
 	"etcd-manager/test/need"
 	"etcd-manager/test/scalewaysim"
@@ -88,7 +88,7 @@ func (r *rig) mkfs(file, content string) {
 	loopdev.Run(r.t, "mkfs.ext4", "-q", "-d", dir, r.Path)
 }
 
-func upstreamState() string { return string(upstream.State{Token: "xkvWDb8PQJGOIPiMWeQASA"}.Encode()) }
+func upstreamState() string { return string(kopsstate.State{Token: "xkvWDb8PQJGOIPiMWeQASA"}.Encode()) }
 
 func wantFile(t *testing.T, path, content string) {
 	t.Helper()
@@ -97,7 +97,7 @@ func wantFile(t *testing.T, path, content string) {
 	}
 }
 
-func TestF3BlankDiskIsFormattedAndNoOtherIsTouched(t *testing.T) {
+func TestBlankDiskIsFormattedAndNoOtherIsTouched(t *testing.T) {
 	r, other := newRig(t, 32*mib), loopdev.New(t, 16*mib)
 	need.NoError(t, scalewaysim.Link(r.deviceDir, scalewaysim.Project, other.Path))
 	before := other.Sum(t)
@@ -116,7 +116,7 @@ func TestF3BlankDiskIsFormattedAndNoOtherIsTouched(t *testing.T) {
 	wantFile(t, filepath.Join(r.mount().Dir, "key"), "value")
 }
 
-func TestF4DiskWithContentIsNeverChanged(t *testing.T) {
+func TestDiskWithContentIsNeverChanged(t *testing.T) {
 	for want, fill := range map[string]func(r *rig){
 		"holds swap": func(r *rig) { loopdev.Run(r.t, "mkswap", r.Path) },
 		"partition table": func(r *rig) {
@@ -216,7 +216,7 @@ func TestPowerLossDuringFormat(t *testing.T) {
 	})
 }
 
-func TestF7FilesystemGrows(t *testing.T) {
+func TestFilesystemGrows(t *testing.T) {
 	r := newRig(t, 32*mib)
 	dir := r.mount().Dir
 	need.NoError(t, os.WriteFile(filepath.Join(dir, "key"), []byte("value"), 0o600))

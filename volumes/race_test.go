@@ -11,7 +11,7 @@ import (
 )
 
 // A pool of three races in group cp-1, beside a node of its own in cp-10.
-func TestF1F2SeededRaces(t *testing.T) {
+func TestSeededRaces(t *testing.T) {
 	for _, shared := range []bool{true, false} {
 		t.Run(fmt.Sprint("one daemon=", shared), func(t *testing.T) {
 			for seed := range uint64(200) {

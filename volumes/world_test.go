@@ -16,7 +16,7 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"etcd-manager/internal/member"
+	"etcd-manager/controller/member"
 	"etcd-manager/internal/model"
 	"etcd-manager/test/loopdev"
 	"etcd-manager/test/need"

@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"etcd-manager/backup"
+	"etcd-manager/cmd/etcd-manager/internal/operator"
 	"etcd-manager/internal/model"
-	"etcd-manager/internal/request"
 )
 
 // backupCommands take, list, test, move and restore backups.
@@ -47,7 +47,7 @@ func inWorkspace(cmd *cobra.Command, doing string, work func(backup.Workspace) e
 	w, bar := backup.Workspace{Dir: dir, Env: os.Environ()}, newProgressBar(cmd.ErrOrStderr())
 	defer bar.clear()
 	if bar.columns > 0 {
-		w.Progress = func(percent int) { bar.show(request.Progress{Percent: percent, Message: doing}) }
+		w.Progress = func(percent int) { bar.show(operator.Progress{Percent: percent, Message: doing}) }
 	}
 	return errors.Join(work(w), os.RemoveAll(dir))
 }

@@ -11,7 +11,7 @@ import (
 	"filippo.io/age"
 
 	"etcd-manager/backup"
-	"etcd-manager/internal/locate"
+	"etcd-manager/cmd/etcd-manager/internal/locate"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/text"
 )

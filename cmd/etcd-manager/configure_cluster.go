@@ -8,15 +8,15 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"etcd-manager/cmd/etcd-manager/internal/operator"
 	"etcd-manager/controller/plan"
 	"etcd-manager/internal/etcd"
 	"etcd-manager/internal/model"
-	"etcd-manager/internal/request"
 	"etcd-manager/internal/text"
 )
 
 // specFlags fills in the fields of a change as their flags are parsed.
-type specFlags struct{ request.SpecChange }
+type specFlags struct{ operator.SpecChange }
 
 func (f *specFlags) setCount(value string) error {
 	count, err := strconv.Atoi(strings.TrimSpace(value))
@@ -108,7 +108,7 @@ func describeSpec(spec model.Spec) string {
 	return text.Count(spec.MemberCount, "member") + " on " + version
 }
 
-func (g *globals) printSpecPlan(w io.Writer, planned request.SpecPlan) {
+func (g *globals) printSpecPlan(w io.Writer, planned operator.SpecPlan) {
 	fmt.Fprintf(w, "The spec would be %s. Nothing was changed.\n", describeSpec(planned.Spec))
 	if planned.Previewed && len(planned.Steps) == 0 {
 		fmt.Fprintln(w, "No step would follow.")

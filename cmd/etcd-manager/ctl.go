@@ -11,10 +11,9 @@ import (
 	"github.com/spf13/pflag"
 
 	"etcd-manager/backup"
+	"etcd-manager/cmd/etcd-manager/internal/operator"
 	"etcd-manager/controller/plan"
-	"etcd-manager/internal/logging"
 	"etcd-manager/internal/model"
-	"etcd-manager/internal/request"
 	"etcd-manager/internal/text"
 )
 
@@ -61,7 +60,7 @@ func (c *ctl) parse(args []string) (words []string, err error) {
 	flags.Func("member-count", "", c.change.setCount)
 	flags.Func("etcd-version", "", c.change.setVersion)
 	klogFlags := pflag.NewFlagSet("klog", pflag.ContinueOnError)
-	logging.Bind(klogFlags)
+	bindLogFlags(klogFlags)
 	klogFlags.VisitAll(func(f *pflag.Flag) {
 		if f.NoOptDefVal != "" {
 			flags.BoolFunc(f.Name, "", f.Value.Set)
@@ -117,7 +116,7 @@ func (c *ctl) configure(ctx context.Context) error {
 	if err := c.change.Validate(); err != nil {
 		return usageError(err)
 	}
-	cluster, err := request.Load(ctx, c.store)
+	cluster, err := operator.Load(ctx, c.store)
 	if err != nil {
 		return err
 	}
@@ -146,7 +145,7 @@ func (c *ctl) listBackups(ctx context.Context) error {
 }
 
 func (c *ctl) listCommands(ctx context.Context) error {
-	cluster, err := request.Load(ctx, c.store)
+	cluster, err := operator.Load(ctx, c.store)
 	if err != nil {
 		return err
 	}
@@ -168,7 +167,7 @@ func (c *ctl) restore(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	cluster, err := request.Load(ctx, c.store)
+	cluster, err := operator.Load(ctx, c.store)
 	if err != nil {
 		return err
 	}
@@ -188,7 +187,7 @@ func (c *ctl) restore(ctx context.Context, name string) error {
 }
 
 func (c *ctl) withdraw(ctx context.Context, name string) error {
-	cluster, err := request.Load(ctx, c.store)
+	cluster, err := operator.Load(ctx, c.store)
 	if err != nil {
 		return err
 	}

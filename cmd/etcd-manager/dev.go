@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"etcd-manager/internal/dev"
+	"etcd-manager/cmd/etcd-manager/internal/dev"
 	"etcd-manager/internal/text"
 )
 

@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"etcd-manager/internal/dev"
+	"etcd-manager/cmd/etcd-manager/internal/dev"
 	"etcd-manager/test/etcdbin"
 	"etcd-manager/test/need"
 )

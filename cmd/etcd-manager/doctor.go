@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"etcd-manager/internal/config"
-	"etcd-manager/internal/doctor"
+	"etcd-manager/cmd/etcd-manager/internal/config"
+	"etcd-manager/cmd/etcd-manager/internal/doctor"
 )
 
 func newDoctorCommand(g *globals) *cobra.Command {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"etcd-manager/internal/control"
+	"etcd-manager/internal/controlfile"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/store"
 )
@@ -41,7 +41,7 @@ func newGetCommand(g *globals) *cobra.Command {
 }
 
 func readSpec(ctx context.Context, s store.Store) (model.Spec, error) {
-	spec, err := control.New(s).Spec(ctx)
+	spec, err := controlfile.New(s).Spec(ctx)
 	if errors.Is(err, store.ErrNotFound) {
 		err = fmt.Errorf("%s has no spec: check --backup-store, or write one with `etcd-manager configure-cluster --member-count 3`", s)
 	}

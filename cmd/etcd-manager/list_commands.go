@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"etcd-manager/cmd/etcd-manager/internal/operator"
 	"etcd-manager/internal/model"
-	"etcd-manager/internal/request"
 	"etcd-manager/internal/text"
 )
 
@@ -72,7 +72,7 @@ func commandState(c model.Command, now time.Time) string {
 		return fmt.Sprintf("%s: %s", r.State, r.Message)
 	case r != nil:
 		return fmt.Sprintf("%s, %d%%: %s", r.State, r.Percent, r.Message)
-	case request.Expired(c, now):
+	case operator.Expired(c, now):
 		return "expired"
 	case c.Upstream:
 		return "queued by kOps' etcd-manager-ctl"

@@ -12,8 +12,8 @@ import (
 	"k8s.io/klog/v2"
 
 	"etcd-manager/backup"
+	"etcd-manager/cmd/etcd-manager/internal/gorunner"
 	"etcd-manager/internal/etcd"
-	"etcd-manager/internal/gorunner"
 )
 
 func main() {

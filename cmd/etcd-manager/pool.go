@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"etcd-manager/internal/config"
+	"etcd-manager/cmd/etcd-manager/internal/config"
+	"etcd-manager/cmd/etcd-manager/internal/operator"
 	"etcd-manager/internal/pool"
-	"etcd-manager/internal/request"
 	"etcd-manager/internal/store"
 	"etcd-manager/internal/text"
 	"etcd-manager/volumes/exoscale"
@@ -138,7 +138,7 @@ func (c *poolChange) run(cmd *cobra.Command, g *globals, wish pool.Request) erro
 // poolStakes says what each cluster holds, and refuses one that has another's store.
 func poolStakes(ctx context.Context, clusters []pool.Cluster) (lines []string, err error) {
 	for _, c := range clusters {
-		cluster, err := request.Load(ctx, c.Store)
+		cluster, err := operator.Load(ctx, c.Store)
 		if err != nil {
 			return nil, fmt.Errorf("cluster %s: %w", c.Name, err)
 		}

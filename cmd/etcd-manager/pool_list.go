@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"etcd-manager/internal/config"
+	"etcd-manager/cmd/etcd-manager/internal/config"
 	"etcd-manager/internal/pool"
 	"etcd-manager/internal/text"
 )

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"etcd-manager/internal/control"
+	"etcd-manager/internal/controlfile"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/pool"
 	"etcd-manager/internal/store"
@@ -45,8 +45,8 @@ func poolFixture(t *testing.T) (*exoscalesim.Sim, func(answer string, args ...st
 		}
 		s, err := store.Open(filepath.Join(dir, name))
 		check(err)
-		check(control.New(s).SetSpec(t.Context(), model.Spec{MemberCount: 3}))
-		check(control.New(s).SetStatus(t.Context(), status))
+		check(controlfile.New(s).SetSpec(t.Context(), model.Spec{MemberCount: 3}))
+		check(controlfile.New(s).SetStatus(t.Context(), status))
 	}
 	path := filepath.Join(dir, "config.yaml")
 	check(os.WriteFile(path, []byte(file), 0o600))

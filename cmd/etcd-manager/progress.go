@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/term"
 
-	"etcd-manager/internal/request"
+	"etcd-manager/cmd/etcd-manager/internal/operator"
 	"etcd-manager/internal/text"
 )
 
@@ -26,7 +26,7 @@ func newProgressBar(w io.Writer) progressBar {
 	return bar
 }
 
-func (b progressBar) show(p request.Progress) {
+func (b progressBar) show(p operator.Progress) {
 	const cells = 20
 	line := fmt.Sprintf("%3d%% %s", p.Percent, text.Clean(p.Message))
 	if b.columns <= 0 {

@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"etcd-manager/backup"
+	"etcd-manager/cmd/etcd-manager/internal/operator"
 	"etcd-manager/internal/model"
-	"etcd-manager/internal/request"
 	"etcd-manager/internal/text"
 )
 
@@ -55,7 +55,7 @@ func (f *queueFlags) submit(cmd *cobra.Command, g *globals, c model.Command) err
 }
 
 // submitTo checks a request, asks if it gives data up, queues it and, with --wait, follows it.
-func (f *queueFlags) submitTo(cmd *cobra.Command, g *globals, cluster *request.Cluster, c model.Command) error {
+func (f *queueFlags) submitTo(cmd *cobra.Command, g *globals, cluster *operator.Cluster, c model.Command) error {
 	if f.timeout <= 0 {
 		return usageError(errors.New("--timeout must be more than zero, like 30m"))
 	}
@@ -84,7 +84,7 @@ func (f *queueFlags) submitTo(cmd *cobra.Command, g *globals, cluster *request.C
 		return nil
 	}
 	bar := newProgressBar(cmd.ErrOrStderr())
-	message, err := request.Follow(cmd.Context(), cluster.Files, c, f.timeout, func(p request.Progress) {
+	message, err := operator.Follow(cmd.Context(), cluster.Files, c, f.timeout, func(p operator.Progress) {
 		p.Message = g.advise(p.Message)
 		bar.show(p)
 	})
@@ -95,7 +95,7 @@ func (f *queueFlags) submitTo(cmd *cobra.Command, g *globals, cluster *request.C
 }
 
 // check refuses a request that is wrong, or to which the operator does not agree.
-func (f *queueFlags) check(cmd *cobra.Command, g *globals, cluster *request.Cluster, c model.Command) error {
+func (f *queueFlags) check(cmd *cobra.Command, g *globals, cluster *operator.Cluster, c model.Command) error {
 	if _, err := cluster.Check(c); err != nil { // A slip of the pen must not cost the wait.
 		return err
 	}
@@ -123,7 +123,7 @@ func (f *queueFlags) check(cmd *cobra.Command, g *globals, cluster *request.Clus
 	return f.obtain(cmd, g, cluster.Losses(c, f.point))
 }
 
-func (g *globals) weigh(cmd *cobra.Command, cluster *request.Cluster) error {
+func (g *globals) weigh(cmd *cobra.Command, cluster *operator.Cluster) error {
 	repo, err := g.openBackups(cmd, backup.Encryption{})
 	if err == nil {
 		cluster.Weigh(cmd.Context(), repo)

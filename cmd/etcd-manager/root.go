@@ -6,8 +6,6 @@ import (
 	"io"
 
 	"github.com/spf13/cobra"
-
-	"etcd-manager/internal/logging"
 )
 
 func newRootCommand(g *globals) *cobra.Command {
@@ -30,7 +28,7 @@ Exit codes: 0 success, 1 error, 2 wrong usage; status adds 3 degraded, 4 down.`,
 		SilenceUsage:  true,
 	}
 	g.bind(root.PersistentFlags())
-	logging.Bind(root.PersistentFlags())
+	bindLogFlags(root.PersistentFlags())
 	root.Flags().Bool("version", false, "Print the version") // Or cobra would take -v for it.
 	root.SetVersionTemplate("etcd-manager {{.Version}}\n")
 	root.SetFlagErrorFunc(explainFlagError)

@@ -4,9 +4,8 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
-	"etcd-manager/internal/config"
-	"etcd-manager/internal/daemon"
-	"etcd-manager/internal/logging"
+	"etcd-manager/cmd/etcd-manager/internal/config"
+	"etcd-manager/cmd/etcd-manager/internal/daemon"
 )
 
 func newRunCommand() *cobra.Command {
@@ -29,7 +28,7 @@ goroutines. Durations are written like 30s, 15m, 7d or 2y.`,
 		if err != nil {
 			return usageError(err)
 		}
-		if err := logging.Setup(cmd.ErrOrStderr(), cfg.JSONLogs, cfg.Verbosity); err != nil {
+		if err := setUpLogging(cmd.ErrOrStderr(), cfg.JSONLogs, cfg.Verbosity); err != nil {
 			return err
 		}
 		d, err := daemon.New(cfg, buildVersion())

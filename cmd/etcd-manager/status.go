@@ -11,11 +11,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"etcd-manager/internal/control"
-	"etcd-manager/internal/local"
-	"etcd-manager/internal/locate"
+	"etcd-manager/cmd/etcd-manager/internal/locate"
+	"etcd-manager/cmd/etcd-manager/internal/status"
+	"etcd-manager/internal/controlfile"
 	"etcd-manager/internal/model"
-	"etcd-manager/internal/status"
+	"etcd-manager/internal/socket"
 	"etcd-manager/internal/store"
 	"etcd-manager/internal/text"
 	"etcd-manager/internal/wait"
@@ -99,9 +99,9 @@ func (o statusOptions) askNode(ctx context.Context) ([]status.Answer, error) {
 	if err != nil {
 		return nil, err
 	}
-	statuses, err := local.Statuses(ctx, node.StateDir)
+	statuses, err := socket.Statuses(ctx, node.StateDir)
 	switch {
-	case errors.Is(err, local.ErrNoDaemon):
+	case errors.Is(err, socket.ErrNoDaemon):
 		return nil, fmt.Errorf("%w: start it, give its --state-dir, or read the last report with --backup-store", err)
 	case errors.Is(err, fs.ErrPermission):
 		return nil, fmt.Errorf("%w: run this as the daemon's user, usually with sudo", err)
@@ -114,7 +114,7 @@ func (o statusOptions) askNode(ctx context.Context) ([]status.Answer, error) {
 func (o statusOptions) askStore(ctx context.Context, s store.Store) ([]status.Answer, error) {
 	ctx, cancel := context.WithTimeout(ctx, storeAnswerTime)
 	defer cancel()
-	last, err := control.New(s).Status(ctx)
+	last, err := controlfile.New(s).Status(ctx)
 	if errors.Is(err, store.ErrNotFound) {
 		return nil, fmt.Errorf("no manager has reported to %s: check --backup-store, or run `etcd-manager status` on a node", s)
 	} else if err != nil {

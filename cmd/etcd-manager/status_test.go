@@ -10,11 +10,10 @@ import (
 	"testing"
 	"time"
 
-	"etcd-manager/internal/config"
-	"etcd-manager/internal/control"
-	"etcd-manager/internal/local"
+	"etcd-manager/cmd/etcd-manager/internal/status"
+	"etcd-manager/internal/controlfile"
 	"etcd-manager/internal/model"
-	"etcd-manager/internal/status"
+	"etcd-manager/internal/socket"
 	"etcd-manager/internal/store"
 	"etcd-manager/test/need"
 )
@@ -32,7 +31,7 @@ func TestStatusOnANode(t *testing.T) {
 			answer := func(context.Context) model.Status {
 				return model.Status{Cluster: name, Verdict: verdict, Time: time.Now()}
 			}
-			if err := local.Serve(t.Context(), config.Daemon{StateDir: dir}, config.Cluster{Name: name}, answer); err != nil {
+			if err := socket.Serve(t.Context(), dir, name, struct{}{}, answer); err != nil {
 				t.Error(err)
 			}
 		})
@@ -60,7 +59,7 @@ func TestStatusThroughTheStore(t *testing.T) {
 		t.Fatal(err)
 	}
 	for age, code := range map[time.Duration]int{0: exitOK, time.Hour: exitDegraded} {
-		if err := control.New(s).SetStatus(t.Context(), model.Status{Cluster: "main", ReportedBy: "a", Verdict: model.Healthy, Time: time.Now().Add(-age)}); err != nil {
+		if err := controlfile.New(s).SetStatus(t.Context(), model.Status{Cluster: "main", ReportedBy: "a", Verdict: model.Healthy, Time: time.Now().Add(-age)}); err != nil {
 			t.Fatal(err)
 		}
 		expectLine(t, line, code, "ago by a, through the store")

@@ -13,9 +13,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"etcd-manager/internal/control"
+	"etcd-manager/internal/controlfile"
 	"etcd-manager/internal/model"
-	"etcd-manager/internal/request"
 	"etcd-manager/internal/store"
 	"etcd-manager/test/need"
 )
@@ -29,7 +28,7 @@ const (
 type operator struct {
 	t     *testing.T
 	dir   string
-	files *control.Files
+	files *controlfile.Files
 	typed string // What the next command reads as its input.
 }
 
@@ -37,7 +36,7 @@ func newOperator(t *testing.T) *operator {
 	o := &operator{t: t, dir: t.TempDir()}
 	s, err := store.Open(o.dir)
 	o.must(err)
-	o.files = control.New(s)
+	o.files = controlfile.New(s)
 	return o
 }
 
@@ -95,7 +94,7 @@ func (o *operator) run(line string, wantCode int, texts ...string) (stdout strin
 	return stdout
 }
 
-func (o *operator) view() control.View {
+func (o *operator) view() controlfile.View {
 	o.t.Helper()
 	v, err := o.files.Read(o.t.Context())
 	o.must(err)
@@ -140,7 +139,7 @@ func TestGetAndConfigureCluster(t *testing.T) {
 	o.run("configure-cluster --member-count 3 --etcd-version built-in", exitOK, "now 3 members on the built-in etcd")
 }
 
-func TestF23ConfigureClusterPreviewsAndRefuses(t *testing.T) {
+func TestConfigureClusterPreviewsAndRefuses(t *testing.T) {
 	o := newOperator(t).withCluster()
 	before := o.view().Spec
 	o.run("configure-cluster --member-count 3 --dry-run", exitOK, "No step would follow")
@@ -171,7 +170,7 @@ func TestRequestsNameTheLatestGeneration(t *testing.T) {
 	)
 }
 
-func TestF20RecoverAndResetAskFirst(t *testing.T) {
+func TestRecoverAndResetAskFirst(t *testing.T) {
 	o := newOperator(t).withCluster("b", "c")
 	for _, o.typed = range []string{"", "n\n", "maybe\n"} {
 		o.run("reset", exitError, "Every key is lost", "a: holds data up to revision 4711", "not confirmed")
@@ -223,7 +222,7 @@ func TestWaitEndsAsTheRequestDoes(t *testing.T) {
 func TestProgressBar(t *testing.T) {
 	for columns, want := range map[int]string{0: " 50% copying the snapshot\n", 36: "\r\x1b[K[##########          ]  50% copying"} {
 		var out strings.Builder
-		progressBar{&out, columns}.show(request.Progress{Percent: 50, Message: "copying\nthe snapshot"})
+		progressBar{&out, columns}.show(operator.Progress{Percent: 50, Message: "copying\nthe snapshot"})
 		if out.String() != want {
 			t.Errorf("with %d columns: %q, want %q", columns, &out, want)
 		}

@@ -11,11 +11,11 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"etcd-manager/internal/config"
-	"etcd-manager/internal/daemon"
-	"etcd-manager/internal/locate"
+	"etcd-manager/cmd/etcd-manager/internal/config"
+	"etcd-manager/cmd/etcd-manager/internal/daemon"
+	"etcd-manager/cmd/etcd-manager/internal/locate"
+	"etcd-manager/cmd/etcd-manager/internal/operator"
 	"etcd-manager/internal/model"
-	"etcd-manager/internal/request"
 	"etcd-manager/internal/store"
 	"etcd-manager/internal/text"
 )
@@ -74,12 +74,12 @@ func openTarget(ctx context.Context, flags text.Locator) (locate.Target, store.S
 	return target, s, daemon.CheckStore(here, target.Cluster, s)
 }
 
-func (g *globals) loadCluster(cmd *cobra.Command) (*request.Cluster, error) {
+func (g *globals) loadCluster(cmd *cobra.Command) (*operator.Cluster, error) {
 	s, err := g.openStore(cmd)
 	if err != nil {
 		return nil, err
 	}
-	cluster, err := request.Load(cmd.Context(), s)
+	cluster, err := operator.Load(cmd.Context(), s)
 	if err == nil {
 		cluster.Name = g.target.Cluster.Name
 	}
@@ -87,7 +87,7 @@ func (g *globals) loadCluster(cmd *cobra.Command) (*request.Cluster, error) {
 }
 
 // loadToChange is loadCluster for a command that writes to the store.
-func (g *globals) loadToChange(cmd *cobra.Command) (*request.Cluster, error) {
+func (g *globals) loadToChange(cmd *cobra.Command) (*operator.Cluster, error) {
 	cluster, err := g.loadCluster(cmd)
 	if err != nil {
 		return nil, err

@@ -40,7 +40,7 @@ type (
 	// Install starts the member as a founder of the known generation.
 	Install struct{}
 	// Join starts the member as a learner.
-	Join struct{ Seat model.Seat }
+	Join struct{ Membership model.Membership }
 	// Condemn stops using the member's data.
 	Condemn struct{ Fault model.Fault }
 	// Retire sets the data aside, which makes the member a spare.

@@ -65,7 +65,7 @@ func backsUp(o *Observation) bool {
 // surveys reports whether this manager's rules need more of the store than its control files.
 func surveys(o *Observation) bool {
 	p := newPlanner(o)
-	unstarted := o.Self.State.Founding() || o.Self.State.Seated() && !o.Self.State.Seat.Started
+	unstarted := o.Self.State.Founding() || o.Self.State.IsMember() && !o.Self.State.Membership.Started
 	return p.cluster == nil && (p.coordinator() == o.Self.Name || unstarted && !p.foundedJustNow())
 }
 

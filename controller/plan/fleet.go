@@ -20,22 +20,22 @@ type fleet []installation
 
 func (p *planner) fleet() (f fleet) {
 	for _, m := range p.cluster.Voters {
-		if r := m.Report; r != nil && r.State.Seated() {
+		if r := m.Report; r != nil && r.State.IsMember() {
 			f = append(f, installation{name: r.Name, running: versionOf(r), binaries: r.Binaries})
 		}
 	}
 	return f
 }
 
-// versionOf is the etcd that a seated member runs, or would if it were up.
+// versionOf is the etcd that a member runs, or would if it were up.
 func versionOf(r *model.Report) model.Version {
 	if r.Etcd != nil {
 		return r.Etcd.Version
 	}
-	if b, ok := model.Resolve(r.Binaries, r.State.Seat.Version); ok {
+	if b, ok := model.Resolve(r.Binaries, r.State.Membership.Version); ok {
 		return b.Actual
 	}
-	return r.State.Seat.Version
+	return r.State.Membership.Version
 }
 
 func (f fleet) span() (lowest, highest model.Version) {

@@ -83,7 +83,7 @@ func (p *planner) awaitStart(c *model.Command) *Step {
 func (p *planner) foundFor(c *model.Command, superseded bool) *Step {
 	r, begun := ruleOf(c.Kind), len(p.holding()) > 0
 	if !begun {
-		if s := p.awaitStrangers(c, superseded); s != nil {
+		if s := p.awaitOutsideVoters(c, superseded); s != nil {
 			return s
 		}
 		if p.cluster != nil && c.Kind == model.CommandRecover {
@@ -149,23 +149,23 @@ func (p *planner) olderVoters() []model.Name {
 	})
 }
 
-// awaitStrangers holds a command back while kOps' etcd-manager may be in charge.
+// awaitOutsideVoters holds a command back while kOps' etcd-manager may be in charge.
 // That no quorum is in sight proves nothing: this member may have just started.
-func (p *planner) awaitStrangers(c *model.Command, superseded bool) *Step {
-	strangers := p.Strangers(p.cluster)
+func (p *planner) awaitOutsideVoters(c *model.Command, superseded bool) *Step {
+	outside := p.OutsideVoters(p.cluster)
 	if p.cluster == nil {
-		strangers = slices.DeleteFunc(strangers, func(n model.Name) bool { return slices.Contains(c.Lost, n) || slices.Contains(p.Census.Deleted, n) })
+		outside = slices.DeleteFunc(outside, func(n model.Name) bool { return slices.Contains(c.Lost, n) || slices.Contains(p.Census.Deleted, n) })
 	}
-	if len(strangers) == 0 {
+	if len(outside) == 0 {
 		return nil
 	}
-	s := waitStep(ruleOf(c.Kind), "%s waits, since kOps' etcd-manager may still be in charge of %s", c.Kind, model.JoinNames(strangers))
+	s := waitStep(ruleOf(c.Kind), "%s waits, since kOps' etcd-manager may still be in charge of %s", c.Kind, model.JoinNames(outside))
 	switch {
 	case p.cluster != nil:
 	case superseded:
 		return finish(c, model.CommandFailed, "a later command took its place, since %s", s.Reason)
 	case p.Leaderless >= searchPatience:
-		s.Reason += ": if that is gone for good, repeat the command with `" + lostFlags(strangers) + "`"
+		s.Reason += ": if that is gone for good, repeat the command with `" + lostFlags(outside) + "`"
 	}
 	return s
 }

@@ -59,15 +59,15 @@ func gateCurrent(o *Observation, s Step) (*Cluster, error) {
 	case o.agreementOpen():
 		return nil, errors.New("an agreement on the next generation is open")
 	}
-	strangers := o.Strangers(c)
+	outside := o.OutsideVoters(c)
 	// An operator may name such a voter for removal: its volume may be gone for good.
 	if a, removes := s.Action.(Remove); removes && s.Command != nil {
-		if m, _ := c.WithID(a.Member); slices.Contains(strangers, m.Called()) {
+		if m, _ := c.WithID(a.Member); slices.Contains(outside, m.Called()) {
 			return c, nil
 		}
 	}
-	if len(strangers) > 0 {
-		return nil, fmt.Errorf("kOps' etcd-manager may still be in charge of %s", model.JoinNames(strangers))
+	if len(outside) > 0 {
+		return nil, fmt.Errorf("kOps' etcd-manager may still be in charge of %s", model.JoinNames(outside))
 	}
 	return c, nil
 }
@@ -195,7 +195,7 @@ func gateAccept(o *Observation, s Step, a Accept) error {
 		return nil
 	}
 	self := &o.Self
-	if g.Origin == model.FromNothing && g.Command == "" && (self.HasData || self.SetAside || self.State.Seat != nil) {
+	if g.Origin == model.FromNothing && g.Command == "" && (self.HasData || self.SetAside || self.State.Membership != nil) {
 		return fmt.Errorf("%s holds etcd data, so no empty cluster is created", self.Name)
 	}
 	// Whatever is chosen is then held by a majority, and outlives its proposer.

@@ -20,7 +20,7 @@ func TestObservationSurvivesJSON(t *testing.T) {
 		Name: "a", Time: now, Position: &model.LogPosition{Term: 2, Index: 9}, Binaries: []model.Binary{{Actual: model.Version{Major: 3, Minor: 7, Patch: 5}}},
 		Etcd: &model.EtcdStatus{ID: id, Quorum: true, Members: []model.EtcdMember{{ID: id, Name: "a"}}, Alarms: []model.AlarmKind{model.AlarmNoSpace}},
 		State: model.State{
-			Known: model.Outcome{Generation: g, Round: 1}, Seat: &model.Seat{Token: "new", ID: id}, Seen: map[model.Name]model.Sighting{"b": {Beat: 3}},
+			Known: model.Outcome{Generation: g, Round: 1}, Membership: &model.Membership{Token: "new", ID: id}, Seen: map[model.Name]model.Sighting{"b": {Counter: 3}},
 			Vote: &model.Vote{Promised: model.Ballot{Number: 1, Proposer: "a"}, Terms: model.Terms{Hold: true}, Proposal: &model.Outcome{Round: 2}},
 		},
 	}
@@ -45,7 +45,7 @@ func TestVotesKeepTheirPromises(t *testing.T) {
 		return model.Outcome{Generation: &model.Generation{Token: token, Ancestors: []model.Token{"old"}}}
 	}
 	base := model.Outcome{Generation: &model.Generation{Token: "old"}}
-	s := model.State{Known: base, Seat: &model.Seat{Token: "old"}}
+	s := model.State{Known: base, Membership: &model.Membership{Token: "old"}}
 	for _, c := range []struct {
 		name          string
 		step          Step
@@ -78,7 +78,7 @@ func TestFounderThatHasNotHeardIsNotLost(t *testing.T) {
 }
 
 func TestRepairSparesASlowVoterThatTheQuorumNeeds(t *testing.T) {
-	state := model.State{Known: model.Outcome{Generation: &model.Generation{Token: "g"}}, Seat: &model.Seat{Token: "g"}}
+	state := model.State{Known: model.Outcome{Generation: &model.Generation{Token: "g"}}, Membership: &model.Membership{Token: "g"}}
 	etcd := &model.EtcdStatus{ID: 1, Leader: 1, Quorum: true, Members: []model.EtcdMember{{ID: 1, Name: "a"}, {ID: 2, Name: "slow"}, {ID: 3, Name: "away"}}}
 	o := Observation{Self: model.Report{Name: "slow", State: state}, Peers: []model.Report{{Name: "a", State: state, Etcd: etcd}}}
 	restart := Step{Action: Restart{Outage: Outage{To: to("slow"), Member: 2, Repair: true}}, Base: state.Known}

@@ -19,7 +19,7 @@ const (
 func updateAddress(p *planner) *Step {
 	for _, m := range p.cluster.Members() {
 		r := m.Report
-		if r == nil || !r.State.Runs() || r.State.Seat.ID != m.ID || sameURLs(r.PeerURLs, m.PeerURLs) {
+		if r == nil || !r.State.Runs() || r.State.Membership.ID != m.ID || sameURLs(r.PeerURLs, m.PeerURLs) {
 			continue
 		}
 		return step(UpdatePeerURLs{Member: m.ID, PeerURLs: r.PeerURLs}, model.RuleAddress, "%s has moved to %s", m.Called(), r.PeerURLs[0])

@@ -131,7 +131,7 @@ func (o *Observation) Witness() (best *model.Report) {
 // forbids creating an empty one. It is empty only if all were ruled out.
 func (o *Observation) Evidence() string {
 	for _, r := range o.Reports() {
-		if r.HasData || r.SetAside || r.State.Seat != nil {
+		if r.HasData || r.SetAside || r.State.Membership != nil {
 			return fmt.Sprintf("%s holds etcd data", r.Name)
 		}
 		if token := r.State.Known.Token(); token != "" {

@@ -27,26 +27,26 @@ func ownDisk(p *planner) *Step {
 			return condemn(model.FaultRolledBack, "the disk of %s has gone back in time: %s has seen a later state of it", p.Self.Name, peer.Name)
 		}
 	}
-	seat := p.Self.State.Seat
-	if p.Self.State.Runs() && !seat.Started && !seat.Joined && !p.Self.HasData && !p.Self.Process.Running && p.servedAndGone() {
+	membership := p.Self.State.Membership
+	if p.Self.State.Runs() && !membership.Started && !membership.Joined && !p.Self.HasData && !p.Self.Process.Running && p.servedAndGone() {
 		return condemn(model.FaultRolledBack, "the disk of %s has gone back to before its first start: the store shows that generation %s has served", p.Self.Name, p.Token())
 	}
 	if p.cluster == nil || !p.Self.State.Runs() {
 		return nil
 	}
-	if _, listed := p.cluster.WithID(seat.ID); !listed && seat.ID != 0 && p.cluster.Witness.Etcd.Applied >= seat.Index {
+	if _, listed := p.cluster.WithID(membership.ID); !listed && membership.ID != 0 && p.cluster.Witness.Etcd.Applied >= membership.Index {
 		return condemn(model.FaultRemoved, "%s was removed from the cluster", p.Self.Name)
 	}
-	if seat.ID != 0 || p.Self.Etcd != nil {
+	if membership.ID != 0 || p.Self.Etcd != nil {
 		return nil
 	}
 	if _, listed := p.cluster.Named(p.Self.Name); !listed {
 		return condemn(model.FaultRemoved, "%s was removed from the cluster before it started", p.Self.Name)
 	}
-	moved := !slices.ContainsFunc(seat.Initial, func(m model.EtcdMember) bool {
+	moved := !slices.ContainsFunc(membership.Initial, func(m model.EtcdMember) bool {
 		return m.Name == p.Self.Name && model.SharesURL(m.PeerURLs, p.Self.PeerURLs)
 	})
-	if moved && !seat.Started && !p.Self.HasData {
+	if moved && !membership.Started && !p.Self.HasData {
 		return condemn(model.FaultReplaced, "%s moved to another address before its first start", p.Self.Name)
 	}
 	return nil
@@ -78,11 +78,11 @@ func learnOutcome(p *planner) *Step {
 	}
 	// A blank member may have believed another cluster's store.
 	ours := func(r model.Report) bool {
-		return r.State.Seat != nil && r.State.Known.Generation.Related(known.Generation)
+		return r.State.Membership != nil && r.State.Known.Generation.Related(known.Generation)
 	}
 	if p.Self.Blank() && !p.Self.State.Held() && !slices.ContainsFunc(p.Peers, ours) {
 		for _, peer := range p.Peers {
-			if peer.State.Seat != nil {
+			if peer.State.Membership != nil {
 				return learn(peer.State.Known, string(peer.Name))
 			}
 		}
@@ -125,7 +125,7 @@ func (p *planner) foundedJustNow() bool {
 // remembers what it saw of the other founders' disks, and so can speak against them.
 func (p *planner) hasLiveData() bool {
 	return slices.ContainsFunc(p.Reports(), func(r *model.Report) bool {
-		return r.State.Seated() && r.State.Known.Token() == p.Token() && r.State.Fault == "" && (r.HasData || r.Process.Running)
+		return r.State.IsMember() && r.State.Known.Token() == p.Token() && r.State.Fault == "" && (r.HasData || r.Process.Running)
 	})
 }
 
@@ -175,13 +175,13 @@ func retire(p *planner) *Step {
 	case state.Founding():
 	case state.Fault != "":
 		return step(Retire{}, model.RuleOwnData, "setting aside the data of %s (%s)", p.Self.Name, state.Fault)
-	case !state.Seated() && !p.Self.Blank():
+	case !state.IsMember() && !p.Self.Blank():
 		return step(Retire{}, model.RuleOwnData, "setting aside the data of %s, which is not of the current generation", p.Self.Name)
 	}
 	return nil
 }
 
-// join takes the learner's seat that the coordinator made for this member.
+// join takes the learner's membership that the coordinator made for this member.
 func join(p *planner) *Step {
 	if p.cluster == nil || !p.Self.Blank() || p.Self.State.Vote != nil {
 		return nil
@@ -193,13 +193,13 @@ func join(p *planner) *Step {
 	}
 	// The list was read after Applied, so the entry may be later than that. The
 	// member notes its ID itself once etcd runs.
-	seat := model.Seat{Token: p.Token(), Joined: true, Version: p.joinVersion(), Initial: slices.Clone(p.cluster.Witness.Etcd.Members)}
-	for i := range seat.Initial {
-		if seat.Initial[i].ID == m.ID {
-			seat.Initial[i].Name = p.Self.Name
+	membership := model.Membership{Token: p.Token(), Joined: true, Version: p.joinVersion(), Initial: slices.Clone(p.cluster.Witness.Etcd.Members)}
+	for i := range membership.Initial {
+		if membership.Initial[i].ID == m.ID {
+			membership.Initial[i].Name = p.Self.Name
 		}
 	}
-	return step(Join{seat}, model.RuleJoin, "%s joins as a learner", p.Self.Name)
+	return step(Join{membership}, model.RuleJoin, "%s joins as a learner", p.Self.Name)
 }
 
 // reviveHung kills an etcd that has stopped answering. One that never answered

@@ -27,11 +27,11 @@ func (o *Observation) ForeignStore() bool { return o.StoreConflict() != "" }
 // OwnsStore reports whether the store bears this cluster's name.
 func (o *Observation) OwnsStore() bool { return o.Store.Owner == o.Policy.Cluster && !o.ForeignStore() }
 
-// OnRecord reports whether a member that answers has a seat in a generation that the
+// OnRecord reports whether a member that answers has a membership in a generation that the
 // store records. Merely knowing one proves nothing, since the store may have told it.
 func (o *Observation) OnRecord() bool {
 	return slices.ContainsFunc(o.Reports(), func(r *model.Report) bool {
-		return r.State.Seat != nil && slices.Contains(o.Store.Latest.Lineage(), r.State.Seat.Token)
+		return r.State.Membership != nil && slices.Contains(o.Store.Latest.Lineage(), r.State.Membership.Token)
 	})
 }
 

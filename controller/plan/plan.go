@@ -60,7 +60,7 @@ func (p *planner) coordinate() *Step {
 	if p.cluster == nil {
 		return p.withoutQuorum()
 	}
-	if len(p.Strangers(p.cluster)) > 0 {
+	if len(p.OutsideVoters(p.cluster)) > 0 {
 		return p.first(runCommand, claimAsMember, recordGeneration, leaveToUpstream)
 	}
 	if p.Store.Paused && !p.ForeignStore() {
@@ -89,7 +89,7 @@ func leaveToUpstream(p *planner) *Step {
 	}
 	return waitStep(model.RuleHealth,
 		"the etcd of %s answers, but its manager does not, so nothing is changed: unless kOps' etcd-manager has taken it back, run `etcd-manager doctor` there",
-		model.JoinNames(p.Strangers(p.cluster)))
+		model.JoinNames(p.OutsideVoters(p.cluster)))
 }
 
 // first returns the first step of the rules that passes the safety gate.
@@ -154,8 +154,8 @@ func (p *planner) follow(coordinator model.Name) *Step {
 	if coordinator != "" {
 		return waitStep(model.RuleFollow, "%s coordinates", coordinator)
 	}
-	if strangers := p.NeverManaged(p.cluster); len(strangers) > 0 {
-		return waitStep(model.RuleUpstream, "only supervising and backing up, since kOps' etcd-manager may still be in charge of %s", model.JoinNames(strangers))
+	if outside := p.NeverManaged(p.cluster); len(outside) > 0 {
+		return waitStep(model.RuleUpstream, "only supervising and backing up, since kOps' etcd-manager may still be in charge of %s", model.JoinNames(outside))
 	}
 	leader, _ := p.cluster.WithID(p.cluster.Witness.Etcd.Leader)
 	if leader.Report != nil || leader.ID == 0 {

@@ -76,7 +76,7 @@ func (w *rehearsal) observe() Observation {
 			State: model.State{Known: model.Outcome{Generation: g}, Roster: model.Roster{Token: g.Token, Voters: shared.VoterNames()}},
 		}
 		if m.Role != model.RoleSpare {
-			r.State.Seat = &model.Seat{Token: g.Token, ID: m.ID, Version: m.Version}
+			r.State.Membership = &model.Membership{Token: g.Token, ID: m.ID, Version: m.Version}
 			if e := shared; m.Healthy {
 				e.ID, e.Version, r.Etcd = m.ID, m.Version, &e
 			}

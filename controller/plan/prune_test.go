@@ -28,7 +28,7 @@ func TestSetAsideDataIsNeverPrunedAsTheLastCopy(t *testing.T) {
 		}
 		o := Observation{Now: now, Policy: Policy{SetAsideRetention: week}, Self: model.Report{
 			Name: "a", DiskBytes: 100 << 30, FreeBytes: 50 << 30, Backups: &model.BackupStatus{Taken: now.Add(-c.backedUp)},
-			State:    model.State{Known: model.Outcome{Generation: &model.Generation{Token: "T"}}, Seat: &model.Seat{Token: "T", ID: 1}},
+			State:    model.State{Known: model.Outcome{Generation: &model.Generation{Token: "T"}}, Membership: &model.Membership{Token: "T", ID: 1}},
 			Etcd:     &model.EtcdStatus{ID: 1, Leader: 1, Quorum: true, Members: members},
 			Prunable: []model.SetAsideData{{Folder: "f", Token: c.token, Time: now.Add(-c.age)}},
 		}}

@@ -42,7 +42,7 @@ func (p *planner) losses() losses {
 		}
 	}
 	for _, r := range p.participants() {
-		if r.State.Seated() && r.HasData {
+		if r.State.IsMember() && r.HasData {
 			l.holders = append(l.holders, r.Name)
 		}
 	}
@@ -54,7 +54,7 @@ func (p *planner) canServe(r *model.Report) bool {
 	if r.State.Founding() || p.Self.State.Known.After(r.State.Known) {
 		return !p.servedAndGone()
 	}
-	return r.State.Seated() && r.State.Fault == "" && !r.Process.Damaged
+	return r.State.IsMember() && r.State.Fault == "" && !r.Process.Damaged
 }
 
 // beyondRepair reports whether the quorum cannot return by itself.

@@ -10,7 +10,7 @@ import (
 // claimAsMember gives this cluster's name to a store that has none. A member with data
 // may, if the store records its generation, or none at all, as kOps' own stores do.
 func claimAsMember(p *planner) *Step {
-	if p.Self.State.Seat == nil {
+	if p.Self.State.Membership == nil {
 		return nil
 	}
 	return p.claim()

@@ -16,7 +16,7 @@ func (p *planner) proposeSurvivor(c *model.Command, promised []*model.Report) (m
 			return model.Outcome{}, waitStep(model.RuleRecover, "waiting for the etcd of %s to stop, since it may have the longest log", r.Name)
 		}
 	}
-	survivors := slices.DeleteFunc(slices.Clone(promised), func(r *model.Report) bool { return r.Position == nil || !r.State.Seated() })
+	survivors := slices.DeleteFunc(slices.Clone(promised), func(r *model.Report) bool { return r.Position == nil || !r.State.IsMember() })
 	if len(survivors) == 0 || p.Self.Stage.ID == storeJob(c) {
 		return p.proposeStore(c, promised)
 	}

@@ -12,7 +12,7 @@ import (
 	"etcd-manager/internal/model"
 )
 
-// TestScenarios plays the stories in testdata/scenarios, with every safety check
+// TestScenarios plays the files in testdata/scenarios, with every safety check
 // on. After a change in behaviour, run it with -rewrite and read the diff.
 //
 //	run [quiet] [until=STEP] [for=SECONDS]

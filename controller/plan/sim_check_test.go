@@ -271,7 +271,7 @@ func (w *world) shortfall() string {
 		case n.state.Vote != nil || n.state.Known.Token() != d.Token:
 			return string(n.name) + " has not learned the outcome"
 		case !slices.Contains(followers, n):
-			if n.state.Seat != nil || n.disk.data != nil {
+			if n.state.Membership != nil || n.disk.data != nil {
 				return string(n.name) + " is neither member nor spare"
 			}
 		case n.etcd.version != spec.EtcdVersion || n.etcd.trust != w.trust || n.disk.data.diverged || d.last.member(n.disk.data.id).PeerURLs[0] != w.url(n):

@@ -60,13 +60,13 @@ func (w *world) founderData(n *node) *data {
 // joinerData is etcd's first start in an existing cluster, which fails unless a
 // member confirms the list that it was given.
 func (w *world) joinerData(n *node) (*data, error) {
-	seat := n.state.Seat
+	membership := n.state.Membership
 	for _, peer := range w.nodes {
-		if !peer.awake() || peer.disk.data.Token != seat.Token || w.cuts[link{n, peer}].etcd {
+		if !peer.awake() || peer.disk.data.Token != membership.Token || w.cuts[link{n, peer}].etcd {
 			continue
 		}
 		d := peer.disk.data
-		same := slices.EqualFunc(d.last.members, seat.Initial, func(a, b model.EtcdMember) bool { return a.PeerURLs[0] == b.PeerURLs[0] })
+		same := slices.EqualFunc(d.last.members, membership.Initial, func(a, b model.EtcdMember) bool { return a.PeerURLs[0] == b.PeerURLs[0] })
 		i := slices.IndexFunc(d.last.members, func(m model.EtcdMember) bool { return m.PeerURLs[0] == w.url(n) })
 		if !d.downgradeTo.IsZero() {
 			return nil, errors.New("incompatible with current running cluster")

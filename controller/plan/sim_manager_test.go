@@ -17,15 +17,15 @@ const (
 
 // manager is what a daemon holds in memory.
 type manager struct {
-	state    model.State
-	boot     model.BootID
-	bootBeat uint64
-	beatAt   time.Time
-	memory   plan.Memory
-	duties   plan.Duties
-	view     plan.StoreView
-	viewRead time.Time
-	viewVoid bool
+	state       model.State
+	boot        model.BootID
+	bootCounter uint64
+	counterAt   time.Time
+	memory      plan.Memory
+	duties      plan.Duties
+	view        plan.StoreView
+	viewRead    time.Time
+	viewVoid    bool
 	// published is when it last stored its report, and gist what that said.
 	published time.Time
 	gist      string
@@ -69,10 +69,10 @@ func (w *world) boot(n *node) {
 	}
 	n.etcd = nil
 	n.manager = &manager{
-		state: n.disk.state, boot: model.BootID(w.fresh("boot")), bootBeat: n.disk.state.Beat,
+		state: n.disk.state, boot: model.BootID(w.fresh("boot")), bootCounter: n.disk.state.Counter,
 		heard: map[model.MemberID]time.Time{},
 	}
-	n.state.Beat++
+	n.state.Counter++
 	n.save()
 	w.supervise(n)
 }
@@ -84,7 +84,7 @@ func (n *node) crash() { n.manager, n.etcd = nil, nil }
 func (w *world) report(n *node) model.Report {
 	etcd := w.status(n)
 	r := model.Report{
-		Name: n.name, Time: w.now, Protocol: model.CurrentProtocol, Boot: n.boot, BootBeat: n.bootBeat, Location: model.Location{Zone: n.zone},
+		Name: n.name, Time: w.now, Protocol: model.CurrentProtocol, Boot: n.boot, BootCounter: n.bootCounter, Location: model.Location{Zone: n.zone},
 		PeerURLs: []string{w.url(n)}, Binaries: n.binaries, State: n.state, HasData: n.disk.data != nil, SetAside: n.disk.aside,
 		Process: model.Process{Crashes: n.crashes, Error: n.lastError, Damaged: n.damaged}, Etcd: etcd, Quota: simQuota, FreeBytes: n.free,
 		Stage: n.stage, Defrag: n.defrag, Backup: n.backup,
@@ -198,9 +198,9 @@ func (w *world) plan(n *node, o *plan.Observation) {
 	n.viewVoid = n.viewVoid || n.duties.RereadStore
 	revision := n.state.Revision
 	var urgent bool
-	if n.state, urgent = n.state.Notice(o.Findings()); n.state.Revision != revision && w.now.Sub(n.beatAt) > 3*time.Second {
-		n.state.Beat++
-		n.beatAt, urgent = w.now, true
+	if n.state, urgent = n.state.Notice(o.Findings()); n.state.Revision != revision && w.now.Sub(n.counterAt) > 3*time.Second {
+		n.state.Counter++
+		n.counterAt, urgent = w.now, true
 	}
 	if urgent {
 		n.save()

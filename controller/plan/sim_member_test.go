@@ -33,7 +33,7 @@ func (w *world) apply(n *node, s plan.Step) error {
 		n.etcd, n.disk.aside, n.disk.data, n.damaged = nil, n.disk.aside || n.disk.data != nil, nil, false
 	}
 	if s.Kind() == model.StepInstall {
-		if w.checkFounding(next.Known.Generation); next.Seat.Started {
+		if w.checkFounding(next.Known.Generation); next.Membership.Started {
 			n.disk.data = w.founderData(n)
 		}
 	}
@@ -190,17 +190,17 @@ func (w *world) supervise(n *node) {
 	if n.etcd != nil || !w.shouldRun(n) || n.outage != nil && n.outage.begun && n.outage.step.Kind() == model.StepRestart {
 		return
 	}
-	seat, d := *n.state.Seat, n.disk.data
-	binary, found := model.Resolve(n.binaries, seat.Version)
+	membership, d := *n.state.Membership, n.disk.data
+	binary, found := model.Resolve(n.binaries, membership.Version)
 	var err error
 	switch {
 	case n.broken || !found:
 		err = errors.New("exit status 1")
-	case d == nil && seat.Started, d != nil && d.corrupt:
+	case d == nil && membership.Started, d != nil && d.corrupt:
 		n.damaged = true
 		w.exit(n, "the data is missing or corrupt", "")
 		return
-	case d == nil && seat.Joined:
+	case d == nil && membership.Joined:
 		d, err = w.joinerData(n)
 	case d == nil:
 		d = w.founderData(n)
@@ -216,8 +216,8 @@ func (w *world) supervise(n *node) {
 		return
 	}
 	n.damaged = false
-	seat.Started, seat.Ran, d.ran = true, binary, binary.Actual
-	n.state.Seat, n.disk.data, n.etcd = &seat, d, &process{version: binary.Actual, trust: w.trust, heard: w.now}
+	membership.Started, membership.Ran, d.ran = true, binary, binary.Actual
+	n.state.Membership, n.disk.data, n.etcd = &membership, d, &process{version: binary.Actual, trust: w.trust, heard: w.now}
 	n.save()
 }
 

@@ -41,10 +41,10 @@ func TestPlantedBugs(t *testing.T) {
 		})}},
 		{"rule 1", "recovery without the flag", 1, bug{observe: func(_ *world, _ *node, o *plan.Observation) { o.Policy.AutoRecover = true }}},
 		{"rule 1", "a voter without data starts afresh", 32, bug{runs: func(_ *world, n *node) bool {
-			if seat := n.state.Seat; seat != nil && n.disk.data == nil {
-				forgetful := *seat
+			if membership := n.state.Membership; membership != nil && n.disk.data == nil {
+				forgetful := *membership
 				forgetful.Started = false
-				n.state.Seat = &forgetful
+				n.state.Membership = &forgetful
 			}
 			return n.state.Runs()
 		}}},
@@ -52,7 +52,7 @@ func TestPlantedBugs(t *testing.T) {
 			o.Store.Created, o.Store.Backups.Newest = o.Store.Latest != nil, ""
 		}}},
 		{"rule 3", "silent members are left out of the agreement", 1, bug{observe: takeSilenceForDeletion}},
-		{"rule 3", "a promise does not stop etcd", 1, bug{runs: func(_ *world, n *node) bool { return n.state.Seated() && n.state.Fault == "" }}},
+		{"rule 3", "a promise does not stop etcd", 1, bug{runs: func(_ *world, n *node) bool { return n.state.IsMember() && n.state.Fault == "" }}},
 		{"rule 4", "data is given up without a quorum", 27, bug{plan: func(_ *world, o *plan.Observation, s *plan.Step) {
 			if o.Self.State.Fault != "" {
 				*s = plan.Step{Action: plan.Retire{}, Rule: model.RuleOwnData, Reason: "planted"}

@@ -179,7 +179,7 @@ func (w *world) strike(verb string, n *node, args []string) {
 		n.disk.state = model.State{Disk: model.DiskID(w.fresh("disk"))}
 	case "damage-state":
 		n.crash()
-		if n.disk.state.Disk = model.DiskID(w.fresh("disk")); n.disk.state.Seat != nil {
+		if n.disk.state.Disk = model.DiskID(w.fresh("disk")); n.disk.state.Membership != nil {
 			n.disk.state.Fault = model.FaultStateLost
 		}
 	case "older":
@@ -255,7 +255,7 @@ func (w *world) adoptUpstream(nodes []*node) {
 	g := w.groupOf(founded)
 	for i, n := range nodes {
 		n.crash()
-		n.disk.state.Known, n.disk.state.Seat = model.Outcome{Generation: &adopted}, &model.Seat{Token: g.Token, Version: v, Started: true}
+		n.disk.state.Known, n.disk.state.Membership = model.Outcome{Generation: &adopted}, &model.Membership{Token: g.Token, Version: v, Started: true}
 		n.disk.data = &data{group: g, id: g.genesis.members[i].ID, term: 1, last: g.genesis, size: mib}
 		n.etcd = &process{version: v}
 	}

@@ -20,7 +20,7 @@ func MayStart(o *Observation, waited time.Duration) bool {
 	}
 	voters := o.Roster().Voters
 	heard := slices.DeleteFunc(slices.Clone(voters), func(n model.Name) bool { return o.Report(n) == nil })
-	// A member that is not to run now gets its next seat from rules that ask the store themselves.
-	asked := !o.Self.State.Runs() || o.Store.Error != "" || o.Store.Read && (o.Store.Surveyed || o.Self.State.Seat.Started || o.Self.State.Seat.Joined)
+	// A member that is not to run now gets its next membership from rules that ask the store themselves.
+	asked := !o.Self.State.Runs() || o.Store.Error != "" || o.Store.Read && (o.Store.Surveyed || o.Self.State.Membership.Started || o.Self.State.Membership.Joined)
 	return asked && (len(voters) == 0 || len(heard) >= model.Quorum(len(voters))) || waited >= StartPatience
 }

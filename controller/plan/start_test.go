@@ -9,13 +9,13 @@ import (
 func TestEtcdStartsOnlyOnceAMajorityHasNothingAgainstIt(t *testing.T) {
 	g := &model.Generation{Token: "old"}
 	member := func(name model.Name) model.Report {
-		return model.Report{Name: name, Boot: "now", BootBeat: 5, HasData: true, State: model.State{
-			Disk: model.DiskID(name), Known: model.Outcome{Generation: g}, Seat: &model.Seat{Token: g.Token, ID: 1, Started: true},
+		return model.Report{Name: name, Boot: "now", BootCounter: 5, HasData: true, State: model.State{
+			Disk: model.DiskID(name), Known: model.Outcome{Generation: g}, Membership: &model.Membership{Token: g.Token, ID: 1, Started: true},
 			Roster: model.Roster{Token: g.Token, Voters: []model.Name{"a", "b", "c"}},
 		}}
 	}
-	saw := func(name model.Name, beat uint64) map[model.Name]model.Sighting {
-		return map[model.Name]model.Sighting{name: {Disk: model.DiskID(name), Boot: "before", Beat: beat}}
+	saw := func(name model.Name, counter uint64) map[model.Name]model.Sighting {
+		return map[model.Name]model.Sighting{name: {Disk: model.DiskID(name), Boot: "before", Counter: counter}}
 	}
 	for name, c := range map[string]struct {
 		change func(o *Observation)

@@ -162,7 +162,7 @@ func (p *planner) reportedRow(r *model.Report) model.MemberStatus {
 	if !r.Blank() {
 		row.Problem = problemOf(r)
 	}
-	if r.State.Seat != nil {
+	if r.State.Membership != nil {
 		row.Version = versionOf(r)
 	}
 	if e := r.Etcd; e != nil {
@@ -185,7 +185,7 @@ func problemOf(r *model.Report) string {
 		return fmt.Sprintf("its data is unusable (%s)%s", state.Fault, after(": ", r.Process.Error))
 	case r.Blank():
 		return "its disk is blank" + after("; etcd last failed with: ", r.Process.Error)
-	case !state.Seated():
+	case !state.IsMember():
 		return "its data is not of the current generation"
 	case r.Busy != "":
 		return model.BusyWith("it", r.Busy)

@@ -59,7 +59,7 @@ func (s Step) Apply(state model.State, fresh model.DiskID) (model.State, error) 
 	case Install:
 		return state.Install()
 	case Join:
-		return state.Join(a.Seat)
+		return state.Join(a.Membership)
 	case Condemn:
 		return state.Condemn(a.Fault, fresh), nil
 	case Retire:

@@ -6,10 +6,10 @@ import (
 	"etcd-manager/internal/model"
 )
 
-// Strangers names the voters that kOps' etcd-manager may be in charge of: those that
+// OutsideVoters names the voters that kOps' etcd-manager may be in charge of: those that
 // were never seen under this manager, and those whose etcd answers while no manager of
 // ours does, as when a cluster goes back to kOps' own.
-func (o *Observation) Strangers(c *Cluster) []model.Name {
+func (o *Observation) OutsideVoters(c *Cluster) []model.Name {
 	names := o.NeverManaged(c)
 	if c != nil {
 		for _, m := range c.Voters {
@@ -45,8 +45,8 @@ func (o *Observation) NeverManaged(c *Cluster) []model.Name {
 
 func (o *Observation) adoptedMembers() (names []model.Name) {
 	for _, r := range o.Reports() {
-		if r.State.Seated() {
-			for _, m := range r.State.Seat.Initial {
+		if r.State.IsMember() {
+			for _, m := range r.State.Membership.Initial {
 				names = append(names, m.Name)
 			}
 		}

@@ -100,7 +100,7 @@ func TestAlarmAndDefragment(t *testing.T) {
 	})
 }
 
-func TestF25Downgrade(t *testing.T) {
+func TestDowngrade(t *testing.T) {
 	t.Parallel()
 	for _, path := range [][2]model.Binary{{BuiltIn(), release(t, etcdbin.V36)}, {release(t, etcdbin.V36), release(t, etcdbin.V35)}} {
 		t.Run(path[0].Actual.Series(), func(t *testing.T) {

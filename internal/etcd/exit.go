@@ -25,8 +25,8 @@ type Exit struct {
 	Explained bool
 }
 
-// story keeps the little of etcd's output that can explain its end.
-type story struct {
+// exitLog keeps the little of etcd's output that can explain its end.
+type exitLog struct {
 	// fatal is the first line that announced the end. Only it can name a fault:
 	// other lines may quote users' keys, or speak of other members.
 	fatal string
@@ -40,7 +40,7 @@ type story struct {
 	disagreeing int
 }
 
-func (s *story) hear(l line) {
+func (s *exitLog) hear(l line) {
 	if l.routine() {
 		s.complaint = ""
 		return
@@ -78,7 +78,7 @@ func (l line) announcesEnd() bool {
 }
 
 // exit concludes. Exited is false if a signal ended the process.
-func (s *story) exit(status string, exited bool) Exit {
+func (s *exitLog) exit(status string, exited bool) Exit {
 	if !exited {
 		return Exit{Message: cmp.Or(oneLine(s.fatal), status), Explained: true}
 	}
@@ -92,7 +92,7 @@ func (s *story) exit(status string, exited bool) Exit {
 	return e
 }
 
-func (s *story) fault() model.Fault {
+func (s *exitLog) fault() model.Fault {
 	switch {
 	case containsAny(s.fatal, "has been permanently removed from the cluster", "has already been bootstrapped"):
 		return model.FaultRemoved

@@ -203,7 +203,7 @@ func (n *node) lead(others ...*node) {
 	})
 }
 
-func TestF19TroubleOutsideTheDataIsNoFault(t *testing.T) {
+func TestTroubleOutsideTheDataIsNoFault(t *testing.T) {
 	eachVersion(t, func(t *testing.T, b model.Binary) {
 		n := newCluster(t, b, 1)[0]
 		n.put(1, "kept")
@@ -268,7 +268,7 @@ func TestOnlyTheFatalLineNamesAFault(t *testing.T) {
 		"a key's name": `{"level":"warn","msg":"apply request took too long","error":"crc mismatch has already been bootstrapped"}`,
 		"a bug":        "panic: runtime error: invalid memory address or nil pointer dereference",
 	} {
-		var s story
+		var s exitLog
 		for l := range strings.Lines(text) {
 			s.hear(parseLine([]byte(l)))
 		}

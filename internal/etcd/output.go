@@ -53,12 +53,12 @@ func parseLine(text []byte) line {
 }
 
 // output takes what etcd prints. Write never blocks: when our own log cannot
-// keep up, lines are counted and dropped, but the story still hears them all.
+// keep up, lines are counted and dropped, but the exitLog still hears them all.
 type output struct {
 	log     klog.Logger
 	muted   bool // Warnings are heard, and not logged.
 	partial []byte
-	story   story
+	exitLog exitLog
 	queue   chan line
 	dropped atomic.Int64
 	flushed chan struct{}
@@ -87,7 +87,7 @@ func (o *output) endLine() {
 		return
 	}
 	l := parseLine(text)
-	o.story.hear(l)
+	o.exitLog.hear(l)
 	if l.routine() && !o.log.V(2).Enabled() || o.muted && l.level == "warn" {
 		return
 	}

@@ -71,7 +71,7 @@ func launch(log klog.Logger, c child) (*Process, error) {
 		}
 		out.close()
 		if err == nil {
-			p.exit = out.story.exit(cmd.ProcessState.String(), cmd.ProcessState.Exited())
+			p.exit = out.exitLog.exit(cmd.ProcessState.String(), cmd.ProcessState.Exited())
 			c.cleanUp()
 			close(p.done)
 		}

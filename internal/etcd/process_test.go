@@ -102,7 +102,7 @@ func TestStuckLogNeverBlocksEtcd(t *testing.T) {
 	fmt.Fprint(o, `{"level":"fatal","msg":"discovery failed",`)
 	fmt.Fprint(o, `"error":"walpb: crc mismatch"}`)
 	o.close()
-	if exit := o.story.exit("", true); exit != (Exit{Message: "walpb: crc mismatch"}) || cap(o.partial) > 2*maxLine {
+	if exit := o.exitLog.exit("", true); exit != (Exit{Message: "walpb: crc mismatch"}) || cap(o.partial) > 2*maxLine {
 		t.Errorf("ended with %+v, holding %d bytes", exit, cap(o.partial))
 	}
 	log.mu.Unlock()
@@ -118,7 +118,7 @@ func FuzzOutput(f *testing.F) {
 		o := newOutput(logr.Discard())
 		fmt.Fprint(o, text)
 		o.close()
-		if m := o.story.exit("exit status 1", true).Message; m == "" || len(m) > maxMessage+3 || strings.ContainsAny(m, "\n\x1b") {
+		if m := o.exitLog.exit("exit status 1", true).Message; m == "" || len(m) > maxMessage+3 || strings.ContainsAny(m, "\n\x1b") {
 			t.Errorf("the message is %q", m)
 		}
 	})
@@ -185,7 +185,7 @@ func writeProgram(t *testing.T, path string, content []byte) {
 	need.NoError(t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, content, 0o755)))
 }
 
-func TestF23Finder(t *testing.T) {
+func TestFinder(t *testing.T) {
 	dir := etcdbin.Dir(t, etcdbin.V35)
 	need.NoError(t, os.Symlink("etcd-v"+etcdbin.V35, filepath.Join(dir, "etcd-v3.5.1")))
 	runs, nested := filepath.Join(dir, "runs"), filepath.Join(dir, "etcd-v3.6.2/usr/local/bin/etcd")

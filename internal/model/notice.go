@@ -8,14 +8,14 @@ import (
 
 // Sighting is what a member remembers of a peer's disk.
 type Sighting struct {
-	Disk DiskID `json:"disk"`
-	Boot BootID `json:"boot"`
-	Beat uint64 `json:"beat"`
+	Disk    DiskID `json:"disk"`
+	Boot    BootID `json:"boot"`
+	Counter uint64 `json:"beat"`
 }
 
 // Exposes reports whether the sighting proves that r's disk went back in time.
 func (s Sighting) Exposes(r Report) bool {
-	return s.Disk == r.State.Disk && s.Boot != r.Boot && s.Beat > r.BootBeat
+	return s.Disk == r.State.Disk && s.Boot != r.Boot && s.Counter > r.BootCounter
 }
 
 // maxSightings bounds State.Seen. Past it, members that left are forgotten.
@@ -32,22 +32,22 @@ type Findings struct {
 }
 
 // Notice returns the state with what the findings teach. Urgent means that
-// it must be durable before anyone is told; else it may wait for the next beat.
+// it must be durable before anyone is told; else it may wait for the next counter.
 func (s State) Notice(o Findings) (next State, urgent bool) {
 	before := s
 	s.Spec = cmp.Or(o.Spec, s.Spec)
 	for _, p := range o.Peers {
 		s.Roster = s.Roster.Newest(p.State.Roster, s.Known.Token())
 	}
-	if e := o.Self.Etcd; e != nil && s.Seated() && o.Self.State.Disk == s.Disk && o.Self.State.Known.Token() == s.Known.Token() {
+	if e := o.Self.Etcd; e != nil && s.IsMember() && o.Self.State.Disk == s.Disk && o.Self.State.Known.Token() == s.Known.Token() {
 		s.Revision = max(s.Revision, e.Revision)
 		if e.Quorum {
-			s.Roster = s.Roster.Newest(Roster{Token: s.Seat.Token, Index: e.Applied, Voters: e.VoterNames()}, s.Known.Token())
+			s.Roster = s.Roster.Newest(Roster{Token: s.Membership.Token, Index: e.Applied, Voters: e.VoterNames()}, s.Known.Token())
 		}
-		if e.Quorum && s.Seat.ID == 0 {
-			seat := *s.Seat
-			seat.ID, seat.Index, seat.Started = e.ID, e.Applied, true
-			s.Seat = &seat
+		if e.Quorum && s.Membership.ID == 0 {
+			membership := *s.Membership
+			membership.ID, membership.Index, membership.Started = e.ID, e.Applied, true
+			s.Membership = &membership
 		}
 	}
 	s.Seen = maps.Clone(s.Seen)
@@ -60,9 +60,9 @@ func (s State) Notice(o Findings) (next State, urgent bool) {
 	for _, p := range o.Peers {
 		old := s.Seen[p.Name]
 		if !old.Exposes(p) {
-			s.Seen[p.Name] = Sighting{Disk: p.State.Disk, Boot: p.Boot, Beat: p.State.Beat}
+			s.Seen[p.Name] = Sighting{Disk: p.State.Disk, Boot: p.Boot, Counter: p.State.Counter}
 			urgent = urgent || old.Boot != p.Boot || old.Disk != p.State.Disk
 		}
 	}
-	return s, urgent || s.Spec != before.Spec || s.Seat != before.Seat || !slices.Equal(s.Roster.Voters, before.Roster.Voters)
+	return s, urgent || s.Spec != before.Spec || s.Membership != before.Membership || !slices.Equal(s.Roster.Voters, before.Roster.Voters)
 }

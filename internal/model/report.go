@@ -12,12 +12,12 @@ type Report struct {
 	Boot BootID    `json:"boot"`
 	// Protocol is what this manager understands.
 	Protocol Protocol `json:"protocol,omitempty"`
-	// BootBeat is the beat that this boot found on the disk.
-	BootBeat   uint64   `json:"bootBeat"`
-	Location   Location `json:"location"`
-	PeerURLs   []string `json:"peerURLs"`
-	ClientURLs []string `json:"clientURLs"`
-	Binaries   []Binary `json:"binaries"`
+	// BootCounter is the counter that this boot found on the disk.
+	BootCounter uint64   `json:"bootCounter"`
+	Location    Location `json:"location"`
+	PeerURLs    []string `json:"peerURLs"`
+	ClientURLs  []string `json:"clientURLs"`
+	Binaries    []Binary `json:"binaries"`
 
 	State State `json:"state"`
 	// HasData is true if the data folder holds anything of etcd's, or cannot be
@@ -63,7 +63,7 @@ type SetAsideData struct {
 }
 
 // Blank reports whether the member has no data, and no claim to any.
-func (r *Report) Blank() bool { return r.State.Seat == nil && !r.HasData && !r.State.Founding() }
+func (r *Report) Blank() bool { return r.State.Membership == nil && !r.HasData && !r.State.Founding() }
 
 // Serves reports whether the member's etcd is part of a quorum of the generation.
 func (r *Report) Serves(token Token) bool {

@@ -8,8 +8,8 @@ import (
 // BootID names one run of a daemon.
 type BootID string
 
-// Seat is a member's place in one generation: all that it needs to start etcd.
-type Seat struct {
+// Membership is a member's place in one generation: all that it needs to start etcd.
+type Membership struct {
 	Token Token `json:"token"`
 	// ID is etcd's for this member, and Index a Raft index at which the member
 	// list had it. Both are zero until they are known.
@@ -30,34 +30,34 @@ type Seat struct {
 // State is what a member keeps on its disk. Its methods return a changed copy and
 // never write through its pointers, maps or slices, so copies may share them.
 type State struct {
-	Disk  DiskID  `json:"disk"`
-	Known Outcome `json:"known,omitzero"`
-	Seat  *Seat   `json:"seat,omitempty"`
-	Vote  *Vote   `json:"vote,omitempty"`
-	Fault Fault   `json:"fault,omitempty"`
+	Disk       DiskID      `json:"disk"`
+	Known      Outcome     `json:"known,omitzero"`
+	Membership *Membership `json:"seat,omitempty"`
+	Vote       *Vote       `json:"vote,omitempty"`
+	Fault      Fault       `json:"fault,omitempty"`
 
 	Roster   Roster `json:"roster,omitzero"`
 	Spec     Spec   `json:"spec,omitzero"`
 	Revision int64  `json:"revision,omitempty"` // The highest seen.
-	// Beat rises at each boot, and every few seconds under writes. A disk that
+	// Counter rises at each boot, and every few seconds under writes. A disk that
 	// boots with less than a peer has seen has gone back in time.
-	Beat uint64            `json:"beat"`
-	Seen map[Name]Sighting `json:"seen,omitempty"`
+	Counter uint64            `json:"beat"`
+	Seen    map[Name]Sighting `json:"seen,omitempty"`
 }
 
-// Seated reports whether the member has a place in the newest generation it knows.
-func (s State) Seated() bool { return s.Seat != nil && s.Seat.Token == s.Known.Token() }
+// IsMember reports whether the member has a place in the newest generation it knows.
+func (s State) IsMember() bool { return s.Membership != nil && s.Membership.Token == s.Known.Token() }
 
 // Held reports whether a promise keeps the member's etcd stopped.
 func (s State) Held() bool { return s.Vote != nil && s.Vote.Terms.Hold }
 
 // Runs reports whether the member's etcd should be running. Nothing else decides it.
-func (s State) Runs() bool { return s.Seated() && !s.Held() && s.Fault == "" }
+func (s State) Runs() bool { return s.IsMember() && !s.Held() && s.Fault == "" }
 
 // Founding reports whether the member has yet to start as a founder of the known
 // generation. The disk ID makes sure that it does so only once.
 func (s State) Founding() bool {
-	return !s.Seated() && s.Known.Generation.Awaits(s.Disk)
+	return !s.IsMember() && s.Known.Generation.Awaits(s.Disk)
 }
 
 // Transition returns the state after a change, or says why the member must refuse it.
@@ -66,18 +66,18 @@ func (s State) Founding() bool {
 type Transition func(s State, fresh DiskID) (State, error)
 
 // Join makes a spare a learner.
-func (s State) Join(seat Seat) (State, error) {
-	if s.Seat != nil || s.Vote != nil || s.Founding() || seat.Token != s.Known.Token() {
+func (s State) Join(membership Membership) (State, error) {
+	if s.Membership != nil || s.Vote != nil || s.Founding() || membership.Token != s.Known.Token() {
 		return s, errors.New("only a spare of the current generation may join")
 	}
-	s.Seat = &seat
+	s.Membership = &membership
 	return s, nil
 }
 
 // Condemn marks the data as unfit to serve.
 func (s State) Condemn(fault Fault, fresh DiskID) State {
 	s.Disk = fresh
-	if s.Seat != nil && s.Fault == "" {
+	if s.Membership != nil && s.Fault == "" {
 		s.Fault = fault
 	}
 	return s
@@ -85,16 +85,16 @@ func (s State) Condemn(fault Fault, fresh DiskID) State {
 
 // Retire makes the member a spare, once its data is set aside.
 func (s State) Retire(fresh DiskID) State {
-	s.Disk, s.Seat, s.Fault = fresh, nil, ""
+	s.Disk, s.Membership, s.Fault = fresh, nil, ""
 	return s
 }
 
 // WithVersion changes the etcd that the next start runs, unless v is zero.
 func (s State) WithVersion(v Version) State {
-	if s.Seat != nil && !v.IsZero() {
-		seat := *s.Seat
-		seat.Version = v
-		s.Seat = &seat
+	if s.Membership != nil && !v.IsZero() {
+		membership := *s.Membership
+		membership.Version = v
+		s.Membership = &membership
 	}
 	return s
 }
@@ -107,7 +107,7 @@ func (s State) Learn(o Outcome) (State, error) {
 		if len(o.Generation.Lineage()) > len(s.Known.Generation.Lineage()) {
 			s.Known = o
 		}
-	case o.After(s.Known), s.Seat == nil && !s.Held() && !o.Generation.Related(s.Known.Generation):
+	case o.After(s.Known), s.Membership == nil && !s.Held() && !o.Generation.Related(s.Known.Generation):
 		if o.Token() != s.Known.Token() {
 			s.Roster = foundersRoster(o.Generation)
 		}
@@ -124,10 +124,10 @@ func (s State) Install() (State, error) {
 		return s, errors.New("this member is not a founder that has yet to start")
 	}
 	g := s.Known.Generation
-	seat := Seat{Token: g.Token, Version: g.EtcdVersion, Started: g.Snapshot != nil}
+	membership := Membership{Token: g.Token, Version: g.EtcdVersion, Started: g.Snapshot != nil}
 	for _, f := range g.Founders {
-		seat.Initial = append(seat.Initial, EtcdMember{Name: f.Name, PeerURLs: f.PeerURLs})
+		membership.Initial = append(membership.Initial, EtcdMember{Name: f.Name, PeerURLs: f.PeerURLs})
 	}
-	s.Seat, s.Fault = &seat, ""
+	s.Membership, s.Fault = &membership, ""
 	return s, nil
 }

@@ -127,10 +127,10 @@ func (s *guardedStore) Sweep(ctx context.Context, before time.Time) error {
 	return s.inner.Sweep(ctx, before)
 }
 
-// Glance is only a hint, and needs no check.
-func (s *guardedStore) Glance(key string) time.Time {
-	if glancer, ok := s.inner.(store.Glancer); ok {
-		return glancer.Glance(key)
+// LastChange is only a hint, and needs no check.
+func (s *guardedStore) LastChange(key string) time.Time {
+	if hinter, ok := s.inner.(store.ChangeHinter); ok {
+		return hinter.LastChange(key)
 	}
 	return time.Time{}
 }

@@ -46,7 +46,7 @@ type Transport struct {
 	listener       *net.TCPListener
 	routes         *http.ServeMux
 	calls, gossip  chan net.Conn
-	strangers      *pool
+	outside        *pool
 	admitted       *pool
 	refusals       refusals
 	clients        clients
@@ -66,16 +66,16 @@ func Listen(addr netip.AddrPort, cluster string, server, client *tls.Config) (*T
 		return nil, err
 	}
 	t := &Transport{
-		cluster:   cluster,
-		server:    serverTLS(server),
-		client:    client,
-		timeouts:  timeouts{handshake: 5 * time.Second, request: 10 * time.Second, idle: 2 * time.Minute, age: 10 * time.Minute},
-		listener:  listener,
-		routes:    http.NewServeMux(),
-		calls:     make(chan net.Conn),
-		gossip:    make(chan net.Conn),
-		strangers: &pool{limit: maxStrangers},
-		admitted:  &pool{limit: maxAdmitted},
+		cluster:  cluster,
+		server:   serverTLS(server),
+		client:   client,
+		timeouts: timeouts{handshake: 5 * time.Second, request: 10 * time.Second, idle: 2 * time.Minute, age: 10 * time.Minute},
+		listener: listener,
+		routes:   http.NewServeMux(),
+		calls:    make(chan net.Conn),
+		gossip:   make(chan net.Conn),
+		outside:  &pool{limit: maxStrangers},
+		admitted: &pool{limit: maxAdmitted},
 	}
 	t.closed, t.close = context.WithCancel(context.Background())
 	return t, nil
@@ -153,7 +153,7 @@ func (t *Transport) accept(ctx context.Context, wg *sync.WaitGroup) {
 		}
 		backoff.Reset()
 		c := newConn(raw)
-		t.strangers.add(c)
+		t.outside.add(c)
 		wg.Go(func() {
 			if err := wait.Contain(func() error { return t.admit(ctx, c) }); err != nil {
 				_ = c.Close()
@@ -172,7 +172,7 @@ func (t *Transport) admit(ctx context.Context, c *conn) error {
 		proto, err = t.answerHello(c)
 		return err
 	})
-	t.strangers.remove(c)
+	t.outside.remove(c)
 	if err != nil {
 		return err
 	}
@@ -227,7 +227,7 @@ func (t *Transport) dial(ctx context.Context, to netip.AddrPort, proto protocol)
 	return c, nil
 }
 
-// refusals keeps strangers from flooding the log.
+// refusals keeps outside from flooding the log.
 type refusals struct {
 	mu     sync.Mutex
 	logged time.Time

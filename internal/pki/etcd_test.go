@@ -132,7 +132,7 @@ func TestEtcdAcceptsOnlyItsOwn(t *testing.T) {
 	n.refuses("the replaced CA", old.EtcdPeerTLS(), old.EtcdClientTLS())
 }
 
-func TestF14RenewalUnderARunningEtcd(t *testing.T) {
+func TestRenewalUnderARunningEtcd(t *testing.T) {
 	t.Parallel()
 	n := newCluster(t, 1, newDir(t), 8*time.Second)[0]
 	first := n.member.Expiry()
@@ -147,7 +147,7 @@ func TestF14RenewalUnderARunningEtcd(t *testing.T) {
 	})
 }
 
-func TestF15AddPromoteAndDropACA(t *testing.T) {
+func TestAddPromoteAndDropACA(t *testing.T) {
 	t.Parallel()
 	old, next := newDir(t), newDir(t)
 	nodes := newCluster(t, 3, old, 0)

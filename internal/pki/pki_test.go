@@ -107,7 +107,7 @@ func TestManagersAcceptOnlyTheirOwn(t *testing.T) {
 	}
 }
 
-func TestF15ManagersRotateOneAtATime(t *testing.T) {
+func TestManagersRotateOneAtATime(t *testing.T) {
 	old, next, dirs := newDir(t), newDir(t), []string{t.TempDir(), t.TempDir()}
 	var servers, clients [2]*tls.Config
 	for i, dir := range dirs {
@@ -245,7 +245,7 @@ func TestStartReissuesOnlyWhatIsStale(t *testing.T) {
 	start("shorter lifetime", true)
 }
 
-func TestF14TwoMinuteLifetime(t *testing.T) {
+func TestTwoMinuteLifetime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cas, dir := newDir(t), t.TempDir()
 		a := load(t, cas, 2*time.Minute)

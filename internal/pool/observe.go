@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"etcd-manager/internal/control"
+	"etcd-manager/internal/controlfile"
 	"etcd-manager/internal/store"
 )
 
@@ -25,7 +25,7 @@ type Cluster struct {
 type Manager struct {
 	cloud    Cloud
 	clusters []Cluster
-	files    map[string]*control.Files
+	files    map[string]*controlfile.Files
 	progress func(string)
 
 	// poll is the first pause between two looks. Patience is how long a stored
@@ -35,10 +35,10 @@ type Manager struct {
 
 // New does no I/O. Progress hears a line whenever there is news.
 func New(cloud Cloud, clusters []Cluster, progress func(string)) *Manager {
-	m := &Manager{cloud: cloud, files: map[string]*control.Files{}, progress: progress, poll: 200 * time.Millisecond, patience: 45 * time.Second}
+	m := &Manager{cloud: cloud, files: map[string]*controlfile.Files{}, progress: progress, poll: 200 * time.Millisecond, patience: 45 * time.Second}
 	m.clusters = slices.SortedFunc(slices.Values(clusters), func(a, b Cluster) int { return strings.Compare(a.Name, b.Name) })
 	for _, c := range clusters {
-		m.files[c.Name] = control.New(c.Store)
+		m.files[c.Name] = controlfile.New(c.Store)
 	}
 	return m
 }

@@ -105,7 +105,7 @@ func (c cutStore) Create(ctx context.Context, key string, data []byte) error {
 	return c.around(ctx, func() error { return c.Store.Create(ctx, key, data) })
 }
 
-type story struct {
+type scenario struct {
 	setup   setup
 	request pool.Request
 	want    outcome
@@ -113,10 +113,10 @@ type story struct {
 	calls   []string // The cloud changes, for a plain pool.
 }
 
-func stories() map[string]story {
+func scenarios() map[string]scenario {
 	const create, scale, evict = "create-block-storage-volume", "scale-instance-pool", "evict-instance-pool-members"
 	roll := pool.Request{Instance: "cp-2", Replace: true}
-	return map[string]story{
+	return map[string]scenario{
 		"Grow":              {three(), pool.Request{Size: 5, CreateVolumes: true}, outcome{5, 5, 5, 0}, 9, []string{create, scale}},
 		"Shrink":            {five(), pool.Request{Size: 3}, outcome{3, 5, 3, 4}, 5, []string{evict}},
 		"ShrinkToAStandby":  {setup{instances: 5, slots: 3, members: 3}, pool.Request{Size: 4}, outcome{4, 3, 3, 0}, 3, []string{evict}},
@@ -143,7 +143,7 @@ func together(t *testing.T, tests map[string]func(*testing.T)) {
 }
 
 // finish runs the request again, and then once more, which must do nothing.
-func (w *world) finish(s story) {
+func (w *world) finish(s scenario) {
 	w.t.Helper()
 	w.do(s.request)
 	w.expect(s.want)
@@ -157,7 +157,7 @@ func (w *world) finish(s story) {
 
 func TestAnInterruptedRunIsFinishedByTheNext(t *testing.T) {
 	tests := map[string]func(*testing.T){}
-	for name, s := range stories() {
+	for name, s := range scenarios() {
 		for point := 1; point <= 2*s.changes+1; point++ {
 			tests[fmt.Sprint(name, "/", point)] = func(t *testing.T) {
 				s := s
@@ -186,7 +186,7 @@ func TestAnInterruptedRunIsFinishedByTheNext(t *testing.T) {
 // The second run begins while the cloud is still at work on the first one's call.
 func TestALostReplyChangesNothingTwice(t *testing.T) {
 	tests := map[string]func(*testing.T){}
-	for name, s := range stories() {
+	for name, s := range scenarios() {
 		for _, call := range s.calls {
 			tests[name+"/"+call] = func(t *testing.T) {
 				s := s
@@ -221,7 +221,7 @@ func (c *lateCloud) Instance(ctx context.Context, id string) (pool.Instance, err
 
 func TestAnEvictionThatEndsDuringALookCountsOnce(t *testing.T) {
 	for _, leaving := range []bool{false, true} {
-		s := stories()["Evict"]
+		s := scenarios()["Evict"]
 		w := newWorld(t, s.setup)
 		w.live()
 		was, err := w.cloud.Instance(t.Context(), w.sim.Instances()[0].ID)

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"etcd-manager/internal/control"
+	"etcd-manager/internal/controlfile"
 	"etcd-manager/internal/model"
 	"etcd-manager/volumes"
 )
@@ -25,7 +25,7 @@ type state struct {
 type clusterState struct {
 	Cluster
 	volumes []Volume
-	view    control.View
+	view    controlfile.View
 	status  model.Status // Zero if the store has none.
 }
 

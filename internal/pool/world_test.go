@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"etcd-manager/internal/control"
+	"etcd-manager/internal/controlfile"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/pool"
 	"etcd-manager/internal/store"
@@ -44,7 +44,7 @@ type world struct {
 
 type etcd struct {
 	name   string
-	files  *control.Files
+	files  *controlfile.Files
 	voters []model.Name // The first leads.
 	status model.Status
 }
@@ -81,7 +81,7 @@ func newWorld(t *testing.T, s setup) *world {
 	for _, name := range []string{"main", "events"} {
 		st, err := store.Open(filepath.Join(w.dir, name))
 		need.NoError(t, err)
-		e := &etcd{name: name, files: control.New(st)}
+		e := &etcd{name: name, files: controlfile.New(st)}
 		need.NoError(t, e.files.SetSpec(t.Context(), model.Spec{MemberCount: s.members, EtcdVersion: model.Version{Major: 3, Minor: 6, Patch: 18}}))
 		for slot := range s.slots {
 			v := w.sim.AddVolume(s.volume(name, slot+1))

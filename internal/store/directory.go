@@ -167,7 +167,7 @@ func (d *directory) List(ctx context.Context, prefix string) ([]Object, error) {
 	return all, nil
 }
 
-func (d *directory) Glance(key string) time.Time {
+func (d *directory) LastChange(key string) time.Time {
 	info, err := os.Stat(d.path(key))
 	if err != nil {
 		return time.Time{}

@@ -61,7 +61,7 @@ func TestLinksAndStrayFiles(t *testing.T) {
 	need.NoError(t, err)
 }
 
-func TestF32SweepRemovesOnlyOurLeftovers(t *testing.T) {
+func TestSweepRemovesOnlyOurLeftovers(t *testing.T) {
 	root := t.TempDir()
 	s := open(t, root)
 	put(t, s, "notes.tmp", "not ours")

@@ -54,13 +54,13 @@ func TestS3(t *testing.T) {
 		t.Run("contract/"+name, func(t *testing.T) { check(t, newRig(t, server).bucket) })
 	}
 	for name, check := range map[string]func(*testing.T, rig){
-		"F31 memory":              testUploadMemory,
-		"F32 leftovers":           testLeftoverUploads,
-		"F33 checksums rejected":  testChecksumsRejected,
-		"F33 damage on the way":   testDamageOnTheWay,
-		"F34 refusals":            testRefusals,
-		"F34 hanging":             testHanging,
-		"F35 deletes refused":     testDeletesRefused,
+		"memory":                  testUploadMemory,
+		"leftovers":               testLeftoverUploads,
+		"checksums rejected":      testChecksumsRejected,
+		"damage on the way":       testDamageOnTheWay,
+		"refusals":                testRefusals,
+		"hanging":                 testHanging,
+		"deletes refused":         testDeletesRefused,
 		"slow but moving":         testSlowTransfer,
 		"cut download":            testCutDownload,
 		"missing bucket":          testMissingBucket,

@@ -43,11 +43,11 @@ type Store interface {
 	String() string
 }
 
-// Glancer is a Store that can tell, for next to nothing, that a key or a folder has changed.
-type Glancer interface {
-	// Glance returns when a key was last written, or one added to or removed from a folder,
+// ChangeHinter is a Store that can tell, for next to nothing, that a key or a folder has changed.
+type ChangeHinter interface {
+	// LastChange returns when a key was last written, or one added to or removed from a folder,
 	// or zero if it cannot tell. It is only a hint: a change may leave the time as it was.
-	Glance(key string) time.Time
+	LastChange(key string) time.Time
 }
 
 // contextReader fails once its context has ended.

@@ -18,9 +18,9 @@ import (
 	"etcd-manager/test/rig"
 )
 
-// BenchmarkF31Memory runs each size once, with the change log on. The restore
+// BenchmarkMemory runs each size once, with the change log on. The restore
 // replays the log of a tenth of the keys. A key takes over 4 KB of the database.
-func BenchmarkF31Memory(b *testing.B) {
+func BenchmarkMemory(b *testing.B) {
 	var backups, restores cost
 	var megabytes [2]int64
 	for size, keys := range []int{23_000, 230_000} {

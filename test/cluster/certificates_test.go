@@ -16,8 +16,8 @@ import (
 	"etcd-manager/test/rig"
 )
 
-// A lifetime of seconds stands for F14's two minutes.
-func TestF14CertificatesAreRenewed(t *testing.T) {
+// A lifetime of seconds stands for one of years.
+func TestCertificatesAreRenewed(t *testing.T) {
 	t.Parallel()
 	c := rig.NewCluster(t, 3)
 	c.Env = []string{"ETCD_MANAGER_CERT_DURATION=20s"}
@@ -42,7 +42,7 @@ func TestF14CertificatesAreRenewed(t *testing.T) {
 	}
 }
 
-func TestF15CARotation(t *testing.T) {
+func TestCARotation(t *testing.T) {
 	t.Parallel()
 	c := rig.StartCluster(t, 3)
 	names := []string{"etcd-manager-ca", "etcd-peers-ca", "etcd-clients-ca"}

@@ -13,7 +13,7 @@ import (
 	"etcd-manager/test/rig"
 )
 
-func TestF21AllKilledAndRestartedInAnotherOrder(t *testing.T) {
+func TestAllKilledAndRestartedInAnotherOrder(t *testing.T) {
 	t.Parallel()
 	c := rig.StartCluster(t, 3)
 	before := c.Await(rig.Healthy())
@@ -40,7 +40,7 @@ func TestF21AllKilledAndRestartedInAnotherOrder(t *testing.T) {
 	}
 }
 
-func TestF17OthersWaitForTheLateNode(t *testing.T) {
+func TestOthersWaitForTheLateNode(t *testing.T) {
 	t.Parallel()
 	c := rig.NewCluster(t, 3, "--member-count=3")
 	c.Nodes[1].Start()

@@ -59,8 +59,8 @@ func TestARolledBackDiskDoesNotVote(t *testing.T) {
 	back.Start()
 	c.Await(rig.Voters(3))
 	rig.Try(t, "the new boot to be noted", func(context.Context) error {
-		if seen, own := storedState(t, lagging).Seen[back.Name].Beat, storedState(t, back).Beat; seen != own {
-			return fmt.Errorf("the beat is %d, and was seen at %d", own, seen)
+		if seen, own := storedState(t, lagging).Seen[back.Name].Counter, storedState(t, back).Counter; seen != own {
+			return fmt.Errorf("the counter is %d, and was seen at %d", own, seen)
 		}
 		return nil
 	})
@@ -88,7 +88,7 @@ func TestARolledBackDiskDoesNotVote(t *testing.T) {
 	}
 }
 
-func TestF18BlankCorruptAndRolledBackDisksAreReplaced(t *testing.T) {
+func TestBlankCorruptAndRolledBackDisksAreReplaced(t *testing.T) {
 	t.Parallel()
 	c := rig.StartCluster(t, 3)
 	w := rig.Write(t, c.Client())

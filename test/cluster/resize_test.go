@@ -15,8 +15,8 @@ func hasRole(name model.Name, role model.Role) rig.Condition {
 	return rig.That(string(name)+" is a "+string(role), func(s model.Status) bool { return rig.Member(s, name).Role == role })
 }
 
-// The first joiner's etcd exits at start (F19), and then its daemon is killed (F22).
-func TestF19F22GrowthSurvivesAFailingJoiner(t *testing.T) {
+// The first joiner's etcd exits at start, and then its daemon is killed.
+func TestGrowthSurvivesAFailingJoiner(t *testing.T) {
 	t.Parallel()
 	c := rig.NewCluster(t, 3)
 	first, joiner := c.Nodes[0], c.Nodes[1]

@@ -33,7 +33,7 @@ func compact(t *testing.T, client *clientv3.Client) {
 	})
 }
 
-func TestF36NoSpaceClearsOnceThereIsRoom(t *testing.T) {
+func TestNoSpaceClearsOnceThereIsRoom(t *testing.T) {
 	t.Parallel()
 	const quota = 32 << 20
 	c := rig.NewCluster(t, 3)
@@ -62,7 +62,7 @@ func TestF36NoSpaceClearsOnceThereIsRoom(t *testing.T) {
 	}))
 }
 
-func TestF37DefragmentationNeedsFreeDisk(t *testing.T) {
+func TestDefragmentationNeedsFreeDisk(t *testing.T) {
 	t.Parallel()
 	need.Root(t)
 	c := rig.NewCluster(t, 1, "--change-log-interval=0", "--backup-verify-interval=0")

@@ -20,7 +20,7 @@ func writeSpec(c *rig.Cluster, spec string) {
 	need.NoError(c.T, os.WriteFile(filepath.Join(c.Store, "control", "etcd-cluster-spec"), []byte(spec), 0o644))
 }
 
-func TestF24F25UpgradeThroughEveryVersionAndBack(t *testing.T) {
+func TestUpgradeThroughEveryVersionAndBack(t *testing.T) {
 	t.Parallel()
 	c := rig.NewCluster(t, 3, "--etcd-version="+etcdbin.V35Old)
 	c.EtcdDir = etcdbin.Dir(t, etcdbin.V35Old, etcdbin.V35, etcdbin.V36)
@@ -98,7 +98,7 @@ func TestADiskIsReplacedWhileADowngradeIsEnabled(t *testing.T) {
 	})
 }
 
-func TestF23OtherPatchesAndUnusableTargets(t *testing.T) {
+func TestOtherPatchesAndUnusableTargets(t *testing.T) {
 	t.Parallel()
 	c := rig.NewCluster(t, 3, "--etcd-version="+etcdbin.V35Old)
 	c.EtcdDir = etcdbin.Dir(t, etcdbin.V35Old, etcdbin.V35, etcdbin.V36)

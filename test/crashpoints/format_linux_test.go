@@ -21,7 +21,7 @@ func TestMain(m *testing.M) { os.Exit(loopdev.InOwnMounts(m.Run)) }
 
 // A death before the mark is removed leaves its removal to the next start. So the
 // point after an unbroken format takes a second disk, which inherits the journal.
-func TestF29EveryCrashPointOfFormatting(t *testing.T) {
+func TestEveryCrashPointOfFormatting(t *testing.T) {
 	t.Parallel()
 	need.Program(t, "mkfs.ext4")
 	var points []string

@@ -13,14 +13,14 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"etcd-manager/internal/control"
+	"etcd-manager/internal/controlfile"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/store"
 	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 )
 
-func TestF29EveryCrashPointOfAMembersLife(t *testing.T) {
+func TestEveryCrashPointOfAMembersLife(t *testing.T) {
 	t.Parallel()
 	w := newWalk(t)
 	first, second, client := w.Nodes[0], w.Nodes[1], w.Client()
@@ -124,7 +124,7 @@ func (w *walk) command(args ...string) string {
 	s, err := store.Open(w.Store)
 	need.NoError(w.t, err)
 	w.until("the queue to empty", func(ctx context.Context) error {
-		view, err := control.New(s).Read(ctx)
+		view, err := controlfile.New(s).Read(ctx)
 		if err == nil && len(view.Commands) > 0 {
 			return fmt.Errorf("it holds %+v", view.Commands)
 		}

@@ -65,7 +65,7 @@ func TestFloodOnTheManagersPortIsRefusedWithinTheLimits(t *testing.T) {
 	before, etcd := c.Await(rig.Voters(3)), f.victim.EtcdPID()
 
 	// A TLS record that never ends, and requests that never do.
-	f.hold("strangers", handshakeLimit, f.dial, "", "\x16\x03\x01\x3f\x00")
+	f.hold("outside", handshakeLimit, f.dial, "", "\x16\x03\x01\x3f\x00")
 	f.hold("admitted callers", requestLimit, f.admit, "", requestHead+"X: ", requestHead+"Content-Length: 9999\r\n\r\n")
 	for range 10 {
 		f.refused(http.StatusRequestEntityTooLarge, fmt.Sprintf("Content-Length: %d\r\n\r\n", maxBody+1))

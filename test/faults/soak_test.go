@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"etcd-manager/internal/control"
+	"etcd-manager/internal/controlfile"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/store"
 	"etcd-manager/internal/wait"
@@ -51,7 +51,7 @@ type soak struct {
 type cluster struct {
 	*machines.Cluster
 	load  *workload
-	files *control.Files
+	files *controlfile.Files
 	spec  model.Spec
 	// founded is its status when its generation began, and last after the last round.
 	founded, last model.Status
@@ -137,7 +137,7 @@ func newSoak(t *testing.T, seed uint64, members int) *soak {
 		need.NoError(t, errors.Join(os.MkdirAll(dir, 0o700), os.Symlink(dir, c.Store)))
 		opened, err := store.Open(c.Store)
 		need.NoError(t, err)
-		s.clusters = append(s.clusters, &cluster{Cluster: c, files: control.New(opened)})
+		s.clusters = append(s.clusters, &cluster{Cluster: c, files: controlfile.New(opened)})
 	}
 	s.Start()
 	for _, c := range s.clusters {

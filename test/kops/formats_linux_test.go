@@ -17,8 +17,8 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"etcd-manager/internal/kopsstate"
 	"etcd-manager/internal/model"
-	"etcd-manager/internal/upstream"
 	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 )
@@ -60,15 +60,15 @@ func (s schema) check(data []byte) error {
 	return nil
 }
 
-func decodeState(path string) (upstream.State, error) {
+func decodeState(path string) (kopsstate.State, error) {
 	data, err := os.ReadFile(path)
 	if err == nil {
 		err = stateSchema().check(data)
 	}
 	if err != nil {
-		return upstream.State{}, err
+		return kopsstate.State{}, err
 	}
-	return upstream.Decode(data)
+	return kopsstate.Decode(data)
 }
 
 // wantState waits until the state file of each member lists just these members.
@@ -76,15 +76,15 @@ func (c *cluster) wantState(token model.Token, version string, members ...*membe
 	c.t.Helper()
 	v, err := model.ParseVersion(version)
 	need.NoError(c.t, err)
-	want := upstream.State{Token: token, EtcdVersion: v}
+	want := kopsstate.State{Token: token, EtcdVersion: v}
 	for _, m := range members {
 		at := func(port string) []string { return []string{"https://" + string(m.name) + suffix + ":" + port} }
-		want.Nodes = append(want.Nodes, upstream.Node{Name: m.name, PeerURLs: at("2380"), ClientURLs: at("4001"), QuarantineURLs: at("3994"), TLS: true})
+		want.Nodes = append(want.Nodes, kopsstate.Node{Name: m.name, PeerURLs: at("2380"), ClientURLs: at("4001"), QuarantineURLs: at("3994"), TLS: true})
 	}
 	for _, m := range members {
 		need.Eventually(c.t, rig.Patience, "a current state file on "+string(m.name), func(context.Context) error {
 			got, err := decodeState(m.statePath())
-			slices.SortFunc(got.Nodes, func(a, b upstream.Node) int { return strings.Compare(string(a.Name), string(b.Name)) })
+			slices.SortFunc(got.Nodes, func(a, b kopsstate.Node) int { return strings.Compare(string(a.Name), string(b.Name)) })
 			if err == nil && !reflect.DeepEqual(got, want) {
 				err = fmt.Errorf("it holds %+v, not %+v", got, want)
 			}

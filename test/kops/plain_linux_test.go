@@ -8,9 +8,9 @@ import (
 	"strings"
 	"testing"
 
+	"etcd-manager/internal/kopsstate"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/pki"
-	"etcd-manager/internal/upstream"
 	"etcd-manager/test/need"
 )
 
@@ -28,7 +28,7 @@ func (p plain) command(t *testing.T) []string {
 	t.Helper()
 	state, err := decodeState(filepath.Join(p.outside, "state"))
 	need.NoError(t, err)
-	i := slices.IndexFunc(state.Nodes, func(n upstream.Node) bool { return n.Name == p.name })
+	i := slices.IndexFunc(state.Nodes, func(n kopsstate.Node) bool { return n.Name == p.name })
 	if i < 0 {
 		t.Fatalf("the state of %s lacks its node: %+v", p.name, state)
 	}

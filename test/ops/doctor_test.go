@@ -19,7 +19,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
-	"etcd-manager/internal/doctor"
 	"etcd-manager/internal/model"
 	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
@@ -31,12 +30,12 @@ func examine(t *testing.T, n *rig.Node, env []string, flags ...string) (failed s
 	t.Helper()
 	argv := n.Argv()
 	out, exit := rig.Command(t.Context(), rig.Env(env...), slices.Concat(argv[:1], []string{"doctor", "--json"}, argv[1:], flags)...)
-	var findings []doctor.Finding
+	var findings []struct{ Result, Detail, Fix string }
 	if err := json.Unmarshal([]byte(out), &findings); err != nil {
 		t.Fatalf("%v: %v", exit, err)
 	}
 	for _, f := range findings {
-		if f.Result == doctor.Fail {
+		if f.Result == "fail" {
 			failed += f.Detail + ": " + f.Fix + "\n"
 		}
 	}

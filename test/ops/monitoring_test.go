@@ -44,7 +44,7 @@ func newCloudNode(t *testing.T, c *rig.Cluster, address netip.Addr, name string)
 	return n
 }
 
-func TestF38PrometheusWatchesACluster(t *testing.T) {
+func TestPrometheusWatchesACluster(t *testing.T) {
 	t.Parallel()
 	promtool, minio := need.Program(t, "promtool"), s3server.Start(t)
 	store, ports := minio.Proxy(t), freePorts(4)

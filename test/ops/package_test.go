@@ -11,7 +11,6 @@ import (
 	"strings"
 	"testing"
 
-	"etcd-manager/internal/dev"
 	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 )
@@ -20,7 +19,7 @@ import (
 func devRuns(t *testing.T, binary string) {
 	t.Helper()
 	dir := t.TempDir()
-	p := rig.Start(t, filepath.Join(rig.Logs(t), "dev.log"), rig.Env(), need.Program(t, "env"), "-C", dir, binary, "dev", fmt.Sprint("--base-port=", freePorts(dev.PortCount)))
+	p := rig.Start(t, filepath.Join(rig.Logs(t), "dev.log"), rig.Env(), need.Program(t, "env"), "-C", dir, binary, "dev", fmt.Sprint("--base-port=", freePorts(devPorts)))
 	need.Eventually(t, rig.Patience, "dev to be ready", func(context.Context) error {
 		if !p.Running() {
 			t.Fatal("dev ended")
@@ -94,3 +93,6 @@ func TestDistRefusesBadSettings(t *testing.T) {
 		}
 	}
 }
+
+// devPorts is at least as many ports as `etcd-manager dev` uses.
+const devPorts = 30

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"etcd-manager/internal/control"
+	"etcd-manager/internal/controlfile"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/store"
 	"etcd-manager/test/need"
@@ -44,10 +44,10 @@ func copyDisks(t *testing.T, nodes ...*rig.Node) (putBack func()) {
 	}
 }
 
-func controlFiles(c *rig.Cluster) *control.Files {
+func controlFiles(c *rig.Cluster) *controlfile.Files {
 	s, err := store.Open(c.Store)
 	need.NoError(c.T, err)
-	return control.New(s)
+	return controlfile.New(s)
 }
 
 // ended waits for the result of a request that was queued past the command line's checks.

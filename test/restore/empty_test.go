@@ -13,7 +13,7 @@ import (
 )
 
 // Safety rule 2: each sign of an earlier cluster, with every other one removed.
-func TestF16NoEmptyClusterWhereThereWasData(t *testing.T) {
+func TestNoEmptyClusterWhereThereWasData(t *testing.T) {
 	t.Parallel()
 	earlier := rig.StartCluster(t, 1)
 	rig.Put(t, earlier.Client(), "/k/a", "precious")
@@ -59,7 +59,7 @@ func TestF16NoEmptyClusterWhereThereWasData(t *testing.T) {
 	}
 }
 
-func TestF16DataOnOneMemberForbidsAnEmptyCluster(t *testing.T) {
+func TestDataOnOneMemberForbidsAnEmptyCluster(t *testing.T) {
 	t.Parallel()
 	c := rig.StartCluster(t, 3)
 	old, survivor, client := c.Await().Generation, c.Nodes[2], c.Client()

@@ -59,7 +59,7 @@ func firstToLog(c *rig.Cluster, text string) func() *rig.Node {
 }
 
 // A step is logged just before it is taken, so each kill lands in it or soon after.
-func TestF29TheCoordinatorDiesAtEachStepOfARestore(t *testing.T) {
+func TestTheCoordinatorDiesAtEachStepOfARestore(t *testing.T) {
 	t.Parallel()
 	c := rig.StartCluster(t, 3)
 	client := c.Client()

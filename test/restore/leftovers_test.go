@@ -24,7 +24,7 @@ func unfinished(store string) []string {
 	})
 }
 
-func TestF32TenKilledBackupsLeaveNothing(t *testing.T) {
+func TestTenKilledBackupsLeaveNothing(t *testing.T) {
 	t.Parallel()
 	c := rig.StartCluster(t, 1)
 	n := c.Nodes[0]

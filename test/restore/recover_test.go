@@ -33,7 +33,7 @@ func keepReading(t *testing.T, client *clientv3.Client, prefix string, see func(
 	return stop
 }
 
-func TestF20TwoOfThreeDisksAreLost(t *testing.T) {
+func TestTwoOfThreeDisksAreLost(t *testing.T) {
 	t.Parallel()
 	// Without the log, the writes can come back only from the survivor.
 	c := rig.StartCluster(t, 3, "--change-log-interval=0")

@@ -65,7 +65,7 @@ func TestRestoreToEachKindOfPoint(t *testing.T) {
 	holds(t, client, map[string]string{"a": "at the time"})
 }
 
-func TestF27RevisionRisesAndOldWatchesFail(t *testing.T) {
+func TestRevisionRisesAndOldWatchesFail(t *testing.T) {
 	t.Parallel()
 	// Without the log, only the members know how far the revision had come.
 	c := rig.StartCluster(t, 1, "--change-log-interval=0")
@@ -105,7 +105,7 @@ func TestF27RevisionRisesAndOldWatchesFail(t *testing.T) {
 	}
 }
 
-func TestF28QueuedRestoreRunsUnaidedAndOnce(t *testing.T) {
+func TestQueuedRestoreRunsUnaidedAndOnce(t *testing.T) {
 	t.Parallel()
 	c := rig.StartCluster(t, 3, quickLog)
 	client := c.Client()
@@ -145,7 +145,7 @@ func TestF28QueuedRestoreRunsUnaidedAndOnce(t *testing.T) {
 	}
 }
 
-func TestF20F26EveryDiskIsLost(t *testing.T) {
+func TestEveryDiskIsLost(t *testing.T) {
 	t.Parallel()
 	c := rig.StartCluster(t, 3, quickLog)
 	client, old := c.Client(), c.Await()

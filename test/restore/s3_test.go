@@ -81,7 +81,7 @@ func (c onS3) probe() (stop func()) {
 func TestOnS3(t *testing.T) {
 	t.Parallel()
 	server := s3server.Start(t)
-	for name, test := range map[string]func(*testing.T, *s3server.Server){"F30": testF30ThrottledStore, "F34": testF34FailingStore} {
+	for name, test := range map[string]func(*testing.T, *s3server.Server){"a throttled store": testThrottledStore, "a failing store": testFailingStore} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			test(t, server)
@@ -91,7 +91,7 @@ func TestOnS3(t *testing.T) {
 
 // A database above etcd's own 2 GiB is left to backup's benchmarks. Here a small quota
 // stands for the default, and the configured one must reach each etcd of the restore.
-func testF30ThrottledStore(t *testing.T, server *s3server.Server) {
+func testThrottledStore(t *testing.T, server *s3server.Server) {
 	const (
 		small, configured = "ETCD_QUOTA_BACKEND_BYTES=8000000", 3 << 30
 		values, size      = 12, 1 << 20
@@ -154,7 +154,7 @@ func (c onS3) runShowingProgress(args ...string) string {
 	return p.Log()
 }
 
-func testF34FailingStore(t *testing.T, server *s3server.Server) {
+func testFailingStore(t *testing.T, server *s3server.Server) {
 	c := startOnS3(t, server)
 	n, client := c.Nodes[0], c.Client()
 	awaitStored(c.Cluster, 1)

@@ -17,7 +17,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"etcd-manager/internal/control"
+	"etcd-manager/internal/controlfile"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/store"
 	"etcd-manager/test/need"
@@ -222,7 +222,7 @@ func (c *Cluster) StoredStatus(ctx context.Context) (model.Status, error) {
 	if err != nil {
 		return model.Status{}, err
 	}
-	return control.New(s).Status(ctx)
+	return controlfile.New(s).Status(ctx)
 }
 
 // Await waits until the cluster's status meets the conditions.

@@ -7,14 +7,14 @@ import (
 	"testing"
 	"time"
 
-	"etcd-manager/internal/local"
 	"etcd-manager/internal/model"
+	"etcd-manager/internal/socket"
 	"etcd-manager/test/need"
 )
 
 // StatusOf asks the daemon that uses a state directory about one cluster.
 func StatusOf(ctx context.Context, stateDir, cluster string) (model.Status, error) {
-	all, err := local.Statuses(ctx, stateDir)
+	all, err := socket.Statuses(ctx, stateDir)
 	for _, s := range all {
 		if s.Cluster == cluster {
 			return s, nil

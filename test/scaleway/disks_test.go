@@ -81,7 +81,7 @@ func TestVolumeDetachedWhileMounted(t *testing.T) {
 	expectNothingBeneath()
 }
 
-func TestF18BlankThenClonedVolumeJoinAsNewMembers(t *testing.T) {
+func TestBlankThenClonedVolumeJoinAsNewMembers(t *testing.T) {
 	w := newMainOnly(t, 13)
 	w.Form()
 	writer, cloned := rig.Write(t, w.Main.Client()), w.Nodes[1]

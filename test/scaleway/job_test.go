@@ -16,7 +16,7 @@ import (
 	"etcd-manager/test/scalewaysim"
 )
 
-func TestMainJobAndF8WithOneDaemonAndHostsFile(t *testing.T) {
+func TestMainJobAndNewMachinesWithOneDaemonAndHostsFile(t *testing.T) {
 	w := newWorld(t, 1)
 	w.OneDaemon = true
 	mainJob(t, w)
@@ -33,7 +33,7 @@ func TestMainJobAndF8WithOneDaemonAndHostsFile(t *testing.T) {
 	}
 }
 
-func TestMainJobAndF8WithADaemonEachAndAddresses(t *testing.T) {
+func TestMainJobAndNewMachinesWithADaemonEachAndAddresses(t *testing.T) {
 	w := newWorld(t, 2)
 	w.ByAddress = true
 	mainJob(t, w)
@@ -188,7 +188,7 @@ func awaitHosts(w *machines.Scaleway, n *machines.Node, c *machines.Cluster) {
 	}
 }
 
-func TestF1SharedGroupPairsSlots(t *testing.T) {
+func TestSharedGroupPairsSlots(t *testing.T) {
 	t.Parallel()
 	for seed, name := range []string{"a daemon each", "one daemon"} {
 		t.Run(name, func(t *testing.T) {

@@ -23,7 +23,7 @@ import (
 // deadNodeTimeout is just more than how long gossip remembers a dead peer.
 const deadNodeTimeout = 32 * time.Second
 
-func TestF10CutOffManagerChangesNothing(t *testing.T) {
+func TestCutOffManagerChangesNothing(t *testing.T) {
 	w := newMainOnly(t, 7)
 	w.Flags = append(w.Flags, "--replace-after=2s")
 	w.Form()
@@ -86,7 +86,7 @@ func awaitLogged(w *machines.Scaleway, n *machines.Node, message string, times i
 	})
 }
 
-func TestF9NewAddressAndF13StaleHostsBlock(t *testing.T) {
+func TestNewAddressAndStaleHostsBlock(t *testing.T) {
 	w := newMainOnly(t, 8)
 	w.Form()
 	before, moved, others := w.Main.Await(rig.Healthy()), w.Nodes[2], w.Nodes[:2]
@@ -115,7 +115,7 @@ func TestF9NewAddressAndF13StaleHostsBlock(t *testing.T) {
 	need.NoError(t, unchanged())
 }
 
-func TestF39IdleThenThrottled(t *testing.T) {
+func TestIdleThenThrottled(t *testing.T) {
 	w := newMainOnly(t, 9)
 	w.Form()
 	before := w.Main.Await(rig.Healthy())
@@ -160,7 +160,7 @@ func TestF39IdleThenThrottled(t *testing.T) {
 	writer.Verify()
 }
 
-func TestF40DeadEndpointsHoldNothingUp(t *testing.T) {
+func TestDeadEndpointsHoldNothingUp(t *testing.T) {
 	w := newMainOnly(t, 10)
 	dead := w.AddServer("cp-4")
 	w.Sim.Attach(dead.ID, w.AddSlot("cp-4", 4)[0].ID)

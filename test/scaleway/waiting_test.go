@@ -19,7 +19,7 @@ import (
 	"etcd-manager/test/scalewaysim"
 )
 
-func TestF3F11OneLackAfterAnotherThenF7(t *testing.T) {
+func TestEachMissingPartIsWaitedForAndThenTheDiskGrows(t *testing.T) {
 	w := newMainOnly(t, 5)
 	w.Members = 1
 	public := w.NewAddress()
@@ -70,7 +70,7 @@ func TestF3F11OneLackAfterAnotherThenF7(t *testing.T) {
 	}
 }
 
-func TestF5ReplacementNamesTheHolderAndWaits(t *testing.T) {
+func TestReplacementNamesTheHolderAndWaits(t *testing.T) {
 	w := newMainOnly(t, 6)
 	w.Members = 1
 	w.Form()

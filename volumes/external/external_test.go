@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"etcd-manager/internal/member"
+	"etcd-manager/controller/member"
 	"etcd-manager/internal/model"
 	"etcd-manager/volumes"
 )

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"etcd-manager/internal/member"
+	"etcd-manager/controller/member"
 	"etcd-manager/internal/model"
 	"etcd-manager/test/providertest"
 	"etcd-manager/volumes"

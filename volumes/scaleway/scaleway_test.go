@@ -103,7 +103,7 @@ func TestStatesOfRecordedVolumes(t *testing.T) {
 	}
 }
 
-func TestF11AddressChoice(t *testing.T) {
+func TestAddressChoice(t *testing.T) {
 	const later, earlier = "33333333-3333-4333-8333-333333333333", "00000000-3333-4333-8333-333333333333"
 	ip := netip.MustParseAddr
 	cidr := func(text string) []netip.Prefix { return []netip.Prefix{netip.MustParsePrefix(text)} }

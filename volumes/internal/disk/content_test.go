@@ -18,7 +18,7 @@ func (f failing) ReadAt(p []byte, offset int64) (int, error) {
 	return len(p), nil
 }
 
-func TestF4UnreadableDiskIsNeverBlank(t *testing.T) {
+func TestUnreadableDiskIsNeverBlank(t *testing.T) {
 	const size = 1024 * mib
 	blank := func(r io.ReaderAt, marked bool) error {
 		return checkBlank(r, content{size: size, marked: marked}, Request{FormatUnrecognised: true})

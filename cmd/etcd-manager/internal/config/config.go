@@ -1,0 +1,138 @@
+// Package config turns flags, a YAML file and the environment into the checked
+// settings of a daemon. It writes nothing.
+package config
+
+import (
+	"cmp"
+	"net/netip"
+	"time"
+
+	"etcd-manager/internal/model"
+)
+
+// Where things are unless the operator says otherwise.
+const (
+	DefaultFile     = "/etc/etcd-manager/config.yaml"
+	DefaultStateDir = "/var/lib/etcd-manager"
+	// HostRoot is where a container sees the host's root directory.
+	HostRoot = "/rootfs"
+)
+
+// Provider names a source of volumes. Empty means none: --data-dir is used.
+type Provider string
+
+// The volume providers.
+const (
+	Scaleway Provider = "scaleway"
+	Exoscale Provider = "exoscale"
+	External Provider = "external"
+	Local    Provider = "local"
+)
+
+// IsCloud reports whether the provider calls a cloud API.
+func (p Provider) IsCloud() bool { return p == Scaleway || p == Exoscale }
+
+// Daemon is everything that one process runs.
+type Daemon struct {
+	Clusters    []Cluster
+	MetricsPort int
+	// StateDir is already under HostRoot if Containerized.
+	StateDir      string
+	Containerized bool
+	// Env is the process's environment plus --env-file, each name once. It holds
+	// secrets, so it is never encoded.
+	Env []string `json:"-"`
+	// File and EnvFile are --config and --env-file, and HasFlags is true if the command
+	// line has any setting.
+	File, EnvFile string
+	HasFlags      bool
+
+	JSONLogs  bool
+	Verbosity int
+}
+
+// Only returns the settings with one cluster.
+func (d Daemon) Only(c Cluster) Daemon {
+	d.Clusters = []Cluster{c}
+	return d
+}
+
+// Cluster is this node's part in one etcd cluster. Its paths are absolute.
+type Cluster struct {
+	Name string
+	// BackupStore is the store that is used. GivenStore is --backup-store as it was
+	// written, which differs in a container and with --static-config.
+	BackupStore, GivenStore string
+	// SharedDir is the directory in which BackupStore is this cluster's folder, if any.
+	SharedDir string
+	// Moves are the container's paths for which the host's are used.
+	Moves       []Move
+	DataDir     string     // Empty with a provider.
+	Address     netip.Addr // Invalid if not given.
+	EtcdAddress netip.Addr
+	Port        uint16   // The managers'.
+	Join        []string // Each is host:port.
+	SeedsDir    string
+	DNSSuffix   string // Empty, or with a leading dot.
+	// HostsFile is empty with real DNS, and when no names are in use.
+	HostsFile string
+	PKIDir    string
+	EtcdDir   string
+	Insecure  bool
+	// EtcdInsecure is also set when every client and peer URL is plain HTTP.
+	EtcdInsecure bool
+
+	Provider    Provider
+	VolumeTags  []string
+	NameTag     string
+	SlotTag     string
+	FollowsTags []string
+	// Follows names the cluster of this process whose slot this one takes.
+	Follows            string
+	VolumeRoot         string // The external provider's is already under HostRoot if containerized.
+	MountRoot          string // Empty means kOps' rule.
+	DeviceDir          string // Already under HostRoot if containerized.
+	MachineName        string // The local provider's.
+	FormatUnrecognised bool
+	UsePublicIP        bool
+	PrivateNetwork     string
+	MetadataURL        string
+	NetworkCIDR        []netip.Prefix
+
+	PollInterval       time.Duration
+	BackupInterval     time.Duration
+	ChangeLogInterval  time.Duration // Zero turns the log off.
+	ChangeLogRetention time.Duration
+	HourlyRetention    time.Duration
+	DailyRetention     time.Duration
+	VerifyInterval     time.Duration // Zero turns drills off.
+	CertDuration       time.Duration
+	CertMinTimeLeft    time.Duration // Zero means half of CertDuration.
+	ReplaceAfter       time.Duration
+	SetAsideRetention  time.Duration
+
+	BackupRecipients   []string
+	BackupIdentityFile string
+	BackupUnencrypted  bool
+	AutoRecover        bool
+
+	InitialSpec model.Spec // Zero if absent.
+	Static      *Static
+
+	PeerTemplates, ClientTemplates, QuarantineTemplates, MetricsTemplates []URLTemplate
+}
+
+// OwnAddress is the node's address where no provider supplies one.
+func (c Cluster) OwnAddress() netip.Addr { return cmp.Or(c.Address, loopback()) }
+
+// Static is --static-config: a spec and a member list that replace the store's.
+type Static struct {
+	Spec  model.Spec
+	Nodes []StaticNode
+}
+
+// StaticNode is one member of a static configuration.
+type StaticNode struct {
+	ID    string
+	Hosts []string // Names or addresses.
+}

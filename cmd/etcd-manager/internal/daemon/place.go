@@ -1,0 +1,132 @@
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"os"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"etcd-manager/cmd/etcd-manager/internal/provider"
+	"etcd-manager/controller/member"
+	"etcd-manager/internal/fsutil"
+	"etcd-manager/internal/model"
+	"etcd-manager/internal/wait"
+	"etcd-manager/volumes"
+)
+
+const votersLimit = 2 * time.Second
+
+// place is where the member lives: a claimed volume, or a plain directory.
+type place struct {
+	name     model.Name
+	dir      string
+	location model.Location
+	claim    *volumes.Claimed // Nil for a plain directory.
+	root     fs.FileInfo      // What dir was at the start, for a plain directory.
+}
+
+func (p place) mounted() error {
+	if p.claim != nil {
+		return p.claim.Check()
+	}
+	now, err := os.Stat(p.dir)
+	if err == nil && !os.SameFile(now, p.root) {
+		return fmt.Errorf("%s is no longer the directory that it was", p.dir)
+	}
+	return err
+}
+
+func (p place) close() {
+	if p.claim != nil {
+		_ = p.claim.Close()
+	}
+}
+
+// findPlace returns a place that the member may use. It writes to none that it refuses.
+func (n *node) findPlace(ctx context.Context) (p place, err error) {
+	if n.provider == nil {
+		p, err = n.plainPlace()
+	} else {
+		p, err = n.claimPlace(ctx)
+	}
+	if err != nil || mountsItself(n.cfg) {
+		return p, err
+	}
+	if err := dataGuard(n.daemon, n.cfg).Remember(guardedPath(p.dir)); err != nil {
+		klog.FromContext(ctx).Error(err, "Cannot note the mounts of the data directory: give the daemon a --state-dir that it can write")
+	}
+	return p, nil
+}
+
+func (n *node) plainPlace() (p place, err error) {
+	host, _ := os.Hostname()
+	address := cmp.Or(n.cfg.Address, netip.AddrFrom4([4]byte{127, 0, 0, 1}))
+	p = place{dir: n.cfg.DataDir, location: model.Location{Machine: host, Address: address}}
+	err = CheckDir(n.daemon, n.cfg, p.dir)
+	n.metrics.Volumes(0, true, err == nil)
+	if err != nil {
+		return p, err
+	}
+	if p.name, err = member.ReadName(p.dir, n.cfg.Name, netip.AddrPortFrom(address, n.cfg.Port)); err != nil {
+		return p, err
+	}
+	if err := fsutil.MkdirAll(p.dir); err != nil {
+		return p, fmt.Errorf("preparing the data directory: %w", err)
+	}
+	p.root, err = os.Stat(p.dir)
+	return p, err
+}
+
+func (n *node) claimPlace(ctx context.Context) (place, error) {
+	opts := provider.ClaimOptions(n.cfg, n.daemon)
+	opts.Voters, opts.OnAttach, opts.OnState = n.voters, n.metrics.Attach, n.metrics.Volumes
+	opts.NeverUsed = func(ctx context.Context, v volumes.Volume) error {
+		return neverUsed(ctx, n.cfg.Name, n.files, n.repository, v)
+	}
+	opts.OnWait = func(reason string) { n.note(reason) }
+	if !mountsItself(n.cfg) {
+		opts.Mounted = func(dir string) error { return checkMounted(n.daemon, n.cfg, dir) }
+		opts.WhyNone = func() error { return dataGuard(n.daemon, n.cfg).CheckBelow(n.cfg.VolumeRoot) }
+	}
+	c, err := volumes.Claim(ctx, n.provider, opts)
+	if err != nil {
+		return place{}, err
+	}
+	host, _ := os.Hostname()
+	p := place{name: c.Volume.Member, dir: c.Dir, claim: c, location: model.Location{
+		Machine: cmp.Or(c.Machine.Name, host), MachineID: c.Machine.ID, Zone: cmp.Or(c.Volume.Zone, c.Machine.Zone), Address: c.Address, Volume: c.Volume.ID,
+	}}
+	if err := CheckDir(n.daemon, n.cfg, p.dir); err != nil {
+		p.close()
+		return place{}, err
+	}
+	return p, nil
+}
+
+// voters reads the member list that the coordinator keeps in the store.
+func (n *node) voters(ctx context.Context) []model.Name {
+	ctx, cancel := context.WithTimeout(ctx, votersLimit)
+	defer cancel()
+	status, _ := n.files.Status(ctx)
+	return status.Roster.Voters
+}
+
+const mountCheckInterval = time.Second
+
+var errVolumeLost = errors.New("the volume was lost, so etcd is stopped")
+
+// watchMount returns when the volume is lost, or nil when the context ends.
+func watchMount(ctx context.Context, p place) error {
+	for wait.For(ctx, mountCheckInterval) == nil {
+		if err := p.mounted(); err != nil {
+			return fmt.Errorf("%w: %w", errVolumeLost, err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,150 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"etcd-manager/cmd/etcd-manager/internal/config"
+	"etcd-manager/cmd/etcd-manager/internal/daemon"
+	"etcd-manager/cmd/etcd-manager/internal/provider"
+	"etcd-manager/volumes"
+)
+
+const maxNearMisses = 10
+
+func credentialsFix(p config.Provider) string {
+	switch p {
+	case config.Scaleway:
+		return "set SCW_ACCESS_KEY and SCW_SECRET_KEY (or --env-file) to a key with InstancesFullAccess, BlockStorageFullAccess and IPAMReadOnly, and let this machine reach the API"
+	case config.Exoscale:
+		return "set EXOSCALE_API_KEY and EXOSCALE_API_SECRET (or --env-file) to a key whose role may read instances and networks and attach block storage, and let this machine reach the API"
+	}
+	return "make --volume-root a folder that this user can read"
+}
+
+func (e *exam) checkProvider(ctx context.Context) {
+	const check = "provider"
+	c := e.cluster
+	if c.Provider == "" {
+		e.address = c.OwnAddress()
+		return
+	}
+	p, err := provider.New(c, nil)
+	if err != nil {
+		e.add(Fail, check, err.Error(), credentialsFix(c.Provider))
+		return
+	}
+	self, err := within(ctx, p.Self)
+	if err != nil {
+		e.add(Fail, check, err.Error(), fmt.Sprintf("run this on a machine of the %s provider, or correct --metadata-url", c.Provider))
+		return
+	}
+	matches, err := within(ctx, func(ctx context.Context) (volumes.Matches, error) {
+		return volumes.Explain(ctx, p, provider.ClaimOptions(c, e.daemon))
+	})
+	if err != nil {
+		e.add(Fail, check, err.Error(), credentialsFix(c.Provider))
+		return
+	}
+	e.ok(check, "%s lists volumes, and knows this machine as %s", c.Provider, strings.TrimSpace(cmp.Or(self.Name, self.ID)+" "+self.Zone))
+	e.checkVolumes(self, matches)
+	e.checkDevice(ctx, p)
+	e.lookUpAddresses(ctx, p, self)
+}
+
+func (e *exam) checkVolumes(self volumes.Machine, m volumes.Matches) {
+	const check = "volumes"
+	var here, free []volumes.Volume
+	for _, v := range m.Mine {
+		if v.State == volumes.Free {
+			free = append(free, v)
+		} else if v.Holder == self.ID {
+			here = append(here, v)
+		}
+	}
+	switch {
+	case len(m.Mine) == 0:
+		tags := strings.TrimSpace(strings.Join(e.cluster.VolumeTags, " ") + " " + e.cluster.NameTag)
+		e.add(Fail, check, "no volume that this machine can reach has all of the tags "+tags, "create or tag one in this machine's zone, or correct --volume-tag and --volume-name-tag")
+	case len(here) > 1:
+		e.add(Fail, check, "several are attached here: "+list(here), "detach all but the one that holds this node's member")
+	case len(here) == 1:
+		e.volume = &here[0]
+		e.ok(check, "%s is attached here", list(here))
+	case len(free) > 0:
+		e.ok(check, "this node can take %s", list(free))
+	default:
+		e.add(Warn, check, "none is free, so this node will stand by: "+list(m.Mine), "unless it is meant as a spare, add a volume, or delete the machine that it replaces")
+	}
+	if len(m.Peers) > 0 {
+		e.ok(check, "the cluster's others are %s", list(m.Peers))
+	}
+	for _, miss := range m.NearMisses[:min(len(m.NearMisses), maxNearMisses)] {
+		e.add(Warn, check, "near miss "+list([]volumes.Volume{miss.Volume})+": "+miss.Reason, "if it is meant for this node, correct its tags or the flags")
+	}
+}
+
+func list(all []volumes.Volume) string {
+	names := make([]string, len(all))
+	for i, v := range all {
+		if names[i] = cmp.Or(v.Name, v.ID); names[i] != v.ID {
+			names[i] += " (" + v.ID + ")"
+		}
+	}
+	return strings.Join(names, ", ")
+}
+
+func (e *exam) checkDevice(ctx context.Context, p volumes.Provider) {
+	if e.volume == nil {
+		return
+	}
+	device, err := p.Device(*e.volume)
+	switch {
+	case err != nil:
+		e.add(Fail, "volumes", err.Error(), "if the attach has finished, check udev's links and --device-dir")
+	case device.Folder:
+		e.dataDir = device.Path
+	default:
+		if err := daemon.CheckDisk(ctx, e.daemon, e.cluster, *e.volume, device); err != nil {
+			e.add(Fail, "volumes", err.Error(), "run as root, and mend what it names: until then the daemon does not mount this disk")
+		}
+		e.dataDir = e.mountPoint(*e.volume)
+	}
+}
+
+// mountPoint is empty unless the volume is mounted.
+func (e *exam) mountPoint(v volumes.Volume) string {
+	device := func(path string) uint64 {
+		if info, err := os.Stat(path); err == nil {
+			return uint64(info.Sys().(*syscall.Stat_t).Dev) //nolint:unconvert // Its type differs between systems.
+		}
+		return 0
+	}
+	for _, root := range slices.DeleteFunc([]string{e.cluster.MountRoot, "/mnt/disks", "/mnt"}, func(s string) bool { return s == "" }) {
+		root = e.daemon.OnHost(root)
+		if dir := filepath.Join(root, v.MountName); device(dir) != 0 && device(dir) != device(root) {
+			return dir
+		}
+	}
+	return ""
+}
+
+func (e *exam) lookUpAddresses(ctx context.Context, p volumes.Provider, self volumes.Machine) {
+	ctx, cancel := context.WithTimeout(ctx, remoteLimit)
+	defer cancel()
+	var err error
+	if e.address, err = p.Address(ctx, self); err != nil {
+		e.add(Fail, "address", err.Error(), "put the machine in a private network, and choose it with --private-network or --network-cidr")
+		return
+	}
+	if e.holdings, err = volumes.Peers(ctx, p, e.cluster.VolumeTags); err != nil {
+		e.add(Fail, "peers", err.Error(), "put every machine that holds a volume in this machine's private network")
+	}
+	e.holdings = slices.DeleteFunc(e.holdings, func(h volumes.Holding) bool { return h.Volume.Holder == self.ID })
+}

@@ -1,0 +1,73 @@
+package locate
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"etcd-manager/cmd/etcd-manager/internal/config"
+)
+
+// service is the variables that together lead to one API. They are taken from one
+// place or the other, so that no key is sent to somebody else's endpoint.
+type service struct {
+	prefixes []string
+	// keys are the variables that show that somebody has credentials of their own.
+	keys []string
+}
+
+func services() []service {
+	return []service{
+		{[]string{"S3_", "AWS_"}, []string{"S3_ACCESS_KEY_ID", "AWS_ACCESS_KEY_ID", "AWS_PROFILE"}},
+		{[]string{"SCW_"}, []string{"SCW_SECRET_KEY", "SCW_PROFILE"}},
+		{[]string{"EXOSCALE_"}, []string{"EXOSCALE_API_KEY"}},
+	}
+}
+
+func (s service) has(entry string) bool {
+	// A wish not to ask the metadata service holds whoever's keys are used.
+	return !strings.HasPrefix(entry, "AWS_EC2_METADATA_DISABLED=") &&
+		slices.ContainsFunc(s.prefixes, func(prefix string) bool { return strings.HasPrefix(entry, prefix) })
+}
+
+// environment is this process's, with what the daemon has, and last --env-file. If the
+// node leads, the store is the daemon's, and the operator's own keys may be for another.
+func (n *Node) environment(s source, nodeLeads bool) ([]string, error) {
+	if n.flags.EnvFile != "" {
+		s.envFile = "" // The flag wins over the config file's key.
+	}
+	daemon, err := config.WithEnvFile(s.running.Env, s.envFile)
+	if err != nil {
+		return nil, fmt.Errorf("%s names an env-file that cannot be used here: run this with sudo, or give another: %w", n.file.File, err)
+	}
+	return config.WithEnvFile(borrow(os.Environ(), daemon, nodeLeads), n.flags.EnvFile)
+}
+
+func borrow(own, daemon []string, daemonLeads bool) []string {
+	env := slices.Clone(own)
+	for _, s := range services() {
+		hasKeys := slices.ContainsFunc(s.keys, func(name string) bool { return variable(own, name) != "" })
+		if slices.ContainsFunc(daemon, s.has) && (daemonLeads || !hasKeys) {
+			env = slices.DeleteFunc(env, s.has)
+			env = append(env, slices.DeleteFunc(slices.Clone(daemon), func(entry string) bool { return !s.has(entry) })...)
+		}
+	}
+	for _, entry := range daemon {
+		name, _, _ := strings.Cut(entry, "=")
+		matters := strings.HasPrefix(name, "ETCD_") || strings.HasPrefix(name, "SSL_CERT_") || strings.HasSuffix(strings.ToUpper(name), "_PROXY") || name == "AWS_EC2_METADATA_DISABLED"
+		if matters && variable(own, name) == "" {
+			env = append(env, entry)
+		}
+	}
+	return env
+}
+
+func variable(env []string, name string) string {
+	for _, entry := range slices.Backward(env) {
+		if value, ok := strings.CutPrefix(entry, name+"="); ok {
+			return value
+		}
+	}
+	return ""
+}

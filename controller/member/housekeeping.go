@@ -1,0 +1,65 @@
+package member
+
+import (
+	"context"
+	"os"
+	"time"
+
+	"etcd-manager/internal/wait"
+)
+
+const (
+	housekeepingInterval = 2 * time.Second
+	// counterInterval bounds how far a disk can go back in time without peers
+	// noticing. etcd itself catches a shorter step back.
+	counterInterval = 10 * time.Second
+)
+
+// keepHouse renews certificates, watches a silent etcd, advances the counter and removes leftovers.
+func (m *Member) keepHouse(ctx context.Context) {
+	m.removeLeftovers()
+	advanced, revision := time.Now(), m.State().Revision
+	for wait.For(ctx, housekeepingInterval) == nil {
+		if m.opts.Mounted() != nil {
+			continue
+		}
+		if m.certs != nil {
+			m.warn("certificates", m.certs.Renew())
+		}
+		m.warn("authority", m.opts.Authority.Problem())
+		m.mu.Lock()
+		running := m.run.config
+		m.mu.Unlock()
+		// Our own connection outlives a list that goes bad, so no probe would tell.
+		m.warn("revocation", running.CheckCRLs())
+		m.dropStaged()
+		m.watchSilence(ctx)
+		if now := m.State().Revision; now != revision && time.Since(advanced) >= counterInterval {
+			m.advanceCounter()
+			advanced, revision = time.Now(), now
+		}
+	}
+}
+
+func (m *Member) advanceCounter() {
+	m.change.Lock()
+	defer m.change.Unlock()
+	next := m.State()
+	next.Counter++
+	m.warn("state", m.save(next))
+}
+
+// removeLeftovers frees the space of work that a crash cut short.
+func (m *Member) removeLeftovers() {
+	m.change.Lock()
+	defer m.change.Unlock()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	_ = os.RemoveAll(m.dir.own("install"))
+	if m.run.starts == 0 {
+		_ = os.RemoveAll(m.dir.own("trial"))
+	}
+	if !m.stage.job.Running() {
+		_ = os.RemoveAll(m.dir.own("work"))
+	}
+}

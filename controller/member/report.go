@@ -1,0 +1,120 @@
+package member
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"os"
+	"slices"
+	"time"
+
+	"etcd-manager/internal/etcd"
+	"etcd-manager/internal/fsutil"
+	"etcd-manager/internal/model"
+)
+
+const (
+	probeLimit = 1500 * time.Millisecond
+	// An etcd that waits for its first quorum takes connections and answers none.
+	firstProbeLimit = 200 * time.Millisecond
+)
+
+// Report asks etcd how it is, and describes the member.
+func (m *Member) Report(ctx context.Context) model.Report {
+	before := m.State()
+	status := m.probe(ctx)
+	if status != nil {
+		m.keepUser(ctx, status)
+	}
+	r := m.Describe(ctx)
+	// An answer from before a change of membership must not pass for one from after it.
+	if status != nil && r.State.Runs() && r.State.Disk == before.Disk && r.State.Known.Token() == before.Known.Token() {
+		r.Etcd, r.Hash = status, m.currentHash(status)
+	}
+	return r
+}
+
+// Describe is Report without etcd's own answer.
+func (m *Member) Describe(ctx context.Context) model.Report {
+	r := model.Report{
+		Name: m.opts.Name, Time: time.Now(), Boot: m.boot, Protocol: model.CurrentProtocol, BootCounter: m.bootCounter, Location: m.opts.Location,
+		PeerURLs: m.urls.Peer, ClientURLs: m.urls.Client, Binaries: m.finder.Binaries(ctx), Quota: etcd.Quota(m.opts.Env),
+	}
+	m.mu.Lock()
+	r.State, r.Position, r.Process, r.Busy = m.state, m.position, m.run.report(), m.busy
+	r.Stage, r.Staged, r.Defrag = m.stage.job, m.stage.held, m.defrag
+	r.Warnings = slices.Sorted(maps.Values(m.warnings))
+	m.mu.Unlock()
+
+	r.Process.Damaged = m.damaged()
+	// What lies beneath a lost mount is not a blank disk.
+	r.HasData = r.Process.Answered || m.dir.hasData() || m.opts.Mounted() != nil
+	r.SetAside = m.dir.hasSetAside()
+	if r.SetAside {
+		r.Prunable = m.prunable(r.State.Known.Generation)
+	}
+	r.FreeBytes, r.DiskBytes, _ = fsutil.Space(string(m.dir))
+	if membership := r.State.Membership; membership == nil {
+		_, err := os.Stat(m.dir.createOrder())
+		r.MayCreate = err == nil
+	} else if membership.Joined && membership.ID == 0 {
+		r.DataBytes = fsutil.Size(m.dir.data(membership.Token))
+	}
+	if m.certs != nil {
+		r.TrustStale, r.CertExpiry = r.Process.Running && m.certs.TrustStale(), m.certs.Expiry()
+	} else {
+		r.CertExpiry = m.opts.Authority.Expiry()
+	}
+	return r
+}
+
+// probe returns etcd's status, or nil if it does not answer in time.
+func (m *Member) probe(ctx context.Context) *model.EtcdStatus {
+	m.mu.Lock()
+	run := m.run
+	m.mu.Unlock()
+	if run.handle == nil {
+		return nil
+	}
+	limit := firstProbeLimit
+	if run.answered || time.Since(run.started) > stableAfter {
+		limit = probeLimit
+	}
+	limited, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	status, err := m.client.Status(limited)
+	if err != nil && ctx.Err() != nil {
+		return nil // The caller's haste says nothing of etcd.
+	}
+	refusal := run.config.Refusal(err)
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.run.handle != run.handle {
+		return nil
+	}
+	if err != nil {
+		m.noteFailedProbe(err, refusal)
+		return nil
+	}
+	if !m.run.answered {
+		m.opts.OnChange()
+	}
+	m.run.attempt = attempt{config: run.config, started: run.started, heard: time.Now(), answered: true, probeErr: status.QuorumError, user: m.run.user, hang: m.run.hang}
+	return status
+}
+
+// noteFailedProbe tells a refusal, which is an answer, from silence. The caller holds m.mu.
+func (m *Member) noteFailedProbe(err error, refusal string) {
+	// An etcd that ends a handshake may close the connection before we have read why.
+	if refusal == "" && !errors.Is(err, context.DeadlineExceeded) && time.Since(m.run.heard) < stableAfter {
+		refusal = m.run.refusal
+	} else if refusal != "" {
+		m.run.heard, m.run.activity = time.Now(), etcd.Activity{}
+	}
+	if refusal != "" && m.run.refusal == "" {
+		m.log().Error(err, "etcd refuses the manager", "fix", refusal)
+		m.opts.OnChange()
+	}
+	m.run.probeErr, m.run.refusal, m.run.silent = err.Error(), refusal, refusal == ""
+}

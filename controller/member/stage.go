@@ -1,0 +1,220 @@
+package member
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"etcd-manager/backup"
+	"etcd-manager/internal/fsutil"
+	"etcd-manager/internal/model"
+	"etcd-manager/internal/wait"
+)
+
+const (
+	// stagedLifetime is how long a snapshot that was never proposed is kept.
+	stagedLifetime = time.Hour
+	// installReserve stays free for the write-ahead logs of the old and the new etcd.
+	installReserve = 192 << 20
+)
+
+// errRefused marks a staging failure that another try cannot mend.
+var errRefused = errors.New("refused")
+
+// staging is the job that makes a snapshot, and the snapshots that are held. Each
+// lies in etcd-manager/staged under its checksum.
+type staging struct {
+	job    model.Job
+	cancel context.CancelFunc
+	done   chan struct{} // Closed when the job's goroutine is gone.
+	held   []string
+}
+
+// Sources are the places outside the member from which a snapshot can come.
+type Sources struct {
+	Store *backup.Repository
+	Peer  func(ctx context.Context, from model.Name, sha256 string) (io.ReadCloser, error)
+}
+
+func (l layout) snapshot(sum string) string { return filepath.Join(l.own("staged"), sum) }
+
+func (l layout) staged() (sums []string) {
+	entries, _ := os.ReadDir(l.own("staged"))
+	for _, e := range entries {
+		sums = append(sums, e.Name())
+	}
+	return sums
+}
+
+// Stage starts making a snapshot that the given etcd can open, in place of any other.
+func (m *Member) Stage(job model.JobID, source model.Source, version model.Version, from Sources) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.stage.job.ID == job && m.stage.job.Running() {
+		return nil
+	}
+	if m.stage.cancel != nil {
+		m.stage.cancel()
+	}
+	ctx, cancel := context.WithCancel(m.life)
+	previous, done := m.stage.done, make(chan struct{})
+	m.stage.job, m.stage.cancel, m.stage.done = m.stage.job.Begin(job), cancel, done
+	update := func(change func(*model.Job)) {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if ctx.Err() == nil {
+			change(&m.stage.job)
+			m.stage.held = m.dir.staged()
+		}
+	}
+	return m.spawn(func() {
+		defer close(done)
+		defer cancel()
+		if previous != nil {
+			<-previous
+		}
+		var snapshot model.Snapshot
+		var err error
+		progress := func(percent int) { update(func(j *model.Job) { j.Percent = percent }) }
+		if wait.LogPanic(ctx, func() { snapshot, err = m.makeSnapshot(ctx, source, version, from, progress) }) {
+			err = fmt.Errorf("%w: the manager of %s failed, and its log has the cause", errRefused, m.opts.Name)
+		}
+		if err != nil && ctx.Err() == nil {
+			m.log().Error(err, "Cannot stage the snapshot")
+		}
+		update(func(j *model.Job) {
+			*j = j.End(time.Now(), err)
+			j.Refused = backup.IsRefusal(err) || errors.Is(err, errRefused)
+			j.MustChoose = errors.Is(err, backup.ErrMustChoose)
+			if err == nil {
+				j.Snapshot = &snapshot
+			}
+		})
+	})
+}
+
+func (m *Member) makeSnapshot(ctx context.Context, source model.Source, version model.Version, from Sources, progress func(int)) (s model.Snapshot, err error) {
+	if err := m.opts.Mounted(); err != nil {
+		return s, err
+	}
+	w := backup.Workspace{Dir: m.dir.own("work"), Env: m.opts.Env, Progress: progress}
+	defer func() { _ = os.RemoveAll(w.Dir) }()
+	switch {
+	case source.Snapshot != nil:
+		s, err = *source.Snapshot, m.fetch(ctx, source, from, w.Dir)
+	case source.Restore.Backup != "":
+		var found bool
+		if w.Binary, found = model.Resolve(m.finder.Binaries(ctx), version); !found {
+			return s, fmt.Errorf("%w: %s has no etcd %s", errRefused, m.opts.Name, version)
+		}
+		s, err = from.Store.Prepare(ctx, source.Restore, w)
+	default:
+		s, err = m.replayOwn(ctx, source, from, w)
+	}
+	if err != nil {
+		return s, err
+	}
+	if err := fsutil.MkdirAll(m.dir.own("staged")); err != nil {
+		return s, err
+	}
+	return s, fsutil.Rename(filepath.Join(w.Dir, backup.SnapshotFile), m.dir.snapshot(s.SHA256))
+}
+
+// replayOwn makes a snapshot of this member's data, which a promise keeps still.
+func (m *Member) replayOwn(ctx context.Context, source model.Source, from Sources, w backup.Workspace) (s model.Snapshot, err error) {
+	state := m.State()
+	if !state.Held() || state.Membership == nil {
+		return s, errors.New("the member is not held with data")
+	}
+	if w.Binary, err = m.chooseBinary(ctx, state); err != nil {
+		return s, fmt.Errorf("%w: %w", errRefused, err)
+	}
+	if source.WithStore {
+		return from.Store.PrepareRecovery(ctx, m.dir.data(state.Membership.Token), state.Membership.Token, w)
+	}
+	return backup.PrepareSurvivor(ctx, m.dir.data(state.Membership.Token), w)
+}
+
+// fetch copies a peer's snapshot into dir, and checks it.
+func (m *Member) fetch(ctx context.Context, source model.Source, from Sources, dir string) error {
+	want := source.Snapshot
+	// One copy is staged, and a second becomes the data.
+	need := 2*want.Size + installReserve
+	if free, _, err := fsutil.Space(string(m.dir)); err == nil && free < need {
+		return fmt.Errorf("%w: it needs %d MiB of free disk and has %d MiB: enlarge its volume", errRefused, need>>20, free>>20)
+	}
+	if err := errors.Join(os.RemoveAll(dir), fsutil.MkdirAll(dir)); err != nil {
+		return err
+	}
+	body, err := from.Peer(ctx, source.Peer, want.SHA256)
+	if err != nil {
+		return fmt.Errorf("fetching the snapshot from %s: %w", source.Peer, err)
+	}
+	defer body.Close()
+	f, err := os.OpenFile(filepath.Join(dir, backup.SnapshotFile), os.O_CREATE|os.O_WRONLY, 0o600)
+	if err != nil {
+		return err
+	}
+	sum := sha256.New()
+	_, err = io.CopyBuffer(io.MultiWriter(f, sum), io.LimitReader(body, want.Size), make([]byte, 1<<20))
+	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
+		return fmt.Errorf("fetching the snapshot from %s: %w", source.Peer, err)
+	}
+	if hex.EncodeToString(sum.Sum(nil)) != want.SHA256 {
+		return fmt.Errorf("%w: the snapshot from %s does not match its checksum", errRefused, source.Peer)
+	}
+	return nil
+}
+
+// OpenStaged opens a snapshot that this member holds, for a peer to copy.
+func (m *Member) OpenStaged(sum string) (io.ReadCloser, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !slices.Contains(m.stage.held, sum) {
+		return nil, fmt.Errorf("%s holds no such snapshot", m.opts.Name)
+	}
+	return os.Open(m.dir.snapshot(sum))
+}
+
+// forgetStaging ends the job of an agreement that is over.
+func (m *Member) forgetStaging() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.stage.cancel != nil {
+		m.stage.cancel()
+	}
+	m.stage.job = model.Job{}
+}
+
+// dropStaged deletes the snapshots that no founder can need any more.
+func (m *Member) dropStaged() {
+	m.change.Lock()
+	defer m.change.Unlock()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	state, job := m.state, m.stage.job
+	if len(m.stage.held) == 0 || state.Vote != nil || job.Running() {
+		return
+	}
+	var keep []*model.Snapshot
+	if time.Since(job.Ended) < stagedLifetime {
+		keep = append(keep, job.Snapshot)
+	}
+	// The membership has an ID once the generation has had a quorum.
+	if g := state.Known.Generation; state.Founding() || state.IsMember() && state.Membership.ID == 0 {
+		keep = append(keep, g.Snapshot)
+	}
+	for _, sum := range m.stage.held {
+		if !slices.ContainsFunc(keep, func(s *model.Snapshot) bool { return s != nil && s.SHA256 == sum }) {
+			_ = os.Remove(m.dir.snapshot(sum))
+		}
+	}
+	m.stage.held = m.dir.staged()
+}

@@ -1,0 +1,162 @@
+// Package controlfile reads and writes the small files under control/ in a store:
+// the spec and marker that kOps' etcd-manager shares, and our own generation
+// records, commands, results and status. docs/control-files.md has the formats.
+package controlfile
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"sync"
+	"time"
+
+	"etcd-manager/internal/fsutil"
+	"etcd-manager/internal/model"
+	"etcd-manager/internal/store"
+)
+
+const (
+	root      = "control/"
+	specKey   = root + "etcd-cluster-spec"
+	markerKey = root + "etcd-cluster-created"
+
+	ours           = root + "etcd-manager/"
+	pausedKey      = ours + "paused.json"
+	statusKey      = ours + "status.json"
+	generationsDir = ours + "generations/"
+	commandsDir    = ours + "commands/"
+	progressDir    = ours + "progress/"
+	resultsDir     = ours + "results/"
+
+	smallFileLimit = 64 << 10 // The spec, commands and results.
+	largeFileLimit = 1 << 20  // Generation records and the status.
+)
+
+// ErrInvalid matches the error for a file that was fetched but cannot be used,
+// as opposed to a store that did not answer.
+var ErrInvalid = errors.New("invalid control file")
+
+type invalidError struct{ error }
+
+func (e invalidError) Is(target error) bool { return target == ErrInvalid }
+func (e invalidError) Unwrap() error        { return e.error }
+
+// Files are the control files of one store. It is safe for concurrent use.
+type Files struct {
+	store store.Store
+	now   func() time.Time
+
+	mu     sync.Mutex
+	cache  map[string]cached
+	writes int // Counts our own writes, so that a Read beside one caches nothing stale.
+}
+
+// New does no I/O.
+func New(s store.Store) *Files {
+	return &Files{store: s, now: time.Now, cache: map[string]cached{}}
+}
+
+// name is how messages refer to a key.
+func (f *Files) name(key string) string { return strings.TrimSuffix(f.store.String(), "/") + "/" + key }
+
+func sizeLimit(key string) int64 {
+	if key == statusKey || strings.HasPrefix(key, generationsDir) {
+		return largeFileLimit
+	}
+	return smallFileLimit
+}
+
+func (f *Files) tooLarge(key string) error {
+	return invalidError{fmt.Errorf("%s is larger than the limit of %d KiB", f.name(key), sizeLimit(key)>>10)}
+}
+
+func (f *Files) get(ctx context.Context, key string) ([]byte, error) {
+	r, err := f.store.Get(ctx, key)
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	data, err := io.ReadAll(io.LimitReader(r, sizeLimit(key)+1))
+	if err != nil {
+		return nil, fmt.Errorf("reading %s: %w", f.name(key), err)
+	}
+	if int64(len(data)) > sizeLimit(key) {
+		return nil, f.tooLarge(key)
+	}
+	return data, nil
+}
+
+func (f *Files) put(ctx context.Context, key string, data []byte) error {
+	defer f.forget(key)
+	return f.store.Put(ctx, key, bytes.NewReader(data))
+}
+
+func (f *Files) create(ctx context.Context, key string, data []byte) error {
+	defer f.forget(key)
+	return f.store.Create(ctx, key, data)
+}
+
+// save stores one of our files through put or create. It never writes what it
+// would refuse to read.
+func save[T any](ctx context.Context, f *Files, write func(context.Context, string, []byte) error, key string, value T) error {
+	data, err := fsutil.EncodeJSON(value)
+	if err != nil {
+		return err
+	}
+	if int64(len(data)) > sizeLimit(key) {
+		return f.tooLarge(key)
+	}
+	return write(ctx, key, data)
+}
+
+func load[T any](ctx context.Context, f *Files, key string) (value T, err error) {
+	data, err := f.get(ctx, key)
+	if err != nil {
+		return value, err
+	}
+	return decode[T](f.name(key), data)
+}
+
+func decode[T any](name string, data []byte) (T, error) {
+	value, err := fsutil.DecodeJSON[T](name, data)
+	if err != nil {
+		return value, invalidError{err}
+	}
+	return value, nil
+}
+
+// MarkCreated makes sure that the marker exists and is not empty: kOps'
+// etcd-manager takes an empty one as leave to found a new cluster.
+func (f *Files) MarkCreated(ctx context.Context) error {
+	data, err := f.get(ctx, markerKey)
+	switch {
+	case len(data) > 0, errors.Is(err, ErrInvalid):
+		return nil
+	case err != nil && !errors.Is(err, store.ErrNotFound):
+		return err
+	}
+	return f.put(ctx, markerKey, fmt.Appendf(nil, `{"timestamp":%d}`, f.now().UnixNano()))
+}
+
+// SetPaused holds or releases the coordinator's automatic steps.
+func (f *Files) SetPaused(ctx context.Context, paused bool) error {
+	if !paused {
+		return f.store.Delete(ctx, pausedKey)
+	}
+	return save(ctx, f, f.put, pausedKey, struct {
+		Since time.Time `json:"since"`
+	}{f.now().UTC()})
+}
+
+// Status is the coordinator's last account, or store.ErrNotFound.
+func (f *Files) Status(ctx context.Context) (model.Status, error) {
+	return load[model.Status](ctx, f, statusKey)
+}
+
+// SetStatus replaces the stored status.
+func (f *Files) SetStatus(ctx context.Context, status model.Status) error {
+	return save(ctx, f, f.put, statusKey, status)
+}

@@ -22,6 +22,7 @@ import (
 	"etcd-manager/internal/etcd"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/store"
+	"etcd-manager/internal/store/stores"
 	"etcd-manager/test/etcdbin"
 	"etcd-manager/test/need"
 )
@@ -140,7 +141,7 @@ var errDown = errors.New("503 Service Unavailable")
 
 func newStore(t testing.TB) *testStore { return storeAt(t.TempDir()) }
 
-func storeAt(dir string) *testStore { return &testStore{Store: must(store.Open(dir)), dir: dir} }
+func storeAt(dir string) *testStore { return &testStore{Store: must(stores.Open(dir, nil)), dir: dir} }
 
 func (s *testStore) Put(ctx context.Context, key string, r io.Reader) error {
 	if s.puts.Add(1); s.down.Load() {

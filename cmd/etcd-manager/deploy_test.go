@@ -12,7 +12,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"etcd-manager/cmd/etcd-manager/internal/config"
-	"etcd-manager/internal/store"
+	"etcd-manager/internal/store/stores"
 	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 	"etcd-manager/test/s3server"
@@ -28,7 +28,7 @@ func loadDaemon(t *testing.T, args ...string) config.Daemon {
 	d, err := flags.Load()
 	need.NoError(t, err)
 	for _, c := range d.Clusters {
-		_, err := store.Open(c.BackupStore)
+		_, err := stores.Open(c.BackupStore, d.Env)
 		need.NoError(t, err)
 	}
 	return d

@@ -14,7 +14,7 @@ import (
 	"etcd-manager/cmd/etcd-manager/internal/config"
 	"etcd-manager/cmd/etcd-manager/internal/operator"
 	"etcd-manager/internal/pool"
-	"etcd-manager/internal/store"
+	"etcd-manager/internal/store/stores"
 	"etcd-manager/internal/text"
 	"etcd-manager/volumes/exoscale"
 )
@@ -178,7 +178,7 @@ func (g *globals) openPool(cmd *cobra.Command, flags *config.Flags) (*pool.Manag
 		if c.Provider != config.Exoscale {
 			return nil, nil, usageError(fmt.Errorf("the pool commands need --volume-provider=exoscale, which cluster %s does not have", c.Name))
 		}
-		s, err := store.Open(c.BackupStore)
+		s, err := stores.Open(c.BackupStore, daemon.Env)
 		if err != nil {
 			return nil, nil, usageError(err)
 		}

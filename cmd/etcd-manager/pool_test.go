@@ -12,7 +12,7 @@ import (
 	"etcd-manager/internal/controlfile"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/pool"
-	"etcd-manager/internal/store"
+	"etcd-manager/internal/store/stores"
 	"etcd-manager/test/exoscalesim"
 )
 
@@ -43,7 +43,7 @@ func poolFixture(t *testing.T) (*exoscalesim.Sim, func(answer string, args ...st
 				Name: model.Name("vol-" + v.ID), Role: model.RoleVoter, Healthy: true, Location: model.Location{MachineID: i.ID},
 			})
 		}
-		s, err := store.Open(filepath.Join(dir, name))
+		s, err := stores.Open(filepath.Join(dir, name), nil)
 		check(err)
 		check(controlfile.New(s).SetSpec(t.Context(), model.Spec{MemberCount: 3}))
 		check(controlfile.New(s).SetStatus(t.Context(), status))

@@ -14,7 +14,7 @@ import (
 	"etcd-manager/internal/controlfile"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/socket"
-	"etcd-manager/internal/store"
+	"etcd-manager/internal/store/stores"
 	"etcd-manager/test/need"
 )
 
@@ -54,7 +54,7 @@ func TestStatusThroughTheStore(t *testing.T) {
 	dir := t.TempDir()
 	line := "status --backup-store " + dir
 	expectLine(t, line, exitError, "no manager has reported")
-	s, err := store.Open(dir)
+	s, err := stores.Open(dir, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -13,9 +13,10 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"etcd-manager/cmd/etcd-manager/internal/operator"
 	"etcd-manager/internal/controlfile"
 	"etcd-manager/internal/model"
-	"etcd-manager/internal/store"
+	"etcd-manager/internal/store/stores"
 	"etcd-manager/test/need"
 )
 
@@ -25,29 +26,29 @@ const (
 )
 
 // operator runs command lines against one directory store.
-type operator struct {
+type testOperator struct {
 	t     *testing.T
 	dir   string
 	files *controlfile.Files
 	typed string // What the next command reads as its input.
 }
 
-func newOperator(t *testing.T) *operator {
-	o := &operator{t: t, dir: t.TempDir()}
-	s, err := store.Open(o.dir)
+func newOperator(t *testing.T) *testOperator {
+	o := &testOperator{t: t, dir: t.TempDir()}
+	s, err := stores.Open(o.dir, nil)
 	o.must(err)
 	o.files = controlfile.New(s)
 	return o
 }
 
 // withSample unpacks a store of kOps' etcd-manager, without its queued restore.
-func (o *operator) withSample(archive string) *operator {
+func (o *testOperator) withSample(archive string) *testOperator {
 	o.must(exec.Command(need.Program(o.t, "tar"), "-xzf", kopsSamples+archive, "-C", o.dir, "--exclude", "_command.json").Run())
 	return o
 }
 
 // withCluster stores the report of voters a, b and c on etcd 3.6.18, and a spare.
-func (o *operator) withCluster(dead ...model.Name) *operator {
+func (o *testOperator) withCluster(dead ...model.Name) *testOperator {
 	ctx, version := o.t.Context(), model.Version{Major: 3, Minor: 6, Patch: 18}
 	s := model.Status{Cluster: "etcd", Time: time.Now(), Verdict: model.Healthy, Generation: "first", Spec: model.Spec{MemberCount: 3, EtcdVersion: version}}
 	for i, role := range []model.Role{model.RoleLeader, model.RoleVoter, model.RoleVoter, model.RoleSpare} {
@@ -66,21 +67,21 @@ func (o *operator) withCluster(dead ...model.Name) *operator {
 	return o
 }
 
-func (o *operator) must(err error) {
+func (o *testOperator) must(err error) {
 	o.t.Helper()
 	if err != nil {
 		o.t.Fatal(err)
 	}
 }
 
-func (o *operator) try(args ...string) (code int, stdout, stderr string) {
+func (o *testOperator) try(args ...string) (code int, stdout, stderr string) {
 	var out, errOut strings.Builder
 	code = execute(o.t.Context(), append([]string{"--backup-store", o.dir}, args...), strings.NewReader(o.typed), &out, &errOut)
 	return code, out.String(), errOut.String()
 }
 
 // run requires an exit code, and each text somewhere in the output.
-func (o *operator) run(line string, wantCode int, texts ...string) (stdout string) {
+func (o *testOperator) run(line string, wantCode int, texts ...string) (stdout string) {
 	o.t.Helper()
 	code, stdout, stderr := o.try(strings.Fields(line)...)
 	if code != wantCode {
@@ -94,7 +95,7 @@ func (o *operator) run(line string, wantCode int, texts ...string) (stdout strin
 	return stdout
 }
 
-func (o *operator) view() controlfile.View {
+func (o *testOperator) view() controlfile.View {
 	o.t.Helper()
 	v, err := o.files.Read(o.t.Context())
 	o.must(err)
@@ -102,7 +103,7 @@ func (o *operator) view() controlfile.View {
 }
 
 // wantQueue compares the queued commands, without their IDs and times.
-func (o *operator) wantQueue(want ...model.Command) {
+func (o *testOperator) wantQueue(want ...model.Command) {
 	o.t.Helper()
 	got := o.view().Commands
 	for i := range got {

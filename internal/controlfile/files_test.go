@@ -14,6 +14,7 @@ import (
 
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/store"
+	"etcd-manager/internal/store/stores"
 	"etcd-manager/test/need"
 )
 
@@ -63,7 +64,7 @@ type rig struct {
 
 func newRig(t *testing.T) rig {
 	dir := t.TempDir()
-	s, err := store.Open(dir)
+	s, err := stores.Open(dir, nil)
 	need.NoError(t, err)
 	w := &watched{Store: s}
 	return rig{New(w), t, dir, w}

@@ -8,13 +8,14 @@ import (
 
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/store"
+	"etcd-manager/internal/store/stores"
 	"etcd-manager/internal/wait"
 	"etcd-manager/test/need"
 )
 
 func TestWatchTellsOfCommandsAndTheSpecAlone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s, err := store.Open(t.TempDir())
+		s, err := stores.Open(t.TempDir(), nil)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -38,7 +39,7 @@ func TestWatchTellsOfCommandsAndTheSpecAlone(t *testing.T) {
 
 func TestWatchPaysForLooksOnlyWhileUrgent(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s, err := store.Open(t.TempDir())
+		s, err := stores.Open(t.TempDir(), nil)
 		need.NoError(t, err)
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()

@@ -17,7 +17,7 @@ import (
 	"etcd-manager/internal/controlfile"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/pool"
-	"etcd-manager/internal/store"
+	"etcd-manager/internal/store/stores"
 	"etcd-manager/internal/wait"
 	"etcd-manager/test/exoscalesim"
 	"etcd-manager/test/need"
@@ -79,7 +79,7 @@ func newWorld(t *testing.T, s setup) *world {
 		w.sim.AddPool(exoscalesim.PoolSpec{InstanceSpec: exoscalesim.InstanceSpec{Name: "cp"}, Size: s.instances, Nodepool: s.nodepool})
 	}
 	for _, name := range []string{"main", "events"} {
-		st, err := store.Open(filepath.Join(w.dir, name))
+		st, err := stores.Open(filepath.Join(w.dir, name), nil)
 		need.NoError(t, err)
 		e := &etcd{name: name, files: controlfile.New(st)}
 		need.NoError(t, e.files.SetSpec(t.Context(), model.Spec{MemberCount: s.members, EtcdVersion: model.Version{Major: 3, Minor: 6, Patch: 18}}))

@@ -15,7 +15,7 @@ import (
 
 	"etcd-manager/internal/controlfile"
 	"etcd-manager/internal/model"
-	"etcd-manager/internal/store"
+	"etcd-manager/internal/store/stores"
 	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 )
@@ -121,7 +121,7 @@ func (w *walk) command(args ...string) string {
 	})
 	o := <-ended
 	need.NoError(w.t, o.err)
-	s, err := store.Open(w.Store)
+	s, err := stores.Open(w.Store, nil)
 	need.NoError(w.t, err)
 	w.until("the queue to empty", func(ctx context.Context) error {
 		view, err := controlfile.New(s).Read(ctx)

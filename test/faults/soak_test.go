@@ -15,7 +15,7 @@ import (
 
 	"etcd-manager/internal/controlfile"
 	"etcd-manager/internal/model"
-	"etcd-manager/internal/store"
+	"etcd-manager/internal/store/stores"
 	"etcd-manager/internal/wait"
 	"etcd-manager/test/etcdbin"
 	"etcd-manager/test/machines"
@@ -135,7 +135,7 @@ func newSoak(t *testing.T, seed uint64, members int) *soak {
 	for _, c := range s.Clusters {
 		dir := s.storeDir(&cluster{Cluster: c})
 		need.NoError(t, errors.Join(os.MkdirAll(dir, 0o700), os.Symlink(dir, c.Store)))
-		opened, err := store.Open(c.Store)
+		opened, err := stores.Open(c.Store, nil)
 		need.NoError(t, err)
 		s.clusters = append(s.clusters, &cluster{Cluster: c, files: controlfile.New(opened)})
 	}

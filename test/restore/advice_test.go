@@ -14,7 +14,7 @@ import (
 
 	"etcd-manager/internal/controlfile"
 	"etcd-manager/internal/model"
-	"etcd-manager/internal/store"
+	"etcd-manager/internal/store/stores"
 	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 )
@@ -45,7 +45,7 @@ func copyDisks(t *testing.T, nodes ...*rig.Node) (putBack func()) {
 }
 
 func controlFiles(c *rig.Cluster) *controlfile.Files {
-	s, err := store.Open(c.Store)
+	s, err := stores.Open(c.Store, c.Env)
 	need.NoError(c.T, err)
 	return controlfile.New(s)
 }

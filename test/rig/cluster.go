@@ -19,7 +19,7 @@ import (
 
 	"etcd-manager/internal/controlfile"
 	"etcd-manager/internal/model"
-	"etcd-manager/internal/store"
+	"etcd-manager/internal/store/stores"
 	"etcd-manager/test/need"
 	"etcd-manager/volumes/local"
 )
@@ -218,7 +218,7 @@ func (c *Cluster) Status(ctx context.Context) (model.Status, error) {
 
 // StoredStatus is the coordinator's account, as the store has it.
 func (c *Cluster) StoredStatus(ctx context.Context) (model.Status, error) {
-	s, err := store.Open(c.Store)
+	s, err := stores.Open(c.Store, c.Env)
 	if err != nil {
 		return model.Status{}, err
 	}

@@ -14,6 +14,7 @@ import (
 	"etcd-manager/cmd/etcd-manager/internal/config"
 	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/store"
+	"etcd-manager/internal/store/stores"
 )
 
 // gather links into a cluster's folder what that cluster wrote at the top of the
@@ -25,7 +26,7 @@ func gather(ctx context.Context, c config.Cluster) error {
 	if err != nil && !first {
 		return err
 	}
-	top, err := store.Open(c.SharedDir)
+	top, err := stores.Open(c.SharedDir, nil)
 	if err != nil {
 		return err
 	}
@@ -121,7 +122,7 @@ func link(from, to string) error {
 		return err
 	}
 	defer source.Close()
-	dir, err := store.Open(filepath.Dir(to))
+	dir, err := stores.Open(filepath.Dir(to), nil)
 	if err != nil {
 		return err
 	}

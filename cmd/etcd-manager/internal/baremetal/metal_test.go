@@ -20,7 +20,7 @@ func TestBackupsOfKopsGoToTheClusterWhoseMembersTheyList(t *testing.T) {
 		s, err := Open(config.Cluster{
 			Name: cluster, SharedDir: top, BackupStore: filepath.Join(top, cluster),
 			PeerTemplates: []config.URLTemplate{{Port: port}}, Static: &config.Static{Nodes: []config.StaticNode{{ID: member}}},
-		})
+		}, nil)
 		need.NoError(t, err)
 		repo, err := backup.Open(s, backup.Encryption{})
 		need.NoError(t, err)

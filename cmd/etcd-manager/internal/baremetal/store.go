@@ -8,7 +8,9 @@ import (
 	"time"
 
 	"etcd-manager/cmd/etcd-manager/internal/config"
+	"etcd-manager/internal/model"
 	"etcd-manager/internal/store"
+	"etcd-manager/internal/store/stores"
 	"etcd-manager/internal/wait"
 )
 
@@ -29,8 +31,8 @@ type attempt struct {
 }
 
 // Open returns a cluster's store, and does no I/O.
-func Open(c config.Cluster) (store.Store, error) {
-	s, err := store.Open(c.BackupStore)
+func Open(c config.Cluster, env model.Env) (store.Store, error) {
+	s, err := stores.Open(c.BackupStore, env)
 	if err != nil || c.SharedDir == "" {
 		return s, err
 	}

@@ -48,7 +48,7 @@ func CheckStore(d config.Daemon, c config.Cluster, s store.Store) error {
 func CheckDisk(ctx context.Context, d config.Daemon, c config.Cluster, v volumes.Volume, device volumes.Device) error {
 	opts := provider.ClaimOptions(c, d)
 	opts.NeverUsed = func(ctx context.Context, v volumes.Volume) error {
-		s, err := baremetal.Open(c)
+		s, err := baremetal.Open(c, d.Env)
 		if err != nil {
 			return err
 		}

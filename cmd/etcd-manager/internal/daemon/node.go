@@ -44,7 +44,7 @@ func newNode(cfg config.Cluster, daemon config.Daemon, registry *metrics.Registr
 	n := &node{cfg: cfg, daemon: daemon}
 	n.waiting = model.Activity{Time: time.Now(), Step: model.StepWait, Rule: model.RuleVolume, Reason: "starting"}
 	n.metrics = registry.Cluster(cfg.Name, n.status)
-	s, err := baremetal.Open(cfg)
+	s, err := baremetal.Open(cfg, daemon.Env)
 	if err != nil {
 		return nil, err
 	}

@@ -9,6 +9,7 @@ import (
 	"etcd-manager/cmd/etcd-manager/internal/daemon"
 	"etcd-manager/internal/controlfile"
 	"etcd-manager/internal/store"
+	"etcd-manager/internal/store/stores"
 	"etcd-manager/internal/text"
 )
 
@@ -20,7 +21,7 @@ func (e *exam) checkStore(ctx context.Context) {
 	if e.spec = cmp.Or(e.status.Spec, c.InitialSpec); c.Static != nil {
 		e.spec = c.Static.Spec
 	}
-	s, err := store.Open(c.BackupStore)
+	s, err := stores.Open(c.BackupStore, e.daemon.Env)
 	if err != nil {
 		e.add(Fail, check, err.Error(), storeFix)
 		return

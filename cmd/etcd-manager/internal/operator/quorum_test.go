@@ -10,7 +10,7 @@ import (
 	"etcd-manager/backup"
 	"etcd-manager/internal/controlfile"
 	"etcd-manager/internal/model"
-	"etcd-manager/internal/store"
+	"etcd-manager/internal/store/stores"
 	"etcd-manager/test/need"
 )
 
@@ -46,7 +46,7 @@ func TestAQuorumThatStillReportsIsNotOverruled(t *testing.T) {
 		"an outage is no silence":    {command: recovery, outage: true, ends: 68, want: "refused: outage"},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			dir, err := store.Open(t.TempDir())
+			dir, err := stores.Open(t.TempDir(), nil)
 			need.NoError(t, err)
 			cluster, later, start := c.cluster(), c.cluster(), time.Now()
 			cluster.Files = controlfile.New(&flaky{Store: dir, down: c.outage})

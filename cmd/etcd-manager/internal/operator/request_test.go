@@ -11,6 +11,7 @@ import (
 	"etcd-manager/internal/controlfile"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/store"
+	"etcd-manager/internal/store/stores"
 	"etcd-manager/test/need"
 )
 
@@ -156,7 +157,7 @@ func (f *flaky) Get(ctx context.Context, key string) (io.ReadCloser, error) {
 }
 
 func TestFollow(t *testing.T) {
-	dir, err := store.Open(t.TempDir())
+	dir, err := stores.Open(t.TempDir(), nil)
 	need.NoError(t, err)
 	s := &flaky{Store: dir}
 	files := controlfile.New(s)

@@ -114,7 +114,7 @@ func TestAnEtcdThatRefusesTLSIsNamedAndLeftAlone(t *testing.T) {
 	need.NoError(t, os.Remove(crl))
 	old := n.EtcdPID()
 	need.NoError(t, syscall.Kill(old, syscall.SIGKILL))
-	s := c.Await(rig.That("another etcd runs", func(model.Status) bool { return n.EtcdPID() != old }), rig.Says("ETCD_CLIENT_CRL_FILE"))
+	s := c.Await(rig.That("another etcd runs", func(model.Status) bool { pid := n.EtcdPID(); return pid != 0 && pid != old }), rig.Says("ETCD_CLIENT_CRL_FILE"))
 	if strings.Contains(s.Current.Reason, "recover") {
 		t.Errorf("the advice is: %s", s.Current.Reason)
 	}

@@ -1,6 +1,6 @@
 // Package backup takes snapshots of etcd, records every change between them,
 // prunes both, and turns them back into data directories. The stored formats are
-// in docs/backup-formats.md.
+// in docs/reference/formats.md.
 package backup
 
 import (

@@ -118,7 +118,7 @@ func TestPoolNeedsNeitherZoneNorMetadataBesideAnEndpoint(t *testing.T) {
 
 func TestPoolReadsTheGuidesConfig(t *testing.T) {
 	poolFixture(t)
-	guide, err := os.ReadFile("../../docs/exoscale.md")
+	guide, err := os.ReadFile("../../docs/guides/exoscale.md")
 	if err != nil {
 		t.Fatal(err)
 	}

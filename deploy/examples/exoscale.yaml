@@ -1,4 +1,4 @@
-# /etc/etcd-manager/config.yaml on every machine of an Exoscale pool; see docs/exoscale.md.
+# /etc/etcd-manager/config.yaml on every machine of an Exoscale pool; see docs/guides/exoscale.md.
 # The env file sets EXOSCALE_API_KEY and EXOSCALE_API_SECRET, and for the bucket
 # S3_ENDPOINT, S3_ACCESS_KEY_ID and S3_SECRET_ACCESS_KEY.
 volume-provider: exoscale

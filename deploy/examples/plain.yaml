@@ -1,4 +1,4 @@
-# /etc/etcd-manager/config.yaml on a machine with its own disk; see docs/plain-machines.md.
+# /etc/etcd-manager/config.yaml on a machine with its own disk; see docs/guides/plain-machines.md.
 # The env file sets S3_ENDPOINT, S3_REGION, S3_ACCESS_KEY_ID and S3_SECRET_ACCESS_KEY.
 # The address is the only line that differs between nodes.
 address: 10.0.0.1

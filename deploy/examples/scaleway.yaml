@@ -1,4 +1,4 @@
-# /etc/etcd-manager/config.yaml on a Scaleway server; see docs/scaleway.md.
+# /etc/etcd-manager/config.yaml on a Scaleway server; see docs/guides/scaleway.md.
 # The env file sets SCW_ACCESS_KEY and SCW_SECRET_KEY, and for the bucket
 # S3_ENDPOINT, S3_REGION, S3_ACCESS_KEY_ID and S3_SECRET_ACCESS_KEY.
 volume-provider: scaleway

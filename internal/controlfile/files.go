@@ -1,6 +1,6 @@
 // Package controlfile reads and writes the small files under control/ in a store:
 // the spec and marker that kOps' etcd-manager shares, and our own generation
-// records, commands, results and status. docs/control-files.md has the formats.
+// records, commands, results and status. docs/reference/formats.md has the formats.
 package controlfile
 
 import (

@@ -37,7 +37,7 @@ func TestEverySettingOfEveryVersionHasAClass(t *testing.T) {
 }
 
 func TestTheManualClassesEverySetting(t *testing.T) {
-	page, err := os.ReadFile("../../docs/etcd-settings.md")
+	page, err := os.ReadFile("../../docs/reference/etcd-settings.md")
 	need.NoError(t, err)
 	listed := map[string]class{}
 	for _, row := range regexp.MustCompile(`(?m)^\| (works|ours|refused) \|([^|]*)\|`).FindAllStringSubmatch(string(page), -1) {

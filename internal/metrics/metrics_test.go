@@ -140,7 +140,7 @@ func TestMetricReferenceIsCurrent(t *testing.T) {
 	for _, s := range allSeries() {
 		fmt.Fprintf(&b, "| `%s` | %s | %s | %s |\n", s.Name, s.Type, strings.Join(s.Labels, ", "), s.Help)
 	}
-	golden.Check(t, "../../docs/metrics.md", b.String())
+	golden.Check(t, "../../docs/reference/metrics.md", b.String())
 }
 
 func TestAPanicInOneStatusSparesTheScrape(t *testing.T) {

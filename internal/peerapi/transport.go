@@ -19,7 +19,7 @@ import (
 	"etcd-manager/internal/wait"
 )
 
-// The limits that docs/networking.md states.
+// The limits that docs/reference/networking.md states.
 const (
 	maxStrangers = 128 // Connections that have not finished the handshake.
 	maxAdmitted  = 128

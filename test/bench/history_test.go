@@ -1,7 +1,7 @@
 package bench
 
 // This file gives a directory store a long past in a few seconds. It follows
-// docs/backup-formats.md, and the real binary checks the result.
+// docs/reference/formats.md, and the real binary checks the result.
 
 import (
 	"bytes"

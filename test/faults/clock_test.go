@@ -57,7 +57,7 @@ func (s *soak) wrongClock(at target) func() {
 
 func lastField(segment string) string { return segment[strings.LastIndexByte(segment, '-'):] }
 
-// redateSnapshot follows docs/backup-formats.md. The new folder appears whole, before the old goes.
+// redateSnapshot follows docs/reference/formats.md. The new folder appears whole, before the old goes.
 func (s *soak) redateSnapshot(c *cluster, b backup.Info, by time.Duration) {
 	s.T.Helper()
 	const layout = "2006-01-02T15:04:05Z"

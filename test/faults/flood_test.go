@@ -27,7 +27,7 @@ import (
 	"etcd-manager/test/rig"
 )
 
-// The limits that docs/networking.md states.
+// The limits that docs/reference/networking.md states.
 const (
 	maxConnections = 128 // Before the handshake ends, and again after.
 	handshakeLimit = 5 * time.Second

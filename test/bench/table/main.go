@@ -1,5 +1,5 @@
 // Command table turns the JSON lines that "make bench" leaves into Markdown, in the
-// form of docs/benchmarks.md.
+// form of docs/internals/benchmarks.md.
 package main
 
 import (

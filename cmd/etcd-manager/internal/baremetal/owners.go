@@ -23,7 +23,7 @@ import (
 	"etcd-manager/internal/store"
 )
 
-// These are parts of the stored format, as docs/backup-formats.md has it.
+// These are parts of the stored format, as docs/reference/formats.md has it.
 const (
 	logPrefix     = "changelog/"
 	controlPrefix = "control/"

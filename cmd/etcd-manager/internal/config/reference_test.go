@@ -94,5 +94,5 @@ func TestFlagReferenceIsCurrent(t *testing.T) {
 			fmt.Fprintf(&b, "| `--%s` | %s | %s | %s |\n", s.name, s.kind, fallback, usage)
 		}
 	}
-	golden.Check(t, "../../../../docs/flags.md", b.String())
+	golden.Check(t, "../../../../docs/reference/flags.md", b.String())
 }

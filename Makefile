@@ -12,7 +12,7 @@ BENCH ?= .
 SOAK_DURATION ?= 30m
 SOAK_MEMBERS ?= 3
 
-.PHONY: build run test test-unit test-system lint e2e bench soak fuzz dist image clean
+.PHONY: build run test test-quick test-unit test-system lint e2e bench soak fuzz dist image clean
 
 build:
 	go build -ldflags '-s -w -X main.version=$(VERSION)' -o bin/etcd-manager ./cmd/etcd-manager
@@ -21,6 +21,10 @@ run: build
 	exec bin/etcd-manager dev
 
 test: test-unit test-system
+
+# Leaves out what needs root, starts a program or takes long.
+test-quick:
+	go test -short $(UNIT)
 
 test-unit: etcd-releases
 	$(if $(RACE),CGO_ENABLED=1 go test -race,go test) -timeout 20m $(UNIT)

@@ -62,7 +62,8 @@ func (c *census) run(ctx context.Context) {
 		if !slices.Equal(suspects, asked) {
 			backoff.Reset()
 		}
-		if asked = suspects; len(suspects) > 0 && c.opts.Deleted != nil {
+		asked = suspects
+		if len(suspects) > 0 && c.opts.Deleted != nil {
 			c.inquire(ctx, suspects)
 		}
 	}

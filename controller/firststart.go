@@ -60,7 +60,8 @@ func (b *briefReports) next(ctx context.Context) []model.Report {
 			patient = false
 		case a := <-b.answers:
 			delete(b.asking, a.from)
-			if delete(b.heard, a.from); a.report != nil {
+			delete(b.heard, a.from)
+			if a.report != nil {
 				b.heard[a.from] = *a.report
 			}
 		}

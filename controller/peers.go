@@ -62,7 +62,8 @@ func (p *peers) gather(ctx context.Context, self model.Report) []model.Report {
 		case <-doubt.C:
 			patient = false
 		case a := <-answers:
-			if all--; a.trusted {
+			all--
+			if a.trusted {
 				trusted--
 			}
 			if a.report != nil && a.report.Boot != self.Boot {
@@ -81,11 +82,13 @@ func (p *peers) callAll(ctx context.Context, gossiping []model.Peer) (_ <-chan a
 	current := links{}
 	for _, to := range endpoints {
 		l := cmp.Or(p.links[to], &link{})
-		if current[to] = l; l.inFlight {
+		current[to] = l
+		if l.inFlight {
 			continue
 		}
 		a := answer{from: to, trusted: l.name != ""}
-		if all++; a.trusted {
+		all++
+		if a.trusted {
 			trusted++
 		}
 		l.inFlight = !a.trusted

@@ -100,7 +100,8 @@ func (w *storeWatch) refresh(ctx context.Context) {
 	} else if err == nil && old.Error != "" {
 		log.Info("The store answers again")
 	}
-	if w.view = view; stale || !reflect.DeepEqual(old, view) {
+	w.view = view
+	if stale || !reflect.DeepEqual(old, view) {
 		w.opts.Wake.Send()
 	}
 	close(w.done)

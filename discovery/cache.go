@@ -41,7 +41,8 @@ func (d *Discovery) save(saved []model.Peer) []model.Peer {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.cacheErr = err; bad != (err != nil) {
+	d.cacheErr = err
+	if bad != (err != nil) {
 		d.changed.Send()
 	}
 	return peers

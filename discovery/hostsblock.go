@@ -108,7 +108,8 @@ func isOurs(l line, known map[string]netip.Addr, suffix string, whole bool) bool
 			(strings.HasSuffix(l.text, suffix) || strings.HasSuffix(suffix, l.text))
 	}
 	for _, host := range l.hosts {
-		if host = canonical(host); !known[host].IsValid() && (!whole || !strings.HasSuffix(host, suffix)) {
+		host = canonical(host)
+		if !known[host].IsValid() && (!whole || !strings.HasSuffix(host, suffix)) {
 			return false
 		}
 	}

@@ -153,7 +153,8 @@ func parseEntries(opts Options) (entries []*entry, err error) {
 	add := func(name model.Name, texts []string) {
 		for _, text := range texts {
 			e, bad := parseEntry(text, opts.Self.Endpoint.Port())
-			if err = errors.Join(err, bad); bad == nil {
+			err = errors.Join(err, bad)
+			if bad == nil {
 				e.name = name
 				entries = append(entries, &e)
 			}

@@ -218,7 +218,8 @@ func TestASeedIsTriedUntilItIsAlive(t *testing.T) {
 	}, wait.NewSignal())
 	defer j.running.Wait()
 	need.Eventually(t, patience, "a join after the first that worked", func(ctx context.Context) error {
-		if j.step(ctx, map[netip.AddrPort]bool{netip.MustParseAddrPort("127.0.0.1:2"): true}, nil); tries.Load() < 4 {
+		j.step(ctx, map[netip.AddrPort]bool{netip.MustParseAddrPort("127.0.0.1:2"): true}, nil)
+		if tries.Load() < 4 {
 			return fmt.Errorf("%d tries", tries.Load())
 		}
 		return nil

@@ -91,7 +91,8 @@ func (j *joiner) try(ctx context.Context, seed netip.AddrPort, a *attempts) {
 	}
 	a.rejoin.Reset()
 	a.next = time.Now().Add(a.retry.Next())
-	if a.failures++; a.failures == quietFailures && ctx.Err() == nil {
+	a.failures++
+	if a.failures == quietFailures && ctx.Err() == nil {
 		klog.FromContext(ctx).Info("Cannot reach a peer, and will keep trying", "endpoint", seed, "reason", strings.Join(strings.Fields(err.Error()), " "))
 	}
 }

@@ -107,7 +107,8 @@ func (m *Member) inquire(ctx context.Context, run process, exit etcd.Exit) error
 	}
 	if f.hang == unannounced {
 		position, err := etcd.LogPosition(run.config.DataDir)
-		if f.index = position.Index; err != nil {
+		f.index = position.Index
+		if err != nil {
 			cause = fmt.Errorf("%w; %w", cause, err)
 		}
 	}

@@ -33,7 +33,8 @@ func TestOnlyAFailureAfterAPassedTrialBlamesTheData(t *testing.T) {
 		for _, f := range c.failures {
 			now = now.Add(time.Second)
 			f.time = now
-			if q = q.after(f); q.wantsTrial(now) {
+			q = q.after(f)
+			if q.wantsTrial(now) {
 				q.tried, q.trial = now, c.trial
 			}
 		}

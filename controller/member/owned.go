@@ -113,7 +113,8 @@ func (l layout) generations(s model.State) (tokens []model.Token, err error) {
 	for _, e := range entries {
 		if o.owns(e) {
 			has, problem := holdsData(l.path("data", e.Name(), "member"))
-			if err = errors.Join(err, problem); has {
+			err = errors.Join(err, problem)
+			if has {
 				tokens = append(tokens, model.Token(e.Name()))
 			}
 		}

@@ -144,7 +144,8 @@ func (m *Member) noteExit(ctx context.Context, handle *etcd.Process) (run proces
 		}
 		m.inquiry.damaged = m.inquiry.holds(m.state, run, time.Now())
 		m.run.handle = nil
-		if m.run.disputes++; !exit.Disputed {
+		m.run.disputes++
+		if !exit.Disputed {
 			m.run.disputes = 0
 		}
 	}
@@ -213,7 +214,8 @@ func (m *Member) startEtcd(ctx context.Context, state model.State) (*etcd.Proces
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.run.starts++; m.run.starts > 1 {
+	m.run.starts++
+	if m.run.starts > 1 {
 		m.opts.OnRestart()
 	}
 	if m.run.crashes < 2 {

@@ -61,7 +61,8 @@ func (p *planner) agree(m motion) *Step {
 	outcome, bound := latestProposal(promised)
 	if !bound {
 		var before *Step
-		if outcome, before = m.propose(promised); before != nil {
+		outcome, before = m.propose(promised)
+		if before != nil {
 			return before
 		}
 	}

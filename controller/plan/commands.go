@@ -132,7 +132,8 @@ func (p *planner) removeOnRequest(c *model.Command, m Member) *Step {
 		case v.Healthy:
 			healthy = append(healthy, v)
 		default:
-			if ailing = append(ailing, v.Called()); p.Ailing[v.ID] < commandPatience {
+			ailing = append(ailing, v.Called())
+			if p.Ailing[v.ID] < commandPatience {
 				passing++
 			}
 		}

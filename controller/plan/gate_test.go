@@ -85,7 +85,8 @@ func TestRepairSparesASlowVoterThatTheQuorumNeeds(t *testing.T) {
 	if err := Gate(&o, restart); err != nil {
 		t.Errorf("an etcd that is down may be restarted, but: %v", err)
 	}
-	if o.Self.Process.Running = true; Gate(&o, restart) == nil {
+	o.Self.Process.Running = true
+	if Gate(&o, restart) == nil {
 		t.Error("the gate lets a running etcd stop, although only it can be the second of the quorum")
 	}
 }

@@ -40,7 +40,8 @@ func TestPreviewForetellsTheSteps(t *testing.T) {
 			}
 		}
 		w.store.spec = spec
-		if w.rest(); !slices.Equal(foretold, taken) {
+		w.rest()
+		if !slices.Equal(foretold, taken) {
 			t.Errorf("%v: foretold\n%s\nand took\n%s", spec, strings.Join(foretold, "\n"), strings.Join(taken, "\n"))
 		}
 	}

@@ -71,7 +71,8 @@ func (op operation) survives(t *testing.T, fate string, fatalStep int) bool {
 		if victim != nil || !n.duties.Coordinates {
 			return
 		}
-		if steps++; steps == fatalStep {
+		steps++
+		if steps == fatalStep {
 			victim = n
 			w.do(fate + " " + string(n.name))
 		}
@@ -79,8 +80,10 @@ func (op operation) survives(t *testing.T, fate string, fatalStep int) bool {
 	w.script(op.start)
 	for round, down := 0, 0; round < 300; round++ {
 		w.round()
-		if w.write(); victim != nil {
-			if down++; down == 20 {
+		w.write()
+		if victim != nil {
+			down++
+			if down == 20 {
 				w.do(map[string]string{"crash": "start " + string(victim.name), "delete": "add c"}[fate])
 			}
 		}

@@ -83,7 +83,8 @@ func (w *world) script(text string) {
 func (w *world) rest() {
 	for round, idle := 0, 0; round < 200 && idle < 8; round++ {
 		before := w.counts["steps"]
-		if w.round(); w.counts["steps"] == before {
+		w.round()
+		if w.counts["steps"] == before {
 			idle++
 		} else {
 			idle = 0

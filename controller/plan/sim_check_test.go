@@ -93,7 +93,8 @@ func (w *world) checkFounding(g *model.Generation) {
 	}
 	w.counts["generations from "+string(g.Origin)]++
 	if g.Command != "" {
-		if w.checkOnce(g.Command, "founded "+string(g.Token)); !w.asked[g.Command] {
+		w.checkOnce(g.Command, "founded "+string(g.Token))
+		if !w.asked[g.Command] {
 			w.violate("rule 1", "nobody asked for generation %s", g.Token)
 		}
 	} else if w.store.marker || len(w.store.backups) > 0 || len(w.store.records) > 0 {
@@ -144,7 +145,8 @@ func (w *world) noteAdvised(id model.CommandID, since int) {
 			}
 			return
 		}
-		if e = e.lastWrite(); e.prev != nil {
+		e = e.lastWrite()
+		if e.prev != nil {
 			owed = append(owed, e)
 		}
 	}

@@ -60,7 +60,8 @@ func (w *world) minorityIsAsked() {
 	w.do(pick(w, "recover", "reset", "restore-backup latest") + joined(majority, " --lost "))
 	for range 60 {
 		w.round()
-		if w.write(); !w.store.report.Serving {
+		w.write()
+		if !w.store.report.Serving {
 			w.violate("rule 12", "the report of %s hides the quorum's", w.store.report.By)
 		}
 		if strings.Contains(alone.current.Reason, "--lost") && alone.current.Waits() {

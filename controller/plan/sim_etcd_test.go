@@ -28,7 +28,8 @@ func (w *world) status(n *node) *model.EtcdStatus {
 		s.DowngradeTo = model.Version{}
 	}
 	if leader != nil {
-		if s.Leader = leader.disk.data.id; !s.Learner {
+		s.Leader = leader.disk.data.id
+		if !s.Learner {
 			s.Quorum, s.Members = true, d.last.members
 		}
 	}

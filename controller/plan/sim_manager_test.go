@@ -112,7 +112,8 @@ func (w *world) report(n *node) model.Report {
 		r.Busy = n.outage.step.Kind()
 	}
 	if d := n.disk.data; etcd != nil && len(etcd.Alarms) > 0 {
-		if r.Hash = (&model.KVHash{Revision: etcd.Revision, Compacted: d.compacted}); d.diverged {
+		r.Hash = (&model.KVHash{Revision: etcd.Revision, Compacted: d.compacted})
+		if d.diverged {
 			r.Hash.Hash = uint32(d.id)
 		}
 	}
@@ -182,7 +183,8 @@ func (w *world) advance(n *node) {
 	default:
 		for len(n.unasked) > 0 {
 			w.askPeer(n, n.unasked[0], n.observing)
-			if n.unasked = n.unasked[1:]; w.chance(10) {
+			n.unasked = n.unasked[1:]
+			if w.chance(10) {
 				return
 			}
 		}
@@ -198,7 +200,8 @@ func (w *world) plan(n *node, o *plan.Observation) {
 	n.viewVoid = n.viewVoid || n.duties.RereadStore
 	revision := n.state.Revision
 	var urgent bool
-	if n.state, urgent = n.state.Notice(o.Findings()); n.state.Revision != revision && w.now.Sub(n.counterAt) > 3*time.Second {
+	n.state, urgent = n.state.Notice(o.Findings())
+	if n.state.Revision != revision && w.now.Sub(n.counterAt) > 3*time.Second {
 		n.state.Counter++
 		n.counterAt, urgent = w.now, true
 	}
@@ -217,7 +220,8 @@ func (w *world) plan(n *node, o *plan.Observation) {
 	if !s.Waits() || s.Reason != n.current.Reason && s.Rule != model.RuleFollow {
 		w.trace = append(w.trace, fmt.Sprintf("%s: %s [%s] %s", n.name, describe(s), s.Rule, s.Reason))
 	}
-	if n.current, n.eager = s, !s.Waits(); n.eager {
+	n.current, n.eager = s, !s.Waits()
+	if n.eager {
 		n.planned = &s
 	}
 }
@@ -267,11 +271,13 @@ func (w *world) act(n *node, s plan.Step) {
 	}
 	for _, name := range s.Recipients() {
 		m := *m
-		if m.to = w.node(name); !w.calls(n, m.to) || w.chance(25) {
+		m.to = w.node(name)
+		if !w.calls(n, m.to) || w.chance(25) {
 			w.reply(&m, errors.New("no answer from "+string(name)))
 			continue
 		}
-		if m.receiver = m.to.manager; w.chance(25) {
+		m.receiver = m.to.manager
+		if w.chance(25) {
 			w.reply(&m, errors.New("no answer in time from "+string(name)))
 			m.sender, m.due = nil, w.now.Add(time.Duration(w.rng.IntN(15))*time.Second)
 		} else {

@@ -33,11 +33,13 @@ func (w *world) apply(n *node, s plan.Step) error {
 		n.etcd, n.disk.aside, n.disk.data, n.damaged = nil, n.disk.aside || n.disk.data != nil, nil, false
 	}
 	if s.Kind() == model.StepInstall {
-		if w.checkFounding(next.Known.Generation); next.Membership.Started {
+		w.checkFounding(next.Known.Generation)
+		if next.Membership.Started {
 			n.disk.data = w.founderData(n)
 		}
 	}
-	if n.save(); !w.shouldRun(n) {
+	n.save()
+	if !w.shouldRun(n) {
 		n.etcd = nil
 	}
 	return nil
@@ -147,7 +149,8 @@ func (w *world) workOutage(n *node) {
 	o := n.outage
 	s := o.step
 	if o.begun {
-		if n.outage = nil; s.Kind() == model.StepRestart {
+		n.outage = nil
+		if s.Kind() == model.StepRestart {
 			w.supervise(n)
 			w.answer(o.message, nil)
 		} else if n.defrag.Ended = w.now; n.etcd != nil {
@@ -167,10 +170,12 @@ func (w *world) workOutage(n *node) {
 	}
 	served := w.leaderOf(n) != nil
 	w.handOver(n)
-	if o.begun = true; s.Kind() == model.StepRestart {
+	o.begun = true
+	if s.Kind() == model.StepRestart {
 		n.etcd = nil
 	} else {
-		if n.defrag = (model.Job{ID: s.Action.(plan.Defragment).Job}); n.etcd != nil {
+		n.defrag = (model.Job{ID: s.Action.(plan.Defragment).Job})
+		if n.etcd != nil {
 			n.etcd.paused = true
 		}
 		w.answer(o.message, nil)
@@ -222,7 +227,8 @@ func (w *world) supervise(n *node) {
 }
 
 func (w *world) exit(n *node, message string, fault model.Fault) {
-	if n.etcd = nil; n.manager == nil {
+	n.etcd = nil
+	if n.manager == nil {
 		return
 	}
 	if message != n.lastError {

@@ -29,6 +29,9 @@ func takeSilenceForDeletion(w *world, _ *node, o *plan.Observation) {
 // TestPlantedBugs shows that the random runs can fail: each check catches a bug
 // that breaks its rule, and the same seed passes without the bug.
 func TestPlantedBugs(t *testing.T) {
+	if testing.Short() {
+		t.Skip("the search takes long")
+	}
 	for _, planted := range []struct {
 		rule, name string
 		from       uint64 // The search starts here, to save time.
@@ -90,7 +93,8 @@ func TestPlantedBugs(t *testing.T) {
 		{"rule 12", "a minority does not look at the quorum's report", 1, bug{observe: func(_ *world, _ *node, o *plan.Observation) { o.Store.Report.Serving = false }}},
 		{"rule 1", "founders whose disks were put back start afresh", 1, bug{observe: func(_ *world, _ *node, o *plan.Observation) { o.Store.FirstLatest = 0 }}},
 		{"rule 12", "a store is anyone's", 1, bug{observe: func(w *world, _ *node, o *plan.Observation) {
-			if o.Store.Report.Cluster = w.policy.Cluster; o.Store.Owner != "" {
+			o.Store.Report.Cluster = w.policy.Cluster
+			if o.Store.Owner != "" {
 				o.Store.Owner = w.policy.Cluster
 			}
 		}}},

@@ -268,7 +268,8 @@ func (w *world) heartbeat(leader *node) {
 		if v.Compare(highest) > 0 {
 			highest = v
 		}
-		if f.disk.data.storage = d.version; v.Minor == 5 {
+		f.disk.data.storage = d.version
+		if v.Minor == 5 {
 			f.disk.data.storage = model.Version{}
 		}
 		if f.disk.data.diverged && len(followers) > 1 {

@@ -114,7 +114,8 @@ func (w *world) storeStep(n *node, s plan.Step) error {
 	n.viewVoid = true
 	switch a := s.Action.(type) {
 	case plan.ClaimStore:
-		if store.owner = cmp.Or(store.owner, w.policy.Cluster); store.owner != w.policy.Cluster {
+		store.owner = cmp.Or(store.owner, w.policy.Cluster)
+		if store.owner != w.policy.Cluster {
 			return errors.New("the store has an owner")
 		}
 	case plan.Record:
@@ -128,7 +129,8 @@ func (w *world) storeStep(n *node, s plan.Step) error {
 		if _, done := store.done[c.ID]; done || store.pending(c.ID) >= 0 {
 			return errors.New("the command exists already")
 		}
-		if c.Created = w.now; c.Kind == model.CommandRestore {
+		c.Created = w.now
+		if c.Kind == model.CommandRestore {
 			c.Restore.Backup = store.resolveLatest()
 		}
 		w.asked[c.ID] = w.policy.AutoRecover
@@ -139,7 +141,8 @@ func (w *world) storeStep(n *node, s plan.Step) error {
 		if i < 0 {
 			return nil
 		}
-		if store.queue[i].Result = &a.Result; a.Result.Done() {
+		store.queue[i].Result = &a.Result
+		if a.Result.Done() {
 			store.done[s.Command.ID] = a.Result
 			if ended := store.queue[i]; a.Result.Cause != "" {
 				store.recovery = &ended
@@ -161,7 +164,8 @@ func (w *world) record(n *node, outcome model.Outcome) error {
 	if w.powerFails(n) {
 		return nil
 	}
-	if w.store.marker = true; w.powerFails(n) {
+	w.store.marker = true
+	if w.powerFails(n) {
 		return nil
 	}
 	if held := w.store.records[g.Number()]; held.Token != g.Token {

@@ -56,6 +56,9 @@ func defaultSeeds() uint64 {
 
 func TestSimulator(t *testing.T) {
 	counts, failures := map[string]int{}, 0
+	if testing.Short() {
+		*seeds = min(*seeds, 30)
+	}
 	for seed := *firstSeed; seed < *firstSeed+*seeds && failures < 10; seed++ {
 		w := randomRun(seed, bug{})
 		for what, n := range w.counts {
@@ -63,7 +66,8 @@ func TestSimulator(t *testing.T) {
 		}
 		if w.violation != "" {
 			t.Errorf("seed %d: %s\nrepeat it with: go test ./controller/plan -run 'TestSimulator$' -seeds 1 -seed %[1]d", seed, w.violation)
-			if failures++; failures == 1 {
+			failures++
+			if failures == 1 {
 				t.Log(strings.Join(w.trace, "\n"))
 			}
 		}
@@ -114,11 +118,13 @@ func randomRun(seed uint64, b bug) (w *world) {
 		"replace-member", "remove-members", "defrag", "backup", "pause", "change-ca", "withdraw", "fill")
 	calm := pick(w, 25, 60, 120)
 	for turn := 0; turn < chaosTurns && w.violation == ""; turn++ {
-		if w.shuffle(); w.chance(calm) {
+		w.shuffle()
+		if w.chance(calm) {
 			pick(w, w.randomFault, w.randomFault, w.randomRepair, w.randomRepair, w.randomOrder)()
 		}
 	}
-	if w.chaos = false; w.violation == "" {
+	w.chaos = false
+	if w.violation == "" {
 		w.finish()
 	}
 	if w.violation == "" {
@@ -275,7 +281,8 @@ func (w *world) finish() {
 	w.do("cloud up")
 	w.do("resume")
 	for round, advised := 1, 0; round <= settleRounds && w.violation == ""; round++ {
-		if w.round(); w.shortfall() == "" {
+		w.round()
+		if w.shortfall() == "" {
 			w.counts[map[bool]string{true: "runs that healed after a command", false: "runs that healed unaided"}[advised > 0]]++
 			return
 		}
@@ -310,7 +317,8 @@ func (w *world) checkColdStart() {
 	}
 	w.tickEtcd()
 	w.tickEtcd()
-	if w.counts["cold starts"]++; w.leader() == nil {
+	w.counts["cold starts"]++
+	if w.leader() == nil {
 		w.violate("rule 8", "the cluster does not start without the store and the cloud")
 	}
 }
@@ -354,7 +362,8 @@ func (w *world) follow(line string) {
 		}
 	}
 	before := len(w.asked)
-	if w.do(line); len(w.asked) > before && !slices.ContainsFunc(w.store.queue[:len(w.store.queue)-1], func(c model.Command) bool { return c.Kind.Founds() }) {
+	w.do(line)
+	if len(w.asked) > before && !slices.ContainsFunc(w.store.queue[:len(w.store.queue)-1], func(c model.Command) bool { return c.Kind.Founds() }) {
 		w.noteAdvised(w.store.queue[len(w.store.queue)-1].ID, w.upsets)
 	}
 	if w.store.spec.EtcdVersion.IsZero() {

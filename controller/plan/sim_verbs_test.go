@@ -119,7 +119,8 @@ func (w *world) disturb(verb string, args []string, nodes []*node) bool {
 		for _, a := range nodes {
 			for _, b := range filter(w.nodes, func(n *node) bool { return !slices.Contains(nodes, n) }) {
 				c := cut{managers: true, etcd: verb != "isolate-managers"}
-				if w.cuts[link{a, b}] = c; verb != "mute" {
+				w.cuts[link{a, b}] = c
+				if verb != "mute" {
 					w.cuts[link{b, a}] = c
 				}
 			}
@@ -179,7 +180,8 @@ func (w *world) strike(verb string, n *node, args []string) {
 		n.disk.state = model.State{Disk: model.DiskID(w.fresh("disk"))}
 	case "damage-state":
 		n.crash()
-		if n.disk.state.Disk = model.DiskID(w.fresh("disk")); n.disk.state.Membership != nil {
+		n.disk.state.Disk = model.DiskID(w.fresh("disk"))
+		if n.disk.state.Membership != nil {
 			n.disk.state.Fault = model.FaultStateLost
 		}
 	case "older":
@@ -193,7 +195,8 @@ func (w *world) strike(verb string, n *node, args []string) {
 	case "mend-data":
 		d.corrupt = false
 	case "corrupt":
-		if n.crash(); d != nil {
+		n.crash()
+		if d != nil {
 			d.corrupt = true
 		}
 	case "diverge":

@@ -113,7 +113,8 @@ func (p *planner) memberRows() []model.MemberStatus {
 	}
 	place := func(name model.Name, role model.Role, change func(*model.MemberStatus)) {
 		row, answers := rows[name]
-		if row.Role = role; !answers {
+		row.Role = role
+		if !answers {
 			row.Name, row.Problem = name, "its manager does not answer"
 		} else {
 			row.Problem = problemOf(p.Report(name))
@@ -129,7 +130,8 @@ func (p *planner) memberRows() []model.MemberStatus {
 	} else {
 		for _, m := range p.cluster.Members() {
 			place(m.Called(), p.roleOf(m), func(row *model.MemberStatus) {
-				if row.ID, row.Healthy = m.ID, m.Healthy; m.Healthy {
+				row.ID, row.Healthy = m.ID, m.Healthy
+				if m.Healthy {
 					row.Problem = ""
 				}
 			})

@@ -65,7 +65,8 @@ func ReportOf(s model.Status) StoredReport {
 		Roster: s.Roster, Places: map[model.Name]model.Location{}, Protocol: s.Protocol,
 	}
 	for _, m := range s.Members {
-		if r.Places[m.Name] = m.Location; m.Role.Votes() && m.Answers {
+		r.Places[m.Name] = m.Location
+		if m.Role.Votes() && m.Answers {
 			r.Protocol = min(r.Protocol, m.Protocol)
 		}
 	}

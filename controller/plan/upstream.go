@@ -32,7 +32,10 @@ func (o *Observation) NeverManaged(c *Cluster) []model.Name {
 		for _, m := range c.Voters {
 			voters = append(voters, m.Called())
 		}
-	} else if voters = o.Roster().Voters; voters == nil {
+	} else {
+		voters = o.Roster().Voters
+	}
+	if voters == nil {
 		voters = o.adoptedMembers()
 	}
 	return slices.DeleteFunc(model.Union(voters), func(name model.Name) bool {

@@ -34,7 +34,8 @@ type watched struct {
 }
 
 func (w *watched) Get(ctx context.Context, key string) (io.ReadCloser, error) {
-	if w.gets++; key == w.failGet {
+	w.gets++
+	if key == w.failGet {
 		return nil, errOutage
 	}
 	return w.Store.Get(ctx, key)

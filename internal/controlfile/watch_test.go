@@ -25,7 +25,8 @@ func TestWatchTellsOfCommandsAndTheSpecAlone(t *testing.T) {
 		go f.Watch(ctx, func() bool { return false }, func() { changes <- struct{}{} })
 		expect := func(want int, err error) {
 			t.Helper()
-			if _ = wait.For(ctx, 10*hintInterval); err != nil || len(changes) != want {
+			_ = wait.For(ctx, 10*hintInterval)
+			if err != nil || len(changes) != want {
 				t.Fatalf("told of %d changes, want %d: %v", len(changes), want, err)
 			}
 			synctest.Wait()

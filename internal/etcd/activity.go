@@ -106,7 +106,8 @@ type Activity struct {
 // Note takes in the next sample. Served says whether the process ever answered.
 func (a Activity) Note(s Sample, served bool) Activity {
 	before := a.last
-	if a.last = s; before.Time.IsZero() {
+	a.last = s
+	if before.Time.IsZero() {
 		a.moved = s.Time
 		return a
 	}

@@ -27,7 +27,8 @@ func TestProgressIsToldFromAHang(t *testing.T) {
 		for s.Time.Sub(start) < never {
 			s.Time = s.Time.Add(step)
 			c.change(&s)
-			if a = a.Note(s, true); a.Working(s.Time) == "" {
+			a = a.Note(s, true)
+			if a.Working(s.Time) == "" {
 				break
 			}
 		}

@@ -50,7 +50,10 @@ func (c Config) checkStalls(ctx context.Context) bool {
 	for range urls {
 		if a := <-answers; !a.alive {
 			starting = starting || a.managed
-		} else if alive++; alive >= model.Quorum(len(urls)+1) {
+			continue
+		}
+		alive++
+		if alive >= model.Quorum(len(urls)+1) {
 			return false
 		}
 	}

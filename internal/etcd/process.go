@@ -66,7 +66,8 @@ func launch(log klog.Logger, c child) (*Process, error) {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		err := cmd.Start()
-		if started <- err; err == nil {
+		started <- err
+		if err == nil {
 			_ = cmd.Wait() // ProcessState says more.
 		}
 		out.close()

@@ -24,7 +24,8 @@ func TestEverySettingOfEveryVersionHasAClass(t *testing.T) {
 		need.NoError(t, err)
 		for _, match := range flag.FindAllStringSubmatch(string(help), -1) {
 			key := newestName(strings.ToUpper(strings.ReplaceAll(match[1], "-", "_")))
-			if found[key] = true; classes()[key] == "" {
+			found[key] = true
+			if classes()[key] == "" {
 				t.Errorf("etcd %s has --%s, which has no class", version, match[1])
 			}
 		}

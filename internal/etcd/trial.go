@@ -114,7 +114,8 @@ func (c Config) otherListeners() (metrics, web []string) {
 	list := func(key string) []string {
 		return strings.FieldsFunc(given(c.Env)[key], func(r rune) bool { return r == ',' || r == ' ' })
 	}
-	if metrics = list("LISTEN_METRICS_URLS"); len(metrics) == 0 {
+	metrics = list("LISTEN_METRICS_URLS")
+	if len(metrics) == 0 {
 		metrics = c.MetricsURLs
 	}
 	return metrics, list("LISTEN_CLIENT_HTTP_URLS")

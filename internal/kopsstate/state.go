@@ -73,7 +73,8 @@ func (s *State) setCluster(f field) error {
 	switch f.number {
 	case clusterToken:
 		text, err := f.text()
-		if s.Token = model.Token(text); err != nil || text == "" {
+		s.Token = model.Token(text)
+		if err != nil || text == "" {
 			return err
 		}
 		return s.Token.Validate()

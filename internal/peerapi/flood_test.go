@@ -37,7 +37,8 @@ func TestIdleFloodDisplacesOnlyItself(t *testing.T) {
 	for i := range 4 * maxStrangers {
 		c := must(net.Dial("tcp", b.Addr().String()))
 		defer c.Close()
-		if flood = append(flood, c); i >= maxStrangers {
+		flood = append(flood, c)
+		if i >= maxStrangers {
 			waitForHangUp(t, flood[i-maxStrangers])
 		}
 	}

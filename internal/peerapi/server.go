@@ -10,7 +10,6 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"runtime/debug"
 	"strings"
 	"sync"
 	"time"
@@ -89,14 +88,12 @@ func handle[Req any](t *Transport, route string, answer func(context.Context, *r
 		c := ctx.Value(connKey{}).(*conn)
 		c.busy.Store(true)
 		defer c.busy.Store(false)
-		defer func() {
-			if p := recover(); p != nil {
-				err := fmt.Errorf("panic in %s: %v", route, p)
-				klog.FromContext(ctx).Error(err, "A peer's call failed", "stack", string(debug.Stack()))
-				out.fail(http.StatusInternalServerError, err)
-			}
-		}()
-		if err := answer(ctx, out, req); err != nil {
+		if failure := wait.Contain(func() error { err = answer(ctx, out, req); return nil }); failure != nil {
+			klog.FromContext(ctx).Error(failure, "A peer's call failed", "route", route)
+			headline, _, _ := strings.Cut(failure.Error(), "\n") // The stack stays in our log.
+			err = errors.New(headline)
+		}
+		if err != nil {
 			out.fail(http.StatusInternalServerError, err)
 		}
 	})

@@ -33,8 +33,8 @@ func (s subject) withHosts(hosts ...string) subject {
 	for _, host := range hosts {
 		if address, err := netip.ParseAddr(strings.Trim(host, "[]")); err == nil {
 			addresses = append(addresses, address.Unmap().WithZone(""))
-		} else if host = strings.TrimSuffix(host, "."); host != "" {
-			s.dns = append(s.dns, strings.ToLower(host))
+		} else if name := strings.TrimSuffix(host, "."); name != "" {
+			s.dns = append(s.dns, strings.ToLower(name))
 		}
 	}
 	slices.Sort(s.dns)

@@ -143,7 +143,8 @@ func (p *pair) ensure(k *keyset, t lifetime, running bool) error {
 	}
 	if !running && found != nil && validAt(found.cert, time.Now()) {
 		// An early renewal must not keep etcd down. Renew tries again, and reports it.
-		if p.leaf = p.read(k); p.leaf != nil {
+		p.leaf = p.read(k)
+		if p.leaf != nil {
 			return nil
 		}
 	}

@@ -11,12 +11,14 @@ func TestAPartThatPanicsStartsAgain(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		runs := 0
 		KeepRunning(ctx, func(context.Context) {
-			if runs++; runs < 3 {
+			runs++
+			if runs < 3 {
 				panic("planted")
 			}
 			cancel()
 		})
-		if cancel(); runs != 3 {
+		cancel()
+		if runs != 3 {
 			t.Errorf("it ran %d times", runs)
 		}
 	})

@@ -45,7 +45,8 @@ func Run(args []string, stdout, stderr io.Writer) int {
 			return 1
 		}
 		defer f.Close()
-		if out = (tee{f}); *alsoStdout {
+		out = (tee{f})
+		if *alsoStdout {
 			out = tee{f, stdout}
 		}
 	}

@@ -2,7 +2,10 @@ package socket
 
 import (
 	"errors"
+	"fmt"
 	"net"
+	"os"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 )
@@ -20,4 +23,14 @@ func peerPID(conn *net.UnixConn) (int, error) {
 		return 0, err
 	}
 	return int(peer.Pid), nil
+}
+
+// shorten names a socket briefly enough for an address, whose limit is 107 bytes. The
+// name holds until release.
+func shorten(path string) (name string, release func(), err error) {
+	dir, err := os.OpenFile(filepath.Dir(path), unix.O_PATH, 0)
+	if err != nil {
+		return "", nil, err
+	}
+	return fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(path)), func() { dir.Close() }, nil
 }

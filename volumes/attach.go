@@ -9,7 +9,6 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"etcd-manager/internal/model"
 	"etcd-manager/internal/wait"
 )
 
@@ -24,7 +23,7 @@ const (
 
 // request is an attach that may yet take effect, whatever its reply was.
 type request struct {
-	member model.Name
+	volume Volume
 	tries  int
 	last   time.Time
 }
@@ -32,27 +31,27 @@ type request struct {
 // restrict keeps a node from asking for a second volume while the first request
 // could still land.
 func (r *request) restrict(next choice, w view, now time.Time) choice {
-	if r == nil || next.action != attach || next.volume.Member == r.member || now.Sub(r.last) >= requestLife {
+	if r == nil || next.action != attach || next.volume.ID == r.volume.ID || now.Sub(r.last) >= requestLife {
 		return next
 	}
-	i := slices.IndexFunc(w.mine, func(v Volume) bool { return v.Member == r.member })
+	i := slices.IndexFunc(w.mine, func(v Volume) bool { return v.ID == r.volume.ID })
 	if i >= 0 && isFree(w.mine[i]) && r.tries < attachTries && !w.follows {
 		return choice{action: attach, volume: w.mine[i]}
 	}
-	return standByFor("the request to attach %s may still take effect, so no other volume is tried for %s", r.member, requestLife)
+	return standByFor("the request to attach %s may still take effect, so no other volume is tried for %s", r.volume.Member, requestLife)
 }
 
 // attach asks for v, and returns it once the provider shows it attached here.
 func (c *claimer) attach(ctx context.Context, v Volume) (Volume, error) {
-	if c.request == nil || c.request.member != v.Member {
-		c.request = &request{member: v.Member}
+	if c.request == nil || c.request.volume.ID != v.ID {
+		c.request = &request{volume: v}
 		// Noted first, so that a restarted daemon settles this request too.
 		c.saveNote(ctx, newNote(v, c.self))
 	}
 	start := time.Now()
 	c.request.tries++
 	if c.request.tries >= attachTries {
-		c.shunned = v.Member
+		c.stuck = v.ID
 	}
 	c.watch = []Volume{v}
 	klog.FromContext(ctx).Info("Attaching a volume", "volume", v.ID, "name", v.Name)
@@ -69,7 +68,7 @@ func (c *claimer) attach(ctx context.Context, v Volume) (Volume, error) {
 func (c *claimer) settle(ctx context.Context, v Volume, refusal error) (Volume, error) {
 	pace := wait.Backoff{Min: 100 * time.Millisecond, Max: time.Second}
 	for start := time.Now(); ctx.Err() == nil; {
-		now, err := c.provider.Get(ctx, v.Member)
+		now, err := c.provider.Read(ctx, v.ID)
 		switch {
 		case errors.Is(err, ErrDeleted):
 			c.forget(ctx)

@@ -8,18 +8,19 @@ import (
 	"etcd-manager/internal/model"
 )
 
-// view is all that a choice rests on. Its lists hold this machine's zone only.
+// view is all that a choice rests on. Mine and pairs hold this machine's zone only.
 type view struct {
 	self    Machine
 	tags    []string
 	slotTag string
 	follows bool
+	cluster []Volume // All that were listed with the cluster's tags.
 	mine    []Volume // Those that this node may take.
 	pairs   []Volume // Those of the cluster that this one follows, or that follows it.
 	voters  []model.Name
-	had     model.Name // The volume that this node held last.
-	shunned model.Name // One that is free, and yet would not attach.
-	patient bool       // Whether a voter's busy volume is still worth waiting for.
+	had     string // The ID of the volume that this node held last.
+	stuck   string // The ID of one that is free, and yet would not attach.
+	patient bool   // Whether a voter's busy volume is still worth waiting for.
 }
 
 type action int
@@ -133,10 +134,11 @@ func (w view) partnerFree(v Volume) bool {
 // compare puts the better volume first.
 func (w view) compare(a, b Volume) int {
 	return cmp.Or(
-		model.TrueFirst(a.Member != w.shunned, b.Member != w.shunned),
+		model.TrueFirst(checkName(a, w.cluster) == nil, checkName(b, w.cluster) == nil),
+		model.TrueFirst(a.ID != w.stuck, b.ID != w.stuck),
 		model.TrueFirst(w.votes(a), w.votes(b)),
 		model.TrueFirst(w.partnerFree(a), w.partnerFree(b)),
-		model.TrueFirst(a.Member == w.had, b.Member == w.had),
+		model.TrueFirst(a.ID == w.had, b.ID == w.had),
 		byName(a, b),
 	)
 }

@@ -9,7 +9,6 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"etcd-manager/internal/model"
 	"etcd-manager/internal/wait"
 )
 
@@ -35,8 +34,8 @@ type claimer struct {
 	opts     Options
 	self     Machine
 	note     note
-	request  *request // The attach that is not settled yet.
-	shunned  model.Name
+	request  *request  // The attach that is not settled yet.
+	stuck    string    // The ID of a free volume that would not attach.
 	started  time.Time // Of the current wait for a voter's volume.
 	matched  int
 	watch    []Volume        // A device of one of these ends a pause.
@@ -146,6 +145,11 @@ func (c *claimer) try(ctx context.Context) (*Claimed, error) {
 	}
 	if next.action == standBy {
 		return nil, standingBy(next.reason)
+	}
+	// A node that has served from its volume goes on when a namesake appears.
+	served := c.note.Volume == next.volume.ID && c.note.Address.IsValid()
+	if err := checkName(next.volume, w.cluster); err != nil && !served {
+		return nil, standingBy(err.Error())
 	}
 	// The address comes first: a machine that cannot serve must not use up a slot.
 	address, err := c.address(asking, offline)

@@ -50,7 +50,7 @@ func (c *claimer) prepare(ctx context.Context, cl *Claimed, confirmed bool) (*Cl
 		return nil, standingBy(fmt.Sprintf("volume %s is attached, but %v", label(v), err))
 	}
 	cl.provider = c.provider
-	cl.identity = identity{Cluster: c.opts.Cluster, Member: v.Member, Slot: slotOf(v, c.opts.SlotTag)}
+	cl.identity = identity{Cluster: c.opts.Cluster, Member: v.Member, Volume: v.ID, Slot: slotOf(v, c.opts.SlotTag)}
 	if err == nil && device.Folder && c.opts.Mounted != nil {
 		if err := c.opts.Mounted(device.Path); err != nil {
 			return nil, standingBy(err.Error())
@@ -120,10 +120,15 @@ func isNew(ctx context.Context, v Volume, o Options) error {
 	return o.NeverUsed(ctx, v)
 }
 
-// identify writes the identity file, unless it names another member or the volume is refused.
+// identify writes the identity file, unless it is that of another volume or the volume is refused.
 func (c *Claimed) identify(o Options) error {
 	found, err := readIdentity(c.Dir, o.Cluster)
 	damaged := errors.Is(err, errDamagedIdentity)
+	if found.Member == c.identity.Member && (found.Volume == "" || c.provider.VolumeID(found.Member) != "") {
+		// The name is all that is known, or it holds the ID. The file is not written
+		// again for the ID alone, since that would fail on a full disk.
+		found.Volume = c.identity.Volume
+	}
 	if err != nil && !damaged || found == c.identity {
 		return err
 	}
@@ -137,7 +142,11 @@ func (c *Claimed) identify(o Options) error {
 	if damaged {
 		found.Member = contents.Member
 	}
-	if found.Member != "" && found.Member != c.identity.Member {
+	otherName := found.Member != "" && found.Member != c.identity.Member
+	switch {
+	case otherName && found.Volume == c.identity.Volume:
+		return fmt.Errorf("it holds member %s, but its tags now name %s: correct them", found.Member, c.identity.Member)
+	case otherName, found.Volume != "" && found.Volume != c.identity.Volume:
 		c.ClonedFrom = found.Member
 		return nil
 	}

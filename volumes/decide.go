@@ -11,22 +11,24 @@ import (
 
 // decide asks the provider what it must, and chooses.
 func (c *claimer) decide(ctx context.Context) (view, choice, error) {
-	mine, err := c.listMine(ctx)
+	cluster, mine, err := c.listMine(ctx)
 	if err != nil {
 		return view{}, choice{}, err
 	}
 	w := view{
 		self: c.self, tags: c.opts.ownTags(), slotTag: c.opts.SlotTag, follows: c.opts.follows(),
-		mine: mine, had: c.note.Member, shunned: c.shunned,
+		cluster: cluster, mine: mine, had: c.note.Volume, stuck: c.stuck,
 	}
 	here, free := w.here(mine), filter(mine, isFree)
 	c.matched, c.watch = len(mine), here
 	c.setState(slices.ContainsFunc(here, func(v Volume) bool { return v.State == Attached }), false)
 	if tags := c.opts.pairTags(); len(tags) > 0 && (w.follows || len(here)+len(free) > 0) {
 		// For a volume that is here already, its pair only decides a warning.
-		if w.pairs, err = c.list(ctx, tags); err != nil && len(here) == 0 {
+		pairs, err := c.list(ctx, tags)
+		if err != nil && len(here) == 0 {
 			return w, choice{}, err
 		}
+		w.pairs = filter(pairs, c.inZone)
 	}
 	if len(here) > 0 {
 		return w, choose(w), nil
@@ -49,40 +51,40 @@ func (c *claimer) decide(ctx context.Context) (view, choice, error) {
 	return w, c.request.restrict(next, w, time.Now()), nil
 }
 
-// listMine lists the volumes that this node may take. A listing can lag or skip,
-// so the one that the node has noted is read afresh unless it shows as here.
-func (c *claimer) listMine(ctx context.Context) ([]Volume, error) {
+// listMine lists the cluster's volumes, and those that this node may take. A listing can
+// lag or skip, so the one that the node has noted is read afresh unless it shows as here.
+func (c *claimer) listMine(ctx context.Context) (cluster, mine []Volume, err error) {
 	if c.self.ID == "" {
 		self, err := c.provider.Self(ctx)
 		if err != nil {
-			return nil, fmt.Errorf("identifying this machine: %w", err)
+			return nil, nil, fmt.Errorf("identifying this machine: %w", err)
 		}
 		c.self = self
 	}
-	all, err := c.list(ctx, c.opts.Tags)
-	mine := withTags(all, c.opts.ownTags())
+	cluster, err = c.list(ctx, c.opts.Tags)
+	mine = filter(withTags(cluster, c.opts.ownTags()), c.inZone)
 	isHere := func(v Volume) bool { return heldBy(v, c.self) }
 	if err != nil && !slices.ContainsFunc(mine, isHere) {
-		return nil, err
+		return nil, nil, err
 	}
-	noted := c.note.Member
+	noted := c.note.Volume
 	if noted == "" {
-		return mine, nil
+		return cluster, mine, nil
 	}
-	i := slices.IndexFunc(mine, func(v Volume) bool { return v.Member == noted })
+	i := slices.IndexFunc(mine, func(v Volume) bool { return v.ID == noted })
 	if i < 0 && c.request == nil && !c.canStartFromNote() {
-		return mine, nil // An old note must not hold up a claim.
+		return cluster, mine, nil // An old note must not hold up a claim.
 	}
 	if i < 0 || !isHere(mine[i]) {
-		fresh, err := c.provider.Get(ctx, noted)
+		fresh, err := c.provider.Read(ctx, noted)
 		if err != nil && !errors.Is(err, ErrDeleted) {
-			return nil, fmt.Errorf("reading volume %s: %w", noted, err)
+			return nil, nil, fmt.Errorf("reading volume %s: %w", c.note.Member, err)
 		}
-		mine = filter(mine, func(v Volume) bool { return v.Member != noted })
+		mine = filter(mine, func(v Volume) bool { return v.ID != noted })
 		if err == nil {
 			mine = withTags(append(mine, fresh), c.opts.ownTags())
 		}
-		i = slices.IndexFunc(mine, func(v Volume) bool { return v.Member == noted })
+		i = slices.IndexFunc(mine, func(v Volume) bool { return v.ID == noted })
 	}
 	switch {
 	case i < 0 || mine[i].Holder != "" && !isHere(mine[i]):
@@ -90,10 +92,12 @@ func (c *claimer) listMine(ctx context.Context) ([]Volume, error) {
 	case !isHere(mine[i]) || mine[i].State != Attached:
 		c.note.Address = netip.Addr{} // The cloud has answered, and it wins.
 	}
-	return mine, nil
+	return cluster, mine, nil
 }
 
-// list returns the volumes of this machine's zone that carry every tag.
+func (c *claimer) inZone(v Volume) bool { return inZone(v, c.self) }
+
+// list returns the volumes that carry every tag, at least those of this machine's zone.
 func (c *claimer) list(ctx context.Context, tags []string) (all []Volume, err error) {
 	if zonal, ok := c.provider.(ZoneLister); ok {
 		all, err = zonal.ListZone(ctx, c.self.Zone, tags)
@@ -103,5 +107,5 @@ func (c *claimer) list(ctx context.Context, tags []string) (all []Volume, err er
 	if err != nil {
 		err = fmt.Errorf("listing volumes: %w", err)
 	}
-	return filter(withTags(all, tags), func(v Volume) bool { return inZone(v, c.self) }), err
+	return withTags(all, tags), err
 }

@@ -19,7 +19,9 @@ const (
 type identity struct {
 	Cluster string     `json:"cluster"`
 	Member  model.Name `json:"member"`
-	Slot    string     `json:"slot,omitempty"`
+	// Volume is the provider's ID. Files from before it was recorded lack it.
+	Volume string `json:"volume,omitempty"`
+	Slot   string `json:"slot,omitempty"`
 }
 
 var errDamagedIdentity = errors.New(identityFile + " names no valid cluster and member")

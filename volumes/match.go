@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-
-	"etcd-manager/internal/pairing"
 )
 
 func missingTags(v Volume, tags []string) []string {
@@ -46,7 +44,7 @@ func filter[T any](all []T, keep func(T) bool) []T {
 	return kept
 }
 
-func slotOf(v Volume, slotTag string) string { return pairing.Slot(v.Name, v.Tags, slotTag) }
+func slotOf(v Volume, slotTag string) string { return Slot(v.Name, v.Tags, slotTag) }
 
 func inZone(v Volume, m Machine) bool { return v.Zone == "" || m.Zone == "" || v.Zone == m.Zone }
 

@@ -59,7 +59,7 @@ func (c *claimer) loadNote(ctx context.Context) {
 	}
 	c.note = n
 	if !n.Address.IsValid() {
-		c.request = &request{member: n.Member, last: time.Now()}
+		c.request = &request{volume: n.volume(), last: time.Now()}
 	}
 }
 

@@ -12,7 +12,8 @@ import (
 // Holding is a volume, and where its member can be reached.
 type Holding struct {
 	Volume Volume
-	// Address is invalid if the volume is on no machine, or if its lookup failed.
+	// Address is invalid if the volume is on no machine, if its lookup failed,
+	// or if another volume gives the same name.
 	Address netip.Addr
 }
 
@@ -26,7 +27,8 @@ func Peers(ctx context.Context, p Provider, tags []string) ([]Holding, error) {
 	lookups.SetLimit(8)
 	for i, v := range all {
 		holdings[i].Volume = v
-		if v.State == Free || v.Holder == "" {
+		errs[i] = checkName(v, all)
+		if errs[i] != nil || v.State == Free || v.Holder == "" {
 			continue
 		}
 		lookups.Go(func() error {

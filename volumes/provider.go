@@ -5,6 +5,7 @@ package volumes
 import (
 	"context"
 	"errors"
+	"net/http"
 	"net/netip"
 
 	"etcd-manager/internal/model"
@@ -30,14 +31,18 @@ type Machine struct {
 
 // Volume is a disk as its provider describes it.
 type Volume struct {
-	ID   string
+	// ID is the provider's own, and is all that identifies a volume.
+	ID string
+	// Name is for people, and for pairing.
 	Name string
 	Zone string
 	// Tags are whole strings. A provider whose volumes carry labels lists each
 	// of them twice, as "key=value" and as "key".
 	Tags []string
 	// Member is the name of the etcd member that lives on it, and MountName the
-	// name of its mount point. Both derive from ID alone.
+	// name of its mount point. The provider says what they derive from. If that is a
+	// tag, a volume that is made again has an old name and a new ID, and two volumes
+	// can give one name.
 	Member    model.Name
 	MountName string
 	State     State
@@ -66,6 +71,31 @@ var (
 	ErrNoAddress = errors.New("no suitable address")
 )
 
+// Settings are what a provider is made from. Each provider uses those that apply to it.
+type Settings struct {
+	// Env holds the cloud's keys and endpoints.
+	Env model.Env
+	// MetadataURL replaces the base URL of the metadata service.
+	MetadataURL string
+	// PrivateNetwork and NetworkCIDR choose among a machine's addresses, and
+	// UsePublicIP takes a public one instead.
+	PrivateNetwork string
+	NetworkCIDR    []netip.Prefix
+	UsePublicIP    bool
+	// DeviceDir holds udev's links to disks, as /dev/disk does.
+	DeviceDir string
+	// Observe, if set, hears of each request to the cloud.
+	Observe model.CallObserver
+	// Transport, if set, replaces the network.
+	Transport http.RoundTripper
+
+	// Root holds the volumes that are folders. Machine and Address describe this
+	// machine where no cloud does.
+	Root    string
+	Machine string
+	Address netip.Addr
+}
+
 // Provider is one cloud, or a stand-in for one. Making one does no network I/O.
 // Its methods retry passing failures within a deadline, and are safe for
 // concurrent use. None of them ever detaches or deletes a volume.
@@ -75,10 +105,15 @@ type Provider interface {
 	// List returns at least the volumes that carry every tag; callers filter
 	// again. With an error the list may be partial, and proves no absence.
 	List(ctx context.Context, tags []string) ([]Volume, error)
-	// Get reads the volume of a member afresh, or fails with ErrDeleted.
+	// Read reads the volume with this ID afresh, or fails with ErrDeleted.
+	Read(ctx context.Context, id string) (Volume, error)
+	// VolumeID is the ID from which a member's name was made. It is empty if the
+	// name does not tell, as when it comes from a tag.
+	VolumeID(member model.Name) string
+	// Get is Read by a member's name.
 	Get(ctx context.Context, member model.Name) (Volume, error)
 	// Attach asks for the volume to be attached here. Neither its success nor
-	// its failure is the outcome: only Get tells who holds the volume.
+	// its failure is the outcome: only Read tells who holds the volume.
 	Attach(ctx context.Context, v Volume) error
 	// Device finds the volume on this machine without calling the cloud, or
 	// fails with ErrNoDevice.
@@ -89,7 +124,8 @@ type Provider interface {
 }
 
 // ZoneLister is a Provider that can list one zone. A claim uses it, and so does
-// not depend on the other zones being up.
+// not depend on the other zones being up. A provider whose members are named by a
+// tag must not be one, or a claim would miss a volume of the same name elsewhere.
 type ZoneLister interface {
 	ListZone(ctx context.Context, zone string, tags []string) ([]Volume, error)
 }

@@ -3,7 +3,6 @@ package volumes_test
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -29,12 +28,6 @@ import (
 const simURL = "http://127.0.0.1:1"
 
 func TestMain(m *testing.M) {
-	for _, variable := range scalewaysim.Env(simURL) {
-		name, value, _ := strings.Cut(variable, "=")
-		if err := os.Setenv(name, value); err != nil {
-			panic(err)
-		}
-	}
 	os.Exit(loopdev.InOwnMounts(m.Run))
 }
 
@@ -129,9 +122,8 @@ type zonal interface {
 }
 
 func (n node) scaleway(deviceDir string) zonal {
-	p, err := scaleway.New(scaleway.Options{MetadataURL: scalewaysim.MetadataURL(simURL, n.id), DeviceDir: deviceDir})
+	p, err := scaleway.New(volumes.Settings{Env: scalewaysim.Env(simURL), Transport: n.w.Sim, MetadataURL: scalewaysim.MetadataURL(simURL, n.id), DeviceDir: deviceDir})
 	need.NoError(n.w.t, err)
-	p.(interface{ SetTransport(http.RoundTripper) }).SetTransport(n.w.Sim)
 	return p.(zonal)
 }
 

@@ -16,6 +16,7 @@ import (
 	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 	"etcd-manager/test/s3server"
+	"etcd-manager/volumes/providers"
 )
 
 // loadDaemon reads a daemon's arguments. An empty file stands in for the operator's keys.
@@ -35,7 +36,7 @@ func loadDaemon(t *testing.T, args ...string) config.Daemon {
 }
 
 func TestExamplesLoad(t *testing.T) {
-	for name, provider := range map[string]config.Provider{"scaleway": config.Scaleway, "exoscale": config.Exoscale, "plain": ""} {
+	for name, provider := range map[string]providers.Name{"scaleway": "scaleway", "exoscale": "exoscale", "plain": ""} {
 		t.Run(name, func(t *testing.T) {
 			d := loadDaemon(t, "--config="+filepath.Join(rig.Root(), "deploy/examples/"+name+".yaml"))
 			if len(d.Clusters) != 2 || d.MetricsPort == 0 {

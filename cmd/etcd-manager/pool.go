@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -16,7 +17,7 @@ import (
 	"etcd-manager/internal/pool"
 	"etcd-manager/internal/store/stores"
 	"etcd-manager/internal/text"
-	"etcd-manager/volumes/exoscale"
+	"etcd-manager/volumes/providers"
 )
 
 func newPoolCommand(g *globals) *cobra.Command {
@@ -173,10 +174,11 @@ func (g *globals) openPool(cmd *cobra.Command, flags *config.Flags) (*pool.Manag
 	if chosen {
 		return nil, nil, usageError(errors.New("the pool commands act on every cluster of the machines: leave --cluster-name out"))
 	}
+	able := providers.Names(func(k providers.Kind) bool { return k.NewPools != nil })
 	var clusters []pool.Cluster
 	for _, c := range daemon.Clusters {
-		if c.Provider != config.Exoscale {
-			return nil, nil, usageError(fmt.Errorf("the pool commands need --volume-provider=exoscale, which cluster %s does not have", c.Name))
+		if !slices.Contains(able, string(c.Provider)) {
+			return nil, nil, usageError(fmt.Errorf("the pool commands need --volume-provider=%s, which cluster %s does not have", strings.Join(able, " or "), c.Name))
 		}
 		s, err := stores.Open(c.BackupStore, daemon.Env)
 		if err != nil {
@@ -184,7 +186,8 @@ func (g *globals) openPool(cmd *cobra.Command, flags *config.Flags) (*pool.Manag
 		}
 		clusters = append(clusters, pool.Cluster{Name: c.Name, Tags: c.VolumeTags, NameTag: c.NameTag, SlotTag: c.SlotTag, FollowsTags: c.FollowsTags, Store: s})
 	}
-	cloud, err := exoscale.NewPools(cmd.Context(), exoscale.Options{MetadataURL: daemon.Clusters[0].MetadataURL, DeviceDir: daemon.Clusters[0].DeviceDir})
+	first := daemon.Clusters[0]
+	cloud, err := first.Provider.Kind().NewPools(cmd.Context(), daemon.ProviderSettings(first))
 	if err != nil {
 		return nil, nil, usageError(err)
 	}

@@ -6,6 +6,7 @@ import (
 
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/text"
+	"etcd-manager/volumes"
 )
 
 // grow makes the volumes first, so that each new instance finds a whole slot.
@@ -54,7 +55,7 @@ func (plan *Plan) addVolumes(s state) error {
 		names = append(names, v.Name)
 		plan.add(Step{
 			kind: createVolume, volume: v,
-			Action: fmt.Sprintf("create volume %s (%d GiB; %s)", v.Name, v.GiB, strings.Join(v.labelList(), ", ")),
+			Action: fmt.Sprintf("create volume %s (%d GiB; %s)", v.Name, v.GiB, strings.Join(labelList(v), ", ")),
 			Reason: fmt.Sprintf("%d instances need %[1]d slots", plan.request.Size),
 		})
 	}
@@ -64,7 +65,7 @@ func (plan *Plan) addVolumes(s state) error {
 	return nil
 }
 
-func growStep(p Pool, size int, why string) Step {
+func growStep(p volumes.Pool, size int, why string) Step {
 	return Step{kind: growPool, count: size, Action: fmt.Sprintf("grow %s %s to %s", p.Kind, p.Name, text.Count(size, "instance")), Reason: why}
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"etcd-manager/internal/model"
+	"etcd-manager/volumes"
 )
 
 // Listing is what `pool list` shows.
@@ -75,7 +76,7 @@ func (s state) listing() Listing {
 
 func (s state) instanceEntries(pool string) []InstanceEntry {
 	entries := []InstanceEntry{}
-	byName := func(a, b Instance) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) }
+	byName := func(a, b volumes.Instance) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) }
 	for _, i := range slices.SortedFunc(maps.Values(s.instances), byName) {
 		if i.Pool == pool {
 			entries = append(entries, InstanceEntry{ID: i.ID, Name: i.Name, State: i.State, Members: s.memberEntries(i.ID)})

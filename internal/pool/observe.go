@@ -10,6 +10,7 @@ import (
 
 	"etcd-manager/internal/controlfile"
 	"etcd-manager/internal/store"
+	"etcd-manager/volumes"
 )
 
 // Cluster is one etcd cluster, as its daemons are configured.
@@ -23,7 +24,7 @@ type Cluster struct {
 
 // Manager looks at and changes the pools that host some clusters.
 type Manager struct {
-	cloud    Cloud
+	cloud    volumes.Pools
 	clusters []Cluster
 	files    map[string]*controlfile.Files
 	progress func(string)
@@ -34,7 +35,7 @@ type Manager struct {
 }
 
 // New does no I/O. Progress hears a line whenever there is news.
-func New(cloud Cloud, clusters []Cluster, progress func(string)) *Manager {
+func New(cloud volumes.Pools, clusters []Cluster, progress func(string)) *Manager {
 	m := &Manager{cloud: cloud, files: map[string]*controlfile.Files{}, progress: progress, poll: 200 * time.Millisecond, patience: 45 * time.Second}
 	m.clusters = slices.SortedFunc(slices.Values(clusters), func(a, b Cluster) int { return strings.Compare(a.Name, b.Name) })
 	for _, c := range clusters {
@@ -45,7 +46,7 @@ func New(cloud Cloud, clusters []Cluster, progress func(string)) *Manager {
 
 // observe finds the pools through the holders of the clusters' volumes.
 func (m *Manager) observe(ctx context.Context) (state, error) {
-	s := state{instances: map[string]Instance{}}
+	s := state{instances: map[string]volumes.Instance{}}
 	var err error
 	if s.volumes, err = m.cloud.Volumes(ctx); err != nil {
 		return s, err
@@ -65,13 +66,13 @@ func (m *Manager) observe(ctx context.Context) (state, error) {
 			}
 		}
 	}
-	slices.SortFunc(s.pools, func(a, b Pool) int { return strings.Compare(a.Name+a.ID, b.Name+b.ID) })
+	slices.SortFunc(s.pools, func(a, b volumes.Pool) int { return strings.Compare(a.Name+a.ID, b.Name+b.ID) })
 	s.now = time.Now()
 	return s, nil
 }
 
-func (m *Manager) observeCluster(ctx context.Context, c Cluster, all []Volume) (clusterState, error) {
-	cs := clusterState{Cluster: c, volumes: filter(all, func(v Volume) bool { return hasTags(v, c.Tags) })}
+func (m *Manager) observeCluster(ctx context.Context, c Cluster, all []volumes.PoolVolume) (clusterState, error) {
+	cs := clusterState{Cluster: c, volumes: filter(all, func(v volumes.PoolVolume) bool { return hasTags(v, c.Tags) })}
 	if len(cs.volumes) == 0 {
 		return cs, fmt.Errorf("no volume in %s has the tags of cluster %s (%s): check that, and --volume-tag", m.cloud.Where(), c.Name, strings.Join(c.Tags, ", "))
 	}
@@ -91,7 +92,7 @@ func (m *Manager) addInstance(ctx context.Context, s *state, id string) error {
 		return nil
 	}
 	instance, err := m.cloud.Instance(ctx, id)
-	if errors.Is(err, ErrNoInstance) {
+	if errors.Is(err, volumes.ErrNoInstance) {
 		return nil
 	} else if err != nil {
 		return err

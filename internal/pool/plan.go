@@ -1,3 +1,6 @@
+// Package pool resizes a pool of machines without harming the etcd clusters on
+// it. It observes the cloud and each cluster's store, makes a plan from that
+// alone, and checks each step again just before carrying it out.
 package pool
 
 import (
@@ -8,6 +11,7 @@ import (
 
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/text"
+	"etcd-manager/volumes"
 )
 
 // Request is a scale to Size or, if Instance is set, an eviction.
@@ -28,7 +32,7 @@ func (r Request) Validate() error {
 
 // Plan is what is left to do for a request. It has no steps if that is nothing.
 type Plan struct {
-	Pool  Pool
+	Pool  volumes.Pool
 	Steps []Step
 	Notes []string
 
@@ -38,7 +42,7 @@ type Plan struct {
 }
 
 // makePlan is pure. Its error says why nothing may be changed.
-func makePlan(s state, r Request, quota Quota) (Plan, error) {
+func makePlan(s state, r Request, quota volumes.Quota) (Plan, error) {
 	plan := Plan{request: r, resumes: s.journal.isFor(r) && !s.journal.Done}
 	var err error
 	if plan.Pool, err = s.choosePool(r); err != nil {
@@ -66,12 +70,12 @@ func makePlan(s state, r Request, quota Quota) (Plan, error) {
 	return plan, plan.checkQuota(quota)
 }
 
-func (s state) choosePool(r Request) (Pool, error) {
+func (s state) choosePool(r Request) (volumes.Pool, error) {
 	if r.Instance != "" {
 		return s.poolOfInstance(r)
 	}
-	pools := filter(s.pools, func(p Pool) bool {
-		return s.hosts(p, func(c clusterState, v Volume) bool { return c.mayTake(v) })
+	pools := filter(s.pools, func(p volumes.Pool) bool {
+		return s.hosts(p, func(c clusterState, v volumes.PoolVolume) bool { return c.mayTake(v) })
 	})
 	switch {
 	case len(pools) == 1:
@@ -81,35 +85,35 @@ func (s state) choosePool(r Request) (Pool, error) {
 		for _, p := range pools {
 			names = append(names, p.Name)
 		}
-		return Pool{}, fmt.Errorf("the members are in several pools (%s): choose one by the --volume-name-tag of its daemons", strings.Join(names, ", "))
+		return volumes.Pool{}, fmt.Errorf("the members are in several pools (%s): choose one by the --volume-name-tag of its daemons", strings.Join(names, ", "))
 	case len(s.instances) == 0:
-		return Pool{}, errors.New("no instance holds a volume of these clusters, so their pool cannot be found: start the daemons first")
+		return volumes.Pool{}, errors.New("no instance holds a volume of these clusters, so their pool cannot be found: start the daemons first")
 	}
-	return Pool{}, errors.New("the instances that hold these volumes are in no pool: add or delete them yourself, and set the member count with configure-cluster")
+	return volumes.Pool{}, errors.New("the instances that hold these volumes are in no pool: add or delete them yourself, and set the member count with configure-cluster")
 }
 
 // hosts reports whether an instance of the pool holds a matching volume.
-func (s state) hosts(p Pool, match func(clusterState, Volume) bool) bool {
+func (s state) hosts(p volumes.Pool, match func(clusterState, volumes.PoolVolume) bool) bool {
 	return slices.ContainsFunc(s.clusters, func(c clusterState) bool {
-		return slices.ContainsFunc(c.volumes, func(v Volume) bool { return s.instances[v.Holder].Pool == p.ID && match(c, v) })
+		return slices.ContainsFunc(c.volumes, func(v volumes.PoolVolume) bool { return s.instances[v.Holder].Pool == p.ID && match(c, v) })
 	})
 }
 
-func (s state) poolOfInstance(r Request) (Pool, error) {
+func (s state) poolOfInstance(r Request) (volumes.Pool, error) {
 	found := s.named(r.Instance)
 	switch {
 	case len(found) == 0 && s.journal.isFor(r):
 		return s.pool(s.journal.Pool), nil
 	case len(found) == 0:
-		return Pool{}, fmt.Errorf("there is no instance %.80q: `etcd-manager pool list` shows their names and IDs", r.Instance)
+		return volumes.Pool{}, fmt.Errorf("there is no instance %.80q: `etcd-manager pool list` shows their names and IDs", r.Instance)
 	case len(found) > 1:
-		return Pool{}, fmt.Errorf("%d instances are named %q: give the ID, from `etcd-manager pool list`", len(found), r.Instance)
+		return volumes.Pool{}, fmt.Errorf("%d instances are named %q: give the ID, from `etcd-manager pool list`", len(found), r.Instance)
 	case found[0].Pool == "":
-		return Pool{}, fmt.Errorf("instance %s is in no pool: to replace it, start another with the same flags and then delete it", s.label(found[0].ID))
+		return volumes.Pool{}, fmt.Errorf("instance %s is in no pool: to replace it, start another with the same flags and then delete it", s.label(found[0].ID))
 	}
 	p := s.pool(found[0].Pool)
-	if !s.hosts(p, func(clusterState, Volume) bool { return true }) {
-		return Pool{}, fmt.Errorf("instance %s is in %s %s, which hosts none of these clusters: check the instance and --config", s.label(found[0].ID), p.Kind, p.Name)
+	if !s.hosts(p, func(clusterState, volumes.PoolVolume) bool { return true }) {
+		return volumes.Pool{}, fmt.Errorf("instance %s is in %s %s, which hosts none of these clusters: check the instance and --config", s.label(found[0].ID), p.Kind, p.Name)
 	}
 	return p, nil
 }
@@ -150,7 +154,7 @@ func (plan *Plan) needs() (instances, volumes, gib int) {
 	return instances, volumes, gib
 }
 
-func (plan *Plan) checkQuota(q Quota) error {
+func (plan *Plan) checkQuota(q volumes.Quota) error {
 	check := func(need int, left *int, what string) error {
 		if left != nil && need > max(*left, 0) {
 			return fmt.Errorf("this needs %s, and the quota has room for %d: have it raised, or free some", what, max(*left, 0))

@@ -10,6 +10,7 @@ import (
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/text"
 	"etcd-manager/internal/wait"
+	"etcd-manager/volumes"
 )
 
 // Plan works out what is left to do for a request, and changes nothing.
@@ -23,7 +24,7 @@ func (m *Manager) Plan(ctx context.Context, r Request) (plan Plan, err error) {
 		if err != nil {
 			return false, err
 		}
-		if plan, err = makePlan(s, r, Quota{}); err != nil {
+		if plan, err = makePlan(s, r, volumes.Quota{}); err != nil {
 			// A pool that an interrupted run left busy is waited for.
 			ours := errors.Is(err, errBusy) && s.journal.isFor(r) && !s.journal.Done
 			return ours || m.mayLag(err, began), err
@@ -165,9 +166,9 @@ func (m *Manager) take(ctx context.Context, plan Plan, step Step) error {
 }
 
 // createVolume looks first: a second volume in one slot would spoil the pairing.
-func (m *Manager) createVolume(ctx context.Context, v Volume) error {
+func (m *Manager) createVolume(ctx context.Context, v volumes.PoolVolume) error {
 	all, err := m.cloud.Volumes(ctx)
-	if err != nil || slices.ContainsFunc(all, func(o Volume) bool { return o.Name == v.Name && hasTags(o, v.Tags) }) {
+	if err != nil || slices.ContainsFunc(all, func(o volumes.PoolVolume) bool { return o.Name == v.Name && hasTags(o, v.Tags) }) {
 		return err
 	}
 	return m.cloud.CreateVolume(ctx, v)

@@ -16,6 +16,7 @@ import (
 	"etcd-manager/internal/store"
 	"etcd-manager/test/exoscalesim"
 	"etcd-manager/test/need"
+	"etcd-manager/volumes"
 )
 
 func TestGrowShrinkRollAndGrowAgain(t *testing.T) {
@@ -76,20 +77,20 @@ func (c *cutter) around(ctx context.Context, change func() error) error {
 }
 
 type cutCloud struct {
-	pool.Cloud
+	volumes.Pools
 	*cutter
 }
 
-func (c cutCloud) CreateVolume(ctx context.Context, v pool.Volume) error {
-	return c.around(ctx, func() error { return c.Cloud.CreateVolume(ctx, v) })
+func (c cutCloud) CreateVolume(ctx context.Context, v volumes.PoolVolume) error {
+	return c.around(ctx, func() error { return c.Pools.CreateVolume(ctx, v) })
 }
 
 func (c cutCloud) Grow(ctx context.Context, id string, size int) error {
-	return c.around(ctx, func() error { return c.Cloud.Grow(ctx, id, size) })
+	return c.around(ctx, func() error { return c.Pools.Grow(ctx, id, size) })
 }
 
 func (c cutCloud) Evict(ctx context.Context, id string, instances []string) error {
-	return c.around(ctx, func() error { return c.Cloud.Evict(ctx, id, instances) })
+	return c.around(ctx, func() error { return c.Pools.Evict(ctx, id, instances) })
 }
 
 type cutStore struct {
@@ -207,16 +208,16 @@ func TestALostReplyChangesNothingTwice(t *testing.T) {
 
 // lateCloud answers once with an instance as it was before its eviction.
 type lateCloud struct {
-	pool.Cloud
-	was pool.Instance
+	volumes.Pools
+	was volumes.Instance
 }
 
-func (c *lateCloud) Instance(ctx context.Context, id string) (pool.Instance, error) {
+func (c *lateCloud) Instance(ctx context.Context, id string) (volumes.Instance, error) {
 	if was := c.was; id == was.ID {
-		c.was = pool.Instance{}
+		c.was = volumes.Instance{}
 		return was, nil
 	}
-	return c.Cloud.Instance(ctx, id)
+	return c.Pools.Instance(ctx, id)
 }
 
 func TestAnEvictionThatEndsDuringALookCountsOnce(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/text"
+	"etcd-manager/volumes"
 )
 
 // maxStatusAge is three times the interval at which a coordinator rewrites it.
@@ -23,7 +24,7 @@ func (e lagError) Unwrap() error { return e.error }
 // errBusy marks the refusal of a pool that is changing.
 var errBusy = errors.New("is busy")
 
-func (s state) checkIdle(p Pool) error {
+func (s state) checkIdle(p volumes.Pool) error {
 	present := count(p.Instances, func(id string) bool { return s.instances[id].ID != "" && !s.instances[id].Leaving })
 	if !p.Ready || present != p.Size || len(p.Instances) != p.Size {
 		return fmt.Errorf("%s %s %w (state %s, with %d of %d instances): try again once it has settled", p.Kind, p.Name, errBusy, p.State, present, p.Size)

@@ -8,6 +8,7 @@ import (
 
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/text"
+	"etcd-manager/volumes"
 )
 
 // candidate ranks an instance for eviction. Those that an interrupted run began
@@ -39,7 +40,7 @@ func (a candidate) reason() string {
 	return "hosts no leader"
 }
 
-func (s state) chooseVictims(p Pool, n int) (victims []string, why string) {
+func (s state) chooseVictims(p volumes.Pool, n int) (victims []string, why string) {
 	var queued []model.Name
 	for _, c := range s.clusters {
 		queued = append(queued, c.removal().Members...)
@@ -110,7 +111,7 @@ func (plan *Plan) takeOut(s state, c clusterState, victims []string) error {
 
 // leaving lists the members to remove, unhealthy ones first, and the count to
 // leave behind.
-func (s state) leaving(c clusterState, p Pool, victims []string) (leaving []member, want int) {
+func (s state) leaving(c clusterState, p volumes.Pool, victims []string) (leaving []member, want int) {
 	members, queued := s.members(c), c.removal().Members
 	room := s.outside(c, p) + p.Size - len(victims)
 	leaving = filter(members, func(m member) bool { return m.on(victims) })
@@ -136,7 +137,7 @@ func (s state) sameRemoval(c clusterState, a, b []model.Name) bool {
 	})
 }
 
-func evictStep(s state, p Pool, victims []string, needs precondition, why string) Step {
+func evictStep(s state, p volumes.Pool, victims []string, needs precondition, why string) Step {
 	return Step{
 		kind: evictInstances, instances: victims, needs: needs, Reason: why,
 		Action: fmt.Sprintf("evict %s from %s %s", s.label(victims...), p.Kind, p.Name),

@@ -8,18 +8,20 @@ import (
 	"strconv"
 	"strings"
 
-	"etcd-manager/internal/pairing"
+	"etcd-manager/volumes"
 )
 
-func clusterWord(name string) string { return first(pairing.Words(name), pairing.IsClusterWord) }
+func clusterWord(name string) string { return first(volumes.NameWords(name), volumes.IsClusterWord) }
 
-func (c Cluster) slotKey() string { return pairing.Key(c.SlotTag) }
+func (c Cluster) slotKey() string { return volumes.SlotKey(c.SlotTag) }
 
 // slotOf goes by the labels, which a volume has even before it is made.
-func (c Cluster) slotOf(v Volume) string { return pairing.Slot(v.Name, v.labelList(), c.SlotTag) }
+func (c Cluster) slotOf(v volumes.PoolVolume) string {
+	return volumes.Slot(v.Name, labelList(v), c.SlotTag)
+}
 
 // labelList is the labels as key=value, in order.
-func (v Volume) labelList() (labels []string) {
+func labelList(v volumes.PoolVolume) (labels []string) {
 	for key, value := range v.Labels {
 		labels = append(labels, key+"="+value)
 	}
@@ -30,22 +32,22 @@ func (v Volume) labelList() (labels []string) {
 // slot is the volumes that go to one instance, by cluster name.
 type slot struct {
 	key     string
-	volumes map[string]Volume
+	volumes map[string]volumes.PoolVolume
 	held    int
 }
 
 // slots lists the pool's slots, those in use first and then the whole ones.
-func (s state) slots(p Pool) ([]*slot, error) {
+func (s state) slots(p volumes.Pool) ([]*slot, error) {
 	var slots []*slot
 	for _, c := range s.clusters {
-		for _, v := range filter(c.volumes, func(v Volume) bool { return s.belongs(c, v, p) }) {
+		for _, v := range filter(c.volumes, func(v volumes.PoolVolume) bool { return s.belongs(c, v, p) }) {
 			key := c.slotOf(v)
 			if len(s.clusters) == 1 && key == "" {
 				key = v.ID
 			}
 			sl := first(slots, func(sl *slot) bool { return sl.key == key })
 			if sl == nil {
-				sl = &slot{key: key, volumes: map[string]Volume{}}
+				sl = &slot{key: key, volumes: map[string]volumes.PoolVolume{}}
 				slots = append(slots, sl)
 			}
 			if other, taken := sl.volumes[c.Name]; taken {
@@ -65,7 +67,7 @@ func (s state) slots(p Pool) ([]*slot, error) {
 
 // missingVolumes designs what it takes to have n whole slots, after the pattern
 // of an existing one. It finishes half slots before it begins others.
-func (s state) missingVolumes(p Pool, n int) (missing []Volume, err error) {
+func (s state) missingVolumes(p volumes.Pool, n int) (missing []volumes.PoolVolume, err error) {
 	slots, err := s.slots(p)
 	if err != nil {
 		return nil, err
@@ -82,7 +84,7 @@ func (s state) missingVolumes(p Pool, n int) (missing []Volume, err error) {
 		missing = append(missing, more...)
 	}
 	for number, have := 1, len(slots); have < n; number++ {
-		var fresh []Volume
+		var fresh []volumes.PoolVolume
 		for _, c := range s.clusters {
 			like := pattern.volumes[c.Name]
 			if v := c.design(like, renumber(like.Name, number), strconv.Itoa(number)); !c.clashes(v) {
@@ -97,7 +99,7 @@ func (s state) missingVolumes(p Pool, n int) (missing []Volume, err error) {
 }
 
 // complete designs the partners that a slot lacks.
-func (s state) complete(sl, pattern *slot) (missing []Volume, err error) {
+func (s state) complete(sl, pattern *slot) (missing []volumes.PoolVolume, err error) {
 	owner := first(s.clusters, func(c clusterState) bool { return sl.volumes[c.Name].ID != "" })
 	sibling := sl.volumes[owner.Name]
 	for _, c := range s.clusters {
@@ -107,7 +109,7 @@ func (s state) complete(sl, pattern *slot) (missing []Volume, err error) {
 		like, value := pattern.volumes[c.Name], sibling.Labels[c.slotKey()]
 		name := like.Name + "-" + value
 		if word := clusterWord(like.Name); word != "" && clusterWord(sibling.Name) != "" {
-			name = pairing.ReplaceWord(sibling.Name, pairing.IsClusterWord, word)
+			name = volumes.ReplaceWord(sibling.Name, volumes.IsClusterWord, word)
 		}
 		v := c.design(like, name, value)
 		if c.slotOf(v) != sl.key || c.clashes(v) {
@@ -119,8 +121,8 @@ func (s state) complete(sl, pattern *slot) (missing []Volume, err error) {
 }
 
 // design copies every label, so that whatever selects the pattern selects the copy.
-func (c clusterState) design(like Volume, name, slotValue string) Volume {
-	v := Volume{Labels: maps.Clone(like.Labels), GiB: like.GiB}
+func (c clusterState) design(like volumes.PoolVolume, name, slotValue string) volumes.PoolVolume {
+	v := volumes.PoolVolume{Labels: maps.Clone(like.Labels), GiB: like.GiB}
 	v.Name, v.Tags = name, c.Tags
 	if _, ok := v.Labels[c.slotKey()]; ok && c.SlotTag != "" {
 		v.Labels[c.slotKey()] = slotValue
@@ -128,8 +130,8 @@ func (c clusterState) design(like Volume, name, slotValue string) Volume {
 	return v
 }
 
-func (c clusterState) clashes(v Volume) bool {
-	return slices.ContainsFunc(c.volumes, func(o Volume) bool {
+func (c clusterState) clashes(v volumes.PoolVolume) bool {
+	return slices.ContainsFunc(c.volumes, func(o volumes.PoolVolume) bool {
 		return o.Name == v.Name || c.mayTake(o) && c.slotOf(o) == c.slotOf(v)
 	})
 }
@@ -137,8 +139,8 @@ func (c clusterState) clashes(v Volume) bool {
 // renumber turns etcd-1-main into etcd-4-main, and etcd-a-main into etcd-a-main-4.
 func renumber(name string, n int) string {
 	isNumber := func(word string) bool { return strings.Trim(word, "0123456789") == "" }
-	if !slices.ContainsFunc(pairing.Words(name), isNumber) {
+	if !slices.ContainsFunc(volumes.NameWords(name), isNumber) {
 		return name + "-" + strconv.Itoa(n)
 	}
-	return pairing.ReplaceWord(name, isNumber, strconv.Itoa(n))
+	return volumes.ReplaceWord(name, isNumber, strconv.Itoa(n))
 }

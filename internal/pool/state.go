@@ -15,16 +15,16 @@ import (
 // state is everything that a decision rests on, the time included.
 type state struct {
 	now       time.Time
-	volumes   []Volume // Also those of no known cluster.
-	instances map[string]Instance
-	pools     []Pool
+	volumes   []volumes.PoolVolume // Also those of no known cluster.
+	instances map[string]volumes.Instance
+	pools     []volumes.Pool
 	clusters  []clusterState
 	journal   journal
 }
 
 type clusterState struct {
 	Cluster
-	volumes []Volume
+	volumes []volumes.PoolVolume
 	view    controlfile.View
 	status  model.Status // Zero if the store has none.
 }
@@ -33,7 +33,7 @@ type clusterState struct {
 type member struct {
 	name    model.Name
 	role    model.Role
-	volume  Volume // Zero if it is deleted.
+	volume  volumes.PoolVolume // Zero if it is deleted.
 	healthy bool
 	problem string
 }
@@ -59,7 +59,7 @@ func (s state) members(c clusterState) []member {
 		delete(reported, v.Member)
 	}
 	for name, m := range reported {
-		all = append(all, s.member(name, m, Volume{}))
+		all = append(all, s.member(name, m, volumes.PoolVolume{}))
 	}
 	slices.SortFunc(all, func(a, b member) int { return cmp.Compare(a.name, b.name) })
 	return all
@@ -67,7 +67,7 @@ func (s state) members(c clusterState) []member {
 
 // member believes "healthy" only of a member that is still where it was seen:
 // a status outlives the machine that it describes.
-func (s state) member(name model.Name, r model.MemberStatus, v Volume) member {
+func (s state) member(name model.Name, r model.MemberStatus, v volumes.PoolVolume) member {
 	m := member{name: name, role: r.Role, volume: v}
 	switch {
 	case v.ID == "":
@@ -86,14 +86,16 @@ func (s state) member(name model.Name, r model.MemberStatus, v Volume) member {
 	return m
 }
 
-func (s state) pool(id string) Pool { return first(s.pools, func(p Pool) bool { return p.ID == id }) }
+func (s state) pool(id string) volumes.Pool {
+	return first(s.pools, func(p volumes.Pool) bool { return p.ID == id })
+}
 
 func (s state) cluster(name string) clusterState {
 	return first(s.clusters, func(c clusterState) bool { return c.Name == name })
 }
 
 // named finds instances by ID or name.
-func (s state) named(text string) (found []Instance) {
+func (s state) named(text string) (found []volumes.Instance) {
 	for _, i := range s.instances {
 		if strings.EqualFold(i.ID, text) || i.Name == text {
 			found = append(found, i)
@@ -124,43 +126,45 @@ func (s state) membersOn(instance string) (found []member) {
 
 // belongs reports whether a volume is, or would next be, on an instance of the
 // pool. A deleted volume counts, as nothing shows that it was another's.
-func (s state) belongs(c clusterState, v Volume, p Pool) bool {
+func (s state) belongs(c clusterState, v volumes.PoolVolume, p volumes.Pool) bool {
 	if holder, ok := s.instances[v.Holder]; ok {
 		return holder.Pool == p.ID
 	}
 	return v.ID == "" || c.mayTake(v)
 }
 
-func (c Cluster) mayTake(v Volume) bool { return c.NameTag == "" || hasTags(v, []string{c.NameTag}) }
+func (c Cluster) mayTake(v volumes.PoolVolume) bool {
+	return c.NameTag == "" || hasTags(v, []string{c.NameTag})
+}
 
 // outside counts the members that other machines than the pool's host.
-func (s state) outside(c clusterState, p Pool) int {
+func (s state) outside(c clusterState, p volumes.Pool) int {
 	return count(s.members(c), func(m member) bool { return m.inCluster() && !s.belongs(c, m.volume, p) })
 }
 
 // homeless lists a cluster's members that wait for an instance of the pool.
-func (s state) homeless(c clusterState, p Pool) []member {
+func (s state) homeless(c clusterState, p volumes.Pool) []member {
 	return filter(s.members(c), func(m member) bool {
 		return m.inCluster() && s.belongs(c, m.volume, p) && s.instances[m.volume.Holder].ID == ""
 	})
 }
 
 // hasFreeSlot reports whether a new instance would find a volume to take at once.
-func (s state) hasFreeSlot(p Pool) bool {
+func (s state) hasFreeSlot(p volumes.Pool) bool {
 	return slices.ContainsFunc(s.clusters, func(c clusterState) bool {
-		return slices.ContainsFunc(c.volumes, func(v Volume) bool { return s.instances[v.Holder].ID == "" && s.belongs(c, v, p) })
+		return slices.ContainsFunc(c.volumes, func(v volumes.PoolVolume) bool { return s.instances[v.Holder].ID == "" && s.belongs(c, v, p) })
 	})
 }
 
 // hasStandby reports whether an instance waits for the next slot to be freed.
 // One that leaves a free slot alone is not to be relied on.
-func (s state) hasStandby(p Pool) bool {
+func (s state) hasStandby(p volumes.Pool) bool {
 	return !s.hasFreeSlot(p) && slices.ContainsFunc(p.Instances, func(id string) bool {
 		return s.instances[id].Running && len(s.membersOn(id)) == 0
 	})
 }
 
-func hasTags(v Volume, tags []string) bool {
+func hasTags(v volumes.PoolVolume, tags []string) bool {
 	return !slices.ContainsFunc(tags, func(tag string) bool { return !slices.Contains(v.Tags, tag) })
 }
 

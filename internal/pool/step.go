@@ -45,14 +45,14 @@ type Step struct {
 	instances  []string
 	needs      precondition
 	volumes    []string
-	volume     Volume
+	volume     volumes.PoolVolume
 }
 
 func (t Step) waits() bool { return t.kind >= awaitVoters }
 
 // gate says why the step must not be taken now. Time has passed since the plan
 // was made: a person read it, and the steps before it ran.
-func (t Step) gate(s state, p Pool) error {
+func (t Step) gate(s state, p volumes.Pool) error {
 	if err := s.checkClusters(); err != nil {
 		return err
 	}
@@ -72,7 +72,7 @@ func (t Step) gate(s state, p Pool) error {
 	return nil
 }
 
-func (t Step) gateEviction(s state, p Pool) error {
+func (t Step) gateEviction(s state, p volumes.Pool) error {
 	for _, id := range t.instances {
 		if !slices.Contains(p.Instances, id) {
 			return fmt.Errorf("instance %s has left the pool", s.label(id))
@@ -96,7 +96,7 @@ func (t Step) gateEviction(s state, p Pool) error {
 }
 
 // pending says what the step's outcome still lacks, or nil.
-func (t Step) pending(s state, p Pool) error {
+func (t Step) pending(s state, p volumes.Pool) error {
 	switch t.kind {
 	case growPool:
 		if p.Size < t.count || s.checkIdle(p) != nil {
@@ -126,7 +126,7 @@ func (t Step) pending(s state, p Pool) error {
 
 func (t Step) pendingTakeOver(s state) error {
 	for _, id := range t.volumes {
-		if !slices.ContainsFunc(s.volumes, func(v Volume) bool { return v.ID == id }) {
+		if !slices.ContainsFunc(s.volumes, func(v volumes.PoolVolume) bool { return v.ID == id }) {
 			return fmt.Errorf("volume %s is deleted: make another with `etcd-manager pool scale --create-volumes`", id)
 		}
 	}

@@ -21,6 +21,7 @@ import (
 	"etcd-manager/internal/wait"
 	"etcd-manager/test/exoscalesim"
 	"etcd-manager/test/need"
+	"etcd-manager/volumes"
 	"etcd-manager/volumes/exoscale"
 )
 
@@ -32,7 +33,7 @@ type world struct {
 	t        *testing.T
 	sim      *exoscalesim.Sim
 	url, dir string
-	cloud    pool.Cloud
+	cloud    volumes.Pools
 	clusters []pool.Cluster
 
 	mu      sync.Mutex
@@ -99,17 +100,9 @@ func newWorld(t *testing.T, s setup) *world {
 	return w
 }
 
-var environment sync.Mutex // t.Setenv would forbid parallel tests.
-
 func (w *world) connect(overrides ...string) {
-	environment.Lock()
-	defer environment.Unlock()
-	for _, entry := range append(w.sim.Env(w.url), overrides...) {
-		name, value, _ := strings.Cut(entry, "=")
-		need.NoError(w.t, os.Setenv(name, value))
-	}
 	var err error
-	w.cloud, err = exoscale.NewPools(w.t.Context(), exoscale.Options{MetadataURL: exoscalesim.MetadataURL(w.url, "laptop"), DeviceDir: w.dir})
+	w.cloud, err = exoscale.NewPools(w.t.Context(), volumes.Settings{Env: append(w.sim.Env(w.url), overrides...), MetadataURL: exoscalesim.MetadataURL(w.url, "laptop"), DeviceDir: w.dir})
 	need.NoError(w.t, err)
 }
 

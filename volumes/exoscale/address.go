@@ -71,7 +71,7 @@ func publicAddress(instance *v2.Instance, cidrs []netip.Prefix) (netip.Addr, err
 
 // privateAddress never picks by position, since the order of networks is not
 // promised, nor by which lease came first.
-func privateAddress(instance string, all []*v2.PrivateNetwork, o Options) (netip.Addr, error) {
+func privateAddress(instance string, all []*v2.PrivateNetwork, o volumes.Settings) (netip.Addr, error) {
 	if len(all) == 0 {
 		return netip.Addr{}, noAddress("it is in no private network: attach it to a managed one, or pass --use-public-ip")
 	}

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"os"
 	"strings"
 	"testing"
 
@@ -27,7 +28,7 @@ func TestSettings(t *testing.T) {
 	} {
 		newZone(t, exoscalesim.Options{})
 		t.Setenv(c.name, c.value)
-		_, err := readSettings()
+		_, err := New(volumes.Settings{Env: os.Environ()})
 		if need.Error(t, err, c.name, c.want); strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%v shows the password", err)
 		}
@@ -40,7 +41,7 @@ func TestEndpointSpellings(t *testing.T) {
 	t.Setenv("EXOSCALE_ZONE", "")
 	for _, suffix := range []string{"", "/", "/v2", "/v2/", "/v2 \r\n"} {
 		t.Setenv("EXOSCALE_API_ENDPOINT", z.url+suffix)
-		_, err := z.provider(i, Options{}).List(t.Context(), nil) // With no volumes it uses both SDKs.
+		_, err := z.provider(i, volumes.Settings{}).List(t.Context(), nil) // With no volumes it uses both SDKs.
 		need.NoError(t, err)
 	}
 }
@@ -72,7 +73,7 @@ func TestARedirectIsNotFollowed(t *testing.T) {
 	server := httptest.NewServer(http.RedirectHandler(z.url+"/v2/instance/"+i.ID, http.StatusFound))
 	defer server.Close()
 	t.Setenv("EXOSCALE_API_ENDPOINT", server.URL)
-	_, err := z.provider(i, Options{}).Address(t.Context(), volumes.Machine{ID: i.ID})
+	_, err := z.provider(i, volumes.Settings{}).Address(t.Context(), volumes.Machine{ID: i.ID})
 	if need.Error(t, err, "HTTP 302"); z.TotalCalls() != 0 {
 		t.Errorf("the redirect's target saw %v", z.Calls())
 	}

@@ -39,7 +39,7 @@ func TestTheDriveComesBeforeTheService(t *testing.T) {
 	i := z.instance()
 	self := func(drive []byte) volumes.Machine {
 		need.NoError(t, os.WriteFile(filepath.Join(z.dir, i.ID, "by-label", "cidata"), drive, 0o600))
-		m, err := z.provider(i, Options{}).Self(t.Context())
+		m, err := z.provider(i, volumes.Settings{}).Self(t.Context())
 		need.NoError(t, err)
 		return m
 	}
@@ -55,7 +55,7 @@ func TestTheDriveComesBeforeTheService(t *testing.T) {
 
 func TestNoIdentity(t *testing.T) {
 	z := newZone(t, exoscalesim.Options{})
-	_, err := z.provider(exoscalesim.Instance{ID: "gone"}, Options{}).Self(t.Context())
+	_, err := z.provider(exoscalesim.Instance{ID: "gone"}, volumes.Settings{}).Self(t.Context())
 	need.Error(t, err, "no drive", "--metadata-url", "HTTP 404")
 	_, err = machineFrom(map[string]string{"instance-id": z.instance().ID, "availability-zone": "example.org/"})
 	need.Error(t, err, "not an Exoscale zone")

@@ -10,7 +10,7 @@ import (
 	v2 "github.com/exoscale/egoscale/v2"
 	v3 "github.com/exoscale/egoscale/v3"
 
-	"etcd-manager/internal/pool"
+	"etcd-manager/volumes"
 )
 
 const (
@@ -20,12 +20,12 @@ const (
 	identifyLimit = 3 * time.Second
 )
 
-// pools is a pool.Cloud. Both kinds of pool go by the ID of the Instance Pool.
+// pools is a volumes.Pools. Both kinds of pool go by the ID of the Instance Pool.
 type pools struct{ *client }
 
 // NewPools gives the pool commands their view of Exoscale. It asks the metadata
 // for the zone only if the environment names neither zone nor endpoint.
-func NewPools(ctx context.Context, o Options) (pool.Cloud, error) {
+func NewPools(ctx context.Context, o volumes.Settings) (volumes.Pools, error) {
 	p, err := newProvider(o)
 	if err != nil {
 		return nil, err
@@ -51,26 +51,26 @@ func (c pools) Where() string {
 	return fmt.Sprintf("the zone at %s (chosen by EXOSCALE_ZONE or EXOSCALE_API_ENDPOINT)", c.host)
 }
 
-func (c pools) Volumes(ctx context.Context) ([]pool.Volume, error) {
+func (c pools) Volumes(ctx context.Context) ([]volumes.PoolVolume, error) {
 	all, err := c.listVolumes(ctx)
-	list := make([]pool.Volume, len(all))
+	list := make([]volumes.PoolVolume, len(all))
 	for i, raw := range all {
-		list[i] = pool.Volume{Volume: c.volume(raw), Labels: raw.Labels, GiB: int(raw.Size)}
+		list[i] = volumes.PoolVolume{Volume: c.volume(raw), Labels: raw.Labels, GiB: int(raw.Size)}
 	}
 	return list, err
 }
 
-func (c pools) Instance(ctx context.Context, id string) (pool.Instance, error) {
+func (c pools) Instance(ctx context.Context, id string) (volumes.Instance, error) {
 	if !uuidPattern.MatchString(id) {
-		return pool.Instance{}, pool.ErrNoInstance
+		return volumes.Instance{}, volumes.ErrNoInstance
 	}
 	raw, err := c.getInstance(ctx, id)
 	if isNotFound(err) || err == nil && value(raw.State) == "destroyed" {
-		return pool.Instance{}, pool.ErrNoInstance
+		return volumes.Instance{}, volumes.ErrNoInstance
 	} else if err != nil {
-		return pool.Instance{}, err
+		return volumes.Instance{}, err
 	}
-	i := pool.Instance{ID: id, Name: value(raw.Name), State: value(raw.State)}
+	i := volumes.Instance{ID: id, Name: value(raw.Name), State: value(raw.State)}
 	i.Running = i.State == "running" || i.State == "migrating"
 	i.Leaving = isGoing(i.State)
 	switch manager := value(raw.Manager); manager.Type {
@@ -79,7 +79,7 @@ func (c pools) Instance(ctx context.Context, id string) (pool.Instance, error) {
 	case nodepoolManager:
 		_, nodepool, err := c.findNodepool(ctx, manager.ID)
 		if err != nil {
-			return pool.Instance{}, err
+			return volumes.Instance{}, err
 		}
 		i.Pool = value(nodepool.InstancePoolID)
 	}
@@ -88,11 +88,11 @@ func (c pools) Instance(ctx context.Context, id string) (pool.Instance, error) {
 
 // target is a pool, and the path by which it is changed.
 type target struct {
-	pool.Pool
+	volumes.Pool
 	cluster, nodepool string // Empty for a plain pool.
 }
 
-func (c pools) Pool(ctx context.Context, id string) (pool.Pool, error) {
+func (c pools) Pool(ctx context.Context, id string) (volumes.Pool, error) {
 	t, err := c.target(ctx, id)
 	return t.Pool, err
 }
@@ -104,7 +104,7 @@ func (c pools) target(ctx context.Context, id string) (target, error) {
 	if err != nil {
 		return target{}, err
 	}
-	t := target{Pool: pool.Pool{
+	t := target{Pool: volumes.Pool{
 		ID: id, Name: value(raw.Name), Kind: poolManager, State: value(raw.State),
 		Size: int(value(raw.Size)), Instances: value(raw.InstanceIDs),
 	}}
@@ -145,7 +145,7 @@ func (c pools) findNodepool(ctx context.Context, id string) (cluster string, nod
 	return "", nil, fmt.Errorf("nodepool %.40q is in none of the SKS clusters that this API key can list: widen its IAM role", id)
 }
 
-func (c pools) Quota(ctx context.Context) (q pool.Quota, err error) {
+func (c pools) Quota(ctx context.Context) (q volumes.Quota, err error) {
 	quotas, err := call(ctx, c.client, "list-quotas", func(ctx context.Context) ([]*v2.Quota, error) {
 		return c.compute.ListQuotas(ctx, c.zone)
 	})
@@ -158,7 +158,7 @@ func (c pools) Quota(ctx context.Context) (q pool.Quota, err error) {
 	return q, err
 }
 
-func (c pools) CreateVolume(ctx context.Context, v pool.Volume) error {
+func (c pools) CreateVolume(ctx context.Context, v volumes.PoolVolume) error {
 	op, err := change(ctx, c.client, "create-block-storage-volume", func(ctx context.Context) (*v3.Operation, error) {
 		return c.storage.CreateBlockStorageVolume(ctx, v3.CreateBlockStorageVolumeRequest{Name: v.Name, Labels: v.Labels, Size: int64(v.GiB)})
 	})

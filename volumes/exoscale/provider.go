@@ -4,12 +4,10 @@
 package exoscale
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -25,31 +23,15 @@ import (
 )
 
 const (
-	attachLimit = 2 * time.Minute
+	memberPrefix = "vol-"
+	attachLimit  = 2 * time.Minute
 	// serialLength is how much of a volume's ID fits in a virtio serial number.
 	serialLength = 20
 )
 
-// Options configure the provider. The zero value suits an Exoscale instance in
-// one managed private network.
-type Options struct {
-	// MetadataURL replaces the base URL of the metadata service.
-	MetadataURL string
-	// PrivateNetwork chooses among an instance's networks, by name or ID.
-	PrivateNetwork string
-	// DeviceDir replaces /dev/disk.
-	DeviceDir string
-	// NetworkCIDR limits the addresses at which peers are reached.
-	NetworkCIDR []netip.Prefix
-	// UsePublicIP makes peers use public addresses.
-	UsePublicIP bool
-	// Observe, if set, hears of each request to the API.
-	Observe model.CallObserver
-}
-
 // provider is a volumes.Provider for the instance that it runs on.
 type provider struct {
-	options  Options
+	options  volumes.Settings
 	settings settings
 	metadata *metadata
 	cache    addressCache
@@ -62,7 +44,7 @@ type provider struct {
 }
 
 // New checks the options and the environment. It does no network I/O.
-func New(o Options) (volumes.Provider, error) {
+func New(o volumes.Settings) (volumes.Provider, error) {
 	p, err := newProvider(o)
 	if err != nil {
 		return nil, err
@@ -70,12 +52,11 @@ func New(o Options) (volumes.Provider, error) {
 	return p, nil
 }
 
-func newProvider(o Options) (*provider, error) {
-	s, err := readSettings()
+func newProvider(o volumes.Settings) (*provider, error) {
+	s, err := readSettings(o.Env)
 	if err != nil {
 		return nil, err
 	}
-	o.DeviceDir = cmp.Or(o.DeviceDir, "/dev/disk")
 	m, err := newMetadata(o.MetadataURL, o.DeviceDir)
 	if err != nil {
 		return nil, err
@@ -182,11 +163,18 @@ func isGoing(state string) bool {
 	return state == "destroying" || state == "expunging" || state == "destroyed"
 }
 
-// Get reads a member's volume afresh.
-func (p *provider) Get(ctx context.Context, member model.Name) (volumes.Volume, error) {
-	id, ok := strings.CutPrefix(string(member), "vol-")
-	if !ok || !uuidPattern.MatchString(id) {
-		return volumes.Volume{}, fmt.Errorf("member %.140q is not named after an Exoscale volume", member)
+// VolumeID undoes the naming of a member after its volume.
+func (p *provider) VolumeID(member model.Name) string {
+	if id, ok := strings.CutPrefix(string(member), memberPrefix); ok {
+		return id
+	}
+	return ""
+}
+
+// Read reads a volume afresh.
+func (p *provider) Read(ctx context.Context, id string) (volumes.Volume, error) {
+	if !uuidPattern.MatchString(id) {
+		return volumes.Volume{}, fmt.Errorf("%.40q is not the ID of an Exoscale volume", id)
 	}
 	c, err := p.connect(ctx)
 	if err != nil {

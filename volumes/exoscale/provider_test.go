@@ -62,8 +62,9 @@ func (z *zone) instance() exoscalesim.Instance {
 	return z.AddInstance(exoscalesim.InstanceSpec{Name: "cp", Networks: []string{z.network}, Private: z.private})
 }
 
-func (z *zone) provider(i exoscalesim.Instance, o Options) *provider {
+func (z *zone) provider(i exoscalesim.Instance, o volumes.Settings) *provider {
 	o.MetadataURL, o.DeviceDir = exoscalesim.MetadataURL(z.url, i.ID), filepath.Join(z.dir, i.ID)
+	o.Env = os.Environ()
 	p, err := newProvider(o)
 	need.NoError(z.t, err)
 	return p
@@ -71,7 +72,7 @@ func (z *zone) provider(i exoscalesim.Instance, o Options) *provider {
 
 func (z *zone) AddMachine(string) (volumes.Provider, netip.Addr) {
 	i := z.instance()
-	return z.provider(i, Options{}), i.Address
+	return z.provider(i, volumes.Settings{}), i.Address
 }
 
 func (z *zone) AddVolume(name string, tags []string) {
@@ -125,7 +126,7 @@ func TestNamesAndLabels(t *testing.T) {
 func TestVolumeStates(t *testing.T) {
 	z := newZone(t, exoscalesim.Options{})
 	i := z.instance()
-	p, free, held := z.provider(i, Options{}), z.Sim.AddVolume("free", nil), z.Sim.AddVolume("held", nil)
+	p, free, held := z.provider(i, volumes.Settings{}), z.Sim.AddVolume("free", nil), z.Sim.AddVolume("held", nil)
 	z.Attach(held.ID, i.ID)
 	for state, want := range map[string][2]volumes.State{
 		"detached": {volumes.Free, volumes.Busy}, "attached": {volumes.Busy, volumes.Attached},
@@ -134,7 +135,7 @@ func TestVolumeStates(t *testing.T) {
 	} {
 		for n, id := range []string{free.ID, held.ID} {
 			z.SetVolumeState(id, state)
-			if got, err := p.Get(t.Context(), model.Name("vol-"+id)); err != nil || got.State != want[n] {
+			if got, err := p.Read(t.Context(), id); err != nil || got.State != want[n] {
 				t.Errorf("%s, held %v: got %s, %v; want %s", state, n == 1, got.State, err, want[n])
 			}
 		}
@@ -146,7 +147,7 @@ func TestAListingOfFivePeersTakesTwoCalls(t *testing.T) {
 	for n := range 5 {
 		z.Attach(z.Sim.AddVolume(fmt.Sprint(n), map[string]string{"etcd": "main"}).ID, z.instance().ID)
 	}
-	p := z.provider(z.Instances()[0], Options{})
+	p := z.provider(z.Instances()[0], volumes.Settings{})
 	if z.TotalCalls() != 0 {
 		t.Fatal("New called the API")
 	}
@@ -164,7 +165,7 @@ func TestAListingOfFivePeersTakesTwoCalls(t *testing.T) {
 func TestEveryRefusalOfAnAttachIsAnError(t *testing.T) {
 	for _, refusal := range []exoscalesim.Refusal{exoscalesim.Refuse400, exoscalesim.Refuse409, exoscalesim.RefuseInOperation, exoscalesim.RefuseAtOnce} {
 		z := newZone(t, exoscalesim.Options{Variants: exoscalesim.Variants{Refusal: refusal}})
-		p := z.provider(z.AddInstance(exoscalesim.InstanceSpec{Tiny: true}), Options{})
+		p := z.provider(z.AddInstance(exoscalesim.InstanceSpec{Tiny: true}), volumes.Settings{})
 		need.Error(t, p.Attach(t.Context(), volumes.Volume{ID: z.Sim.AddVolume("v", nil).ID}), "too small")
 	}
 }
@@ -173,7 +174,7 @@ func TestAttachOutlastsPassingFailures(t *testing.T) {
 	z := newZone(t, exoscalesim.Options{})
 	var results []model.CallResult
 	i, v := z.instance(), z.Sim.AddVolume("v", nil)
-	p := z.provider(i, Options{Observe: func(operation string, r model.CallResult) {
+	p := z.provider(i, volumes.Settings{Observe: func(operation string, r model.CallResult) {
 		if strings.HasPrefix(operation, "attach") {
 			results = append(results, r)
 		}
@@ -199,17 +200,17 @@ func TestRetryAfterIsObeyed(t *testing.T) {
 
 func TestOnlyAConfirmedAbsenceIsADeletion(t *testing.T) {
 	z := newZone(t, exoscalesim.Options{})
-	i, member := z.instance(), model.Name("vol-"+z.Sim.AddVolume("v", nil).ID)
-	p := z.provider(i, Options{})
+	i, id := z.instance(), z.Sim.AddVolume("v", nil).ID
+	p := z.provider(i, volumes.Settings{})
 	z.Inject("get-block-storage-volume", exoscalesim.Fault{Status: 404})
-	if v, err := p.Get(t.Context(), member); err != nil || v.Member != member {
+	if v, err := p.Read(t.Context(), id); err != nil || v.ID != id {
 		t.Errorf("after a stray 404: %+v, %v", v, err)
 	}
 	z.Inject("list-block-storage-volumes", exoscalesim.Fault{Body: "{}"})
-	if _, err := p.Get(t.Context(), member); err == nil || errors.Is(err, volumes.ErrDeleted) {
+	if _, err := p.Read(t.Context(), id); err == nil || errors.Is(err, volumes.ErrDeleted) {
 		t.Errorf("after a stray 404 and an empty reply: %v", err)
 	}
-	if _, err := p.Get(t.Context(), "etcd-a"); err == nil || errors.Is(err, volumes.ErrDeleted) {
+	if _, err := p.Read(t.Context(), "etcd-a"); err == nil || errors.Is(err, volumes.ErrDeleted) {
 		t.Errorf("for a member of another provider: %v", err)
 	}
 }
@@ -219,14 +220,14 @@ func TestWrongZone(t *testing.T) {
 	i, v := z.instance(), z.Sim.AddVolume("v", nil)
 
 	t.Setenv("EXOSCALE_ZONE", "de-fra-1")
-	need.Error(t, z.provider(i, Options{}).Attach(t.Context(), volumes.Volume{ID: v.ID}), "EXOSCALE_ZONE is de-fra-1", "ch-gva-2")
+	need.Error(t, z.provider(i, volumes.Settings{}).Attach(t.Context(), volumes.Volume{ID: v.ID}), "EXOSCALE_ZONE is de-fra-1", "ch-gva-2")
 
 	t.Setenv("EXOSCALE_ZONE", "")
 	t.Setenv("EXOSCALE_API_ENDPOINT", exoscalesim.New(t, exoscalesim.Options{Zone: "de-fra-1", Seed: 2}).Serve())
-	p := z.provider(i, Options{})
+	p := z.provider(i, volumes.Settings{})
 	_, err := p.List(t.Context(), nil)
 	need.Error(t, err, "knows no instance "+i.ID, "EXOSCALE_API_ENDPOINT")
-	if _, err := p.Get(t.Context(), model.Name("vol-"+v.ID)); err == nil || errors.Is(err, volumes.ErrDeleted) {
+	if _, err := p.Read(t.Context(), v.ID); err == nil || errors.Is(err, volumes.ErrDeleted) {
 		t.Errorf("another zone's 404 gave %v", err)
 	}
 	if z.TotalCalls() != 0 || z.Volumes()[0].Holder != "" {
@@ -238,11 +239,11 @@ func TestBadKeysAndMissingPermissions(t *testing.T) {
 	z := newZone(t, exoscalesim.Options{})
 	i, v := z.instance(), volumes.Volume{ID: z.Sim.AddVolume("v", nil).ID}
 	z.Inject("attach-block-storage-volume-to-instance", exoscalesim.Fault{Status: http.StatusForbidden})
-	need.Error(t, z.provider(i, Options{}).Attach(t.Context(), v), "allow the operation attach-block-storage-volume-to-instance")
+	need.Error(t, z.provider(i, volumes.Settings{}).Attach(t.Context(), v), "allow the operation attach-block-storage-volume-to-instance")
 	z.ClearFaults()
 
 	t.Setenv("EXOSCALE_API_SECRET", "mistyped")
-	p := z.provider(i, Options{})
+	p := z.provider(i, volumes.Settings{})
 	_, v2Err := p.Address(t.Context(), volumes.Machine{ID: i.ID})
 	for _, err := range []error{p.Attach(t.Context(), v), v2Err} {
 		if need.Error(t, err, "Invalid key", "EXOSCALE_API_SECRET"); strings.Contains(err.Error(), "mistyped") {
@@ -268,7 +269,7 @@ func TestRepliesThatPanicTheSDK(t *testing.T) {
 		{"get-instance", exoscalesim.Fault{Body: `<html>`, ContentType: "text/html"}},
 		{"get-private-network", exoscalesim.Fault{Body: `{"leases":[{}]}`}},
 	} {
-		p := z.provider(i, Options{})
+		p := z.provider(i, volumes.Settings{})
 		z.Inject(c.operation, c.fault)
 		_, err := p.Address(t.Context(), volumes.Machine{ID: i.ID})
 		need.Error(t, err, c.operation, "unexpected reply")
@@ -287,22 +288,22 @@ func TestChoiceOfNetwork(t *testing.T) {
 		cidr := func(s string) []netip.Prefix { return []netip.Prefix{netip.MustParsePrefix(s)} }
 		for _, c := range []struct {
 			networks []string
-			options  Options
+			options  volumes.Settings
 			want     string // The start of the address, or part of the error.
 		}{
-			{[]string{bare, etcd}, Options{}, "10.0.0."},
-			{[]string{etcd, other}, Options{PrivateNetwork: "other"}, "10.9.0."},
-			{[]string{etcd, other}, Options{PrivateNetwork: other}, "10.9.0."},
-			{[]string{etcd, other}, Options{NetworkCIDR: cidr("10.9.0.0/16")}, "10.9.0."},
-			{[]string{etcd}, Options{UsePublicIP: true}, "198.18."},
-			{[]string{etcd, other}, Options{}, "choose one with --private-network"},
-			{[]string{etcd, full}, Options{}, "several private networks"},
-			{[]string{bare}, Options{}, "is unmanaged"},
-			{[]string{etcd, bare}, Options{PrivateNetwork: "bare"}, "is unmanaged"},
-			{[]string{etcd}, Options{PrivateNetwork: "typo"}, `not in the private network "typo"`},
-			{[]string{etcd}, Options{NetworkCIDR: cidr("10.9.0.0/16")}, "correct --network-cidr"},
-			{[]string{full}, Options{}, "no lease yet"},
-			{nil, Options{}, "in no private network"},
+			{[]string{bare, etcd}, volumes.Settings{}, "10.0.0."},
+			{[]string{etcd, other}, volumes.Settings{PrivateNetwork: "other"}, "10.9.0."},
+			{[]string{etcd, other}, volumes.Settings{PrivateNetwork: other}, "10.9.0."},
+			{[]string{etcd, other}, volumes.Settings{NetworkCIDR: cidr("10.9.0.0/16")}, "10.9.0."},
+			{[]string{etcd}, volumes.Settings{UsePublicIP: true}, "198.18."},
+			{[]string{etcd, other}, volumes.Settings{}, "choose one with --private-network"},
+			{[]string{etcd, full}, volumes.Settings{}, "several private networks"},
+			{[]string{bare}, volumes.Settings{}, "is unmanaged"},
+			{[]string{etcd, bare}, volumes.Settings{PrivateNetwork: "bare"}, "is unmanaged"},
+			{[]string{etcd}, volumes.Settings{PrivateNetwork: "typo"}, `not in the private network "typo"`},
+			{[]string{etcd}, volumes.Settings{NetworkCIDR: cidr("10.9.0.0/16")}, "correct --network-cidr"},
+			{[]string{full}, volumes.Settings{}, "no lease yet"},
+			{nil, volumes.Settings{}, "in no private network"},
 		} {
 			i := z.AddInstance(exoscalesim.InstanceSpec{Networks: c.networks})
 			address, err := z.provider(i, c.options).Address(t.Context(), volumes.Machine{ID: i.ID})
@@ -338,7 +339,7 @@ func TestTheVolumeOfADeletedInstanceIsBusyUntilItIsLetGo(t *testing.T) {
 			z.SetInstanceState(holder.ID, name)
 		}
 	}
-	all, err := z.provider(z.AddInstance(exoscalesim.InstanceSpec{}), Options{}).List(t.Context(), []string{"etcd=main"})
+	all, err := z.provider(z.AddInstance(exoscalesim.InstanceSpec{}), volumes.Settings{}).List(t.Context(), []string{"etcd=main"})
 	got := map[string]volumes.State{}
 	for _, v := range all {
 		got[v.Name] = v.State
@@ -354,7 +355,7 @@ func TestAFailedLookupIsNoAnswer(t *testing.T) {
 	for _, operation := range []string{"get-instance", "get-private-network"} {
 		for _, status := range []int{http.StatusForbidden, http.StatusNotFound} {
 			z.Inject(operation, exoscalesim.Fault{Status: status})
-			_, err := z.provider(i, Options{}).Address(t.Context(), volumes.Machine{ID: i.ID})
+			_, err := z.provider(i, volumes.Settings{}).Address(t.Context(), volumes.Machine{ID: i.ID})
 			if err == nil || errors.Is(err, volumes.ErrNoAddress) {
 				t.Errorf("after %d to %s: %v", status, operation, err)
 			}
@@ -366,7 +367,7 @@ func TestAFailedLookupIsNoAnswer(t *testing.T) {
 func TestANetworkAttachedLaterIsSeenAtOnce(t *testing.T) {
 	z := newZone(t, exoscalesim.Options{})
 	i := z.AddInstance(exoscalesim.InstanceSpec{})
-	p := z.provider(i, Options{})
+	p := z.provider(i, volumes.Settings{})
 	_, err := p.Address(t.Context(), volumes.Machine{ID: i.ID})
 	need.Error(t, err, "in no private network")
 	want := z.Join(i.ID, z.network)

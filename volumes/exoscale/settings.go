@@ -4,8 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"os"
 	"strings"
+
+	"etcd-manager/internal/model"
 )
 
 // settings is what the environment says.
@@ -15,9 +16,8 @@ type settings struct {
 	endpoint    *url.URL // Nil for the real service.
 }
 
-func readSettings() (settings, error) {
-	env := func(name string) string { return strings.TrimSpace(os.Getenv(name)) }
-	s := settings{key: env("EXOSCALE_API_KEY"), secret: env("EXOSCALE_API_SECRET"), zone: strings.ToLower(env("EXOSCALE_ZONE"))}
+func readSettings(env model.Env) (settings, error) {
+	s := settings{key: env.Get("EXOSCALE_API_KEY"), secret: env.Get("EXOSCALE_API_SECRET"), zone: strings.ToLower(env.Get("EXOSCALE_ZONE"))}
 	if s.key == "" || s.secret == "" {
 		return s, errors.New("no Exoscale API key: set both EXOSCALE_API_KEY and EXOSCALE_API_SECRET")
 	}
@@ -28,7 +28,7 @@ func readSettings() (settings, error) {
 		return s, fmt.Errorf("EXOSCALE_ZONE %.40q is not a zone: write a name like ch-gva-2", s.zone)
 	}
 	var err error
-	if s.endpoint, err = parseEndpoint(env("EXOSCALE_API_ENDPOINT")); err != nil || s.endpoint == nil {
+	if s.endpoint, err = parseEndpoint(env.Get("EXOSCALE_API_ENDPOINT")); err != nil || s.endpoint == nil {
 		return s, err
 	}
 	if m := hostPattern.FindStringSubmatch(s.endpoint.Hostname()); m != nil && s.zone != "" && m[1] != s.zone {

@@ -37,7 +37,7 @@ func (c *client) volume(raw v3.BlockStorageVolume) volumes.Volume {
 	id := string(raw.ID)
 	v := volumes.Volume{
 		ID: id, Name: raw.Name, Zone: c.zone,
-		Member: model.Name("vol-" + id), MountName: "exo-" + id,
+		Member: model.Name(memberPrefix + id), MountName: "exo-" + id,
 		Holder: string(value(raw.Instance).ID),
 	}
 	for key, text := range raw.Labels {

@@ -21,24 +21,12 @@ import (
 
 const machineID = "this-machine"
 
-// Options configure the provider.
-type Options struct {
-	// Root holds the volumes. It is /mnt/disks by default.
-	Root string
-	// Address is this machine's. If it is invalid, one is found on the network
-	// interfaces, within NetworkCIDR if that is given.
-	Address     netip.Addr
-	NetworkCIDR []netip.Prefix
-}
-
 // provider finds volumes by the start of their names.
-type provider struct{ opts Options }
+type provider struct{ opts volumes.Settings }
 
-// New reads and writes nothing.
-func New(o Options) (volumes.Provider, error) {
-	if o.Root == "" {
-		o.Root = "/mnt/disks"
-	}
+// New reads and writes nothing. Without an address, the provider finds one on the
+// network interfaces.
+func New(o volumes.Settings) (volumes.Provider, error) {
 	root, err := filepath.Abs(o.Root)
 	if err != nil {
 		return nil, fmt.Errorf("--volume-root: %w", err)
@@ -83,12 +71,15 @@ func volume(name string) volumes.Volume {
 	return v
 }
 
-// Get never reports a deletion: a volume that is not here may be elsewhere.
-func (p *provider) Get(_ context.Context, member model.Name) (volumes.Volume, error) {
-	if err := member.Validate(); err != nil {
+// VolumeID is the member's name, which is also its folder's.
+func (p *provider) VolumeID(member model.Name) string { return string(member) }
+
+// Read never reports a deletion: a volume that is not here may be elsewhere.
+func (p *provider) Read(_ context.Context, id string) (volumes.Volume, error) {
+	if err := model.Name(id).Validate(); err != nil {
 		return volumes.Volume{}, err
 	}
-	v := volume(string(member))
+	v := volume(id)
 	if _, err := p.Device(v); err != nil {
 		return volumes.Volume{}, fmt.Errorf("the external provider sees only this machine's volumes: %w", err)
 	}

@@ -21,7 +21,7 @@ func TestClaimsTheFolderThatStartsWithTheTag(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	p, err := New(Options{Root: root, Address: address})
+	p, err := New(volumes.Settings{Root: root, Address: address})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -32,7 +32,7 @@ func TestClaimsTheFolderThatStartsWithTheTag(t *testing.T) {
 	if err != nil || c.Volume.Member != "k8s--main--0" || c.Dir != filepath.Join(root, "k8s--main--0/mnt") || c.Address != address || c.Check() != nil {
 		t.Fatalf("Claim = %+v, %v", c, err)
 	}
-	if _, err := p.Get(ctx, "k8s--main--1"); err == nil || errors.Is(err, volumes.ErrDeleted) {
+	if _, err := p.Read(ctx, "k8s--main--1"); err == nil || errors.Is(err, volumes.ErrDeleted) {
 		t.Errorf("another machine's volume: %v", err)
 	}
 	if err := errors.Join(os.Rename(c.Dir, c.Dir+".old"), os.Mkdir(c.Dir, 0o700)); err != nil || c.Check() == nil {

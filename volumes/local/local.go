@@ -13,6 +13,8 @@ import (
 	"slices"
 	"sync"
 
+	"cmp"
+
 	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
 	"etcd-manager/volumes"
@@ -30,15 +32,6 @@ type description struct {
 	Tags []string `json:"tags"`
 }
 
-// Options configure the provider.
-type Options struct {
-	// Root holds a folder for each volume.
-	Root string
-	// Machine names this machine. It is the address's text by default.
-	Machine string
-	Address netip.Addr
-}
-
 // provider is one machine's view of the volumes in a folder.
 type provider struct {
 	root string
@@ -50,22 +43,18 @@ type provider struct {
 
 var _ volumes.Releaser = (*provider)(nil)
 
-// New checks the options. It reads and writes nothing.
-func New(o Options) (volumes.Provider, error) {
+// New checks the settings, and reads and writes nothing. The machine is named by its
+// address unless it has a name, and is on loopback unless it has an address.
+func New(o volumes.Settings) (volumes.Provider, error) {
 	if o.Root == "" {
 		return nil, errors.New("the local volume provider needs a folder: set --volume-root")
-	}
-	if !o.Address.IsValid() {
-		return nil, errors.New("the local volume provider needs this node's address: set --address")
 	}
 	root, err := filepath.Abs(o.Root)
 	if err != nil {
 		return nil, fmt.Errorf("--volume-root: %w", err)
 	}
-	if o.Machine == "" {
-		o.Machine = o.Address.String()
-	}
-	return &provider{root: root, self: holder{Machine: o.Machine, Address: o.Address}, held: map[string]*lock{}}, nil
+	address := cmp.Or(o.Address, netip.AddrFrom4([4]byte{127, 0, 0, 1}))
+	return &provider{root: root, self: holder{Machine: cmp.Or(o.Machine, address.String()), Address: address}, held: map[string]*lock{}}, nil
 }
 
 // Create makes a volume, whose name is also its member's. An existing one keeps
@@ -130,15 +119,18 @@ func (p *provider) read(name string) (volumes.Volume, error) {
 	return v, err
 }
 
-// Get reads one volume. It is deleted only if the root is there without it.
-func (p *provider) Get(_ context.Context, member model.Name) (volumes.Volume, error) {
-	if err := member.Validate(); err != nil {
+// VolumeID is the member's name, which is also its folder's.
+func (p *provider) VolumeID(member model.Name) string { return string(member) }
+
+// Read reads one volume. It is deleted only if the root is there without it.
+func (p *provider) Read(_ context.Context, id string) (volumes.Volume, error) {
+	if err := model.Name(id).Validate(); err != nil {
 		return volumes.Volume{}, err
 	}
-	v, err := p.read(string(member))
+	v, err := p.read(id)
 	if errors.Is(err, fs.ErrNotExist) {
-		if names, listErr := p.names(); listErr == nil && !slices.Contains(names, string(member)) {
-			return v, fmt.Errorf("%s: %w", member, volumes.ErrDeleted)
+		if names, listErr := p.names(); listErr == nil && !slices.Contains(names, id) {
+			return v, fmt.Errorf("%s: %w", id, volumes.ErrDeleted)
 		}
 	}
 	return v, err

@@ -35,7 +35,7 @@ func (f *folder) must(err error) {
 
 func (f *folder) AddMachine(name string) (volumes.Provider, netip.Addr) {
 	address := netip.AddrFrom4([4]byte{127, 0, 0, byte(len(f.machines) + 1)})
-	p, err := local.New(local.Options{Root: f.root, Machine: name, Address: address})
+	p, err := local.New(volumes.Settings{Root: f.root, Machine: name, Address: address})
 	f.must(err)
 	f.machines[name] = p
 	return p, address
@@ -101,7 +101,7 @@ func TestMissingRootIsNoDeletion(t *testing.T) {
 	f := newFolder(t)
 	f.root = filepath.Join(f.root, "unmounted")
 	p, _ := f.AddMachine("a")
-	if _, err := p.Get(t.Context(), "etcd-1"); err == nil || errors.Is(err, volumes.ErrDeleted) {
+	if _, err := p.Read(t.Context(), "etcd-1"); err == nil || errors.Is(err, volumes.ErrDeleted) {
 		t.Errorf("Get = %v", err)
 	}
 }

@@ -9,9 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/netip"
 	"net/url"
-	"os"
 	"strconv"
 	"strings"
 	"sync"
@@ -26,24 +24,9 @@ import (
 	"etcd-manager/volumes"
 )
 
-// Options configure the provider. Its keys come from the environment.
-type Options struct {
-	// MetadataURL replaces the metadata service's base URL.
-	MetadataURL string
-	// PrivateNetwork, an ID, and NetworkCIDR choose among a server's addresses.
-	PrivateNetwork string
-	NetworkCIDR    []netip.Prefix
-	// UsePublicIP takes public addresses instead of private ones.
-	UsePublicIP bool
-	// DeviceDir holds by-id/. It is /dev/disk by default.
-	DeviceDir string
-	// Observe, if set, hears of each request.
-	Observe model.CallObserver
-}
-
 // provider is Scaleway as one Instance sees it.
 type provider struct {
-	opts           Options
+	opts           volumes.Settings
 	secret         string
 	block          *block.API
 	instance       *instance.API
@@ -69,12 +52,11 @@ type identity struct {
 }
 
 // New checks the options and the environment. It does no network I/O.
-func New(o Options) (volumes.Provider, error) {
-	o.DeviceDir = cmp.Or(o.DeviceDir, "/dev/disk")
+func New(o volumes.Settings) (volumes.Provider, error) {
 	o.MetadataURL = strings.TrimRight(o.MetadataURL, "/")
 	o.PrivateNetwork = strings.ToLower(o.PrivateNetwork)
-	access, secret := variable("SCW_ACCESS_KEY"), variable("SCW_SECRET_KEY")
-	apiURL := strings.TrimRight(cmp.Or(variable("SCW_API_URL"), "https://api.scaleway.com"), "/")
+	access, secret := o.Env.Get("SCW_ACCESS_KEY"), o.Env.Get("SCW_SECRET_KEY")
+	apiURL := strings.TrimRight(cmp.Or(o.Env.Get("SCW_API_URL"), "https://api.scaleway.com"), "/")
 	// The SDK's own messages quote the secret, so it is checked here first.
 	switch {
 	case access == "" || secret == "":
@@ -92,7 +74,8 @@ func New(o Options) (volumes.Provider, error) {
 	case o.PrivateNetwork != "" && o.UsePublicIP:
 		return nil, errors.New("--private-network and --use-public-ip exclude each other: drop one")
 	}
-	api := newAPIClient()
+	api := newAPIClient(o.Env)
+	api.Transport = cmp.Or(o.Transport, api.Transport)
 	client, err := scw.NewClient(scw.WithAuth(access, secret), scw.WithAPIURL(apiURL), scw.WithUserAgent("etcd-manager"),
 		scw.WithHTTPClient(doer{api}))
 	if err != nil {
@@ -100,7 +83,7 @@ func New(o Options) (volumes.Provider, error) {
 	}
 	return &provider{
 		opts: o, secret: secret, block: block.NewAPI(client), instance: instance.NewAPI(client), ipam: ipam.NewAPI(client),
-		apiClient: api, metadataClient: &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: metadataTimeout},
+		apiClient: api, metadataClient: &http.Client{Transport: cmp.Or[http.RoundTripper](o.Transport, &http.Transport{DisableKeepAlives: true}), Timeout: metadataTimeout},
 		zones: map[string]scw.Zone{}, filters: map[string]string{}, addresses: map[string]cachedAddress{},
 	}, nil
 }
@@ -119,15 +102,13 @@ func (d doer) Do(r *http.Request) (*http.Response, error) {
 	return d.client.Do(r)
 }
 
-func variable(name string) string { return strings.TrimSpace(os.Getenv(name)) }
-
 func isHTTPURL(text string) bool {
 	u, err := url.Parse(text)
 	return err == nil && (u.Scheme == "http" || u.Scheme == "https") && u.Host != "" && u.User == nil
 }
 
-func newAPIClient() *http.Client {
-	insecure, _ := strconv.ParseBool(variable("SCW_INSECURE"))
+func newAPIClient(env model.Env) *http.Client {
+	insecure, _ := strconv.ParseBool(env.Get("SCW_INSECURE"))
 	return &http.Client{
 		Transport: &http.Transport{
 			Proxy: http.ProxyFromEnvironment, IdleConnTimeout: callLimit, MaxIdleConnsPerHost: 4,
@@ -136,12 +117,6 @@ func newAPIClient() *http.Client {
 		// The key travels in a header that Go would pass on to wherever a redirect led.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
-}
-
-// SetTransport is no part of the API. It serves the tests of package volumes,
-// whose fake clock cannot wait for a socket.
-func (p *provider) SetTransport(t http.RoundTripper) {
-	p.apiClient.Transport, p.metadataClient.Transport = t, t
 }
 
 // Self identifies this server. A claim starts here, so the next lookup of its
@@ -174,7 +149,7 @@ func (p *provider) identify(ctx context.Context) (*identity, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w; is this machine a Scaleway Instance?", err)
 	}
-	if self, err = parseIdentity(meta); err != nil {
+	if self, err = parseIdentity(meta, p.opts.Env); err != nil {
 		return nil, err
 	}
 	p.mu.Lock()
@@ -188,12 +163,12 @@ func (p *provider) identify(ctx context.Context) (*identity, error) {
 	return self, nil
 }
 
-func parseIdentity(meta *instance.Metadata) (*identity, error) {
-	project := cmp.Or(meta.Project, variable("SCW_DEFAULT_PROJECT_ID"))
+func parseIdentity(meta *instance.Metadata, env model.Env) (*identity, error) {
+	project := cmp.Or(meta.Project, env.Get("SCW_DEFAULT_PROJECT_ID"))
 	if !validation.IsUUID(meta.ID) || !validation.IsUUID(project) {
 		return nil, errors.New("the metadata service gave no server ID or no project ID: check --metadata-url")
 	}
-	for _, text := range []string{meta.Zone, meta.Location.ZoneID, variable("SCW_DEFAULT_ZONE")} {
+	for _, text := range []string{meta.Zone, meta.Location.ZoneID, env.Get("SCW_DEFAULT_ZONE")} {
 		if zone, err := scw.ParseZone(text); err == nil {
 			region, err := zone.Region()
 			return &identity{volumes.Machine{ID: meta.ID, Name: meta.Name, Zone: zone.String()}, region, project}, err

@@ -16,7 +16,6 @@ import (
 
 	block "github.com/scaleway/scaleway-sdk-go/api/block/v1"
 
-	"etcd-manager/internal/model"
 	"etcd-manager/test/providertest"
 	"etcd-manager/test/scalewaysim"
 	"etcd-manager/volumes"
@@ -25,16 +24,9 @@ import (
 // unusedURL is never dialled, where the simulator is the transport.
 const unusedURL = "http://127.0.0.1:1"
 
-func setEnv(t *testing.T, url string) {
-	for _, variable := range scalewaysim.Env(url) {
-		name, value, _ := strings.Cut(variable, "=")
-		t.Setenv(name, value)
-	}
-}
-
-func newProvider(t *testing.T, url, server string, o Options) volumes.Provider {
+func newProvider(t *testing.T, url, server string, o volumes.Settings) volumes.Provider {
 	t.Helper()
-	o.MetadataURL = scalewaysim.MetadataURL(url, server)
+	o.Env, o.MetadataURL = scalewaysim.Env(url), scalewaysim.MetadataURL(url, server)
 	p, err := New(o)
 	if err != nil {
 		t.Fatal(err)
@@ -42,11 +34,10 @@ func newProvider(t *testing.T, url, server string, o Options) volumes.Provider {
 	return p
 }
 
-func newProviderOn(t *testing.T, transport http.RoundTripper, server string, o Options) volumes.Provider {
+func newProviderOn(t *testing.T, transport http.RoundTripper, server string, o volumes.Settings) volumes.Provider {
 	t.Helper()
-	p := newProvider(t, unusedURL, server, o)
-	p.(*provider).SetTransport(transport)
-	return p
+	o.Transport = transport
+	return newProvider(t, unusedURL, server, o)
 }
 
 type cloud struct {
@@ -60,7 +51,7 @@ func (c *cloud) AddMachine(name string) (volumes.Provider, netip.Addr) {
 	c.machines++
 	address := netip.AddrFrom4([4]byte{10, 0, 0, c.machines})
 	id := c.AddServer(scalewaysim.Server{Name: name, Private: address, Public: netip.AddrFrom4([4]byte{203, 0, 113, c.machines})})
-	return newProvider(c.t, c.url, id, Options{DeviceDir: filepath.Join(c.dir, id)}), address
+	return newProvider(c.t, c.url, id, volumes.Settings{DeviceDir: filepath.Join(c.dir, id)}), address
 }
 
 func (c *cloud) AddVolume(name string, tags []string) {
@@ -82,7 +73,6 @@ func TestContract(t *testing.T) {
 		t.Cleanup(server.Close)
 		t.Cleanup(c.Close)
 		c.url = server.URL
-		setEnv(t, c.url)
 		return c
 	})
 }
@@ -107,13 +97,12 @@ func TestAddressChoice(t *testing.T) {
 	const later, earlier = "33333333-3333-4333-8333-333333333333", "00000000-3333-4333-8333-333333333333"
 	ip := netip.MustParseAddr
 	cidr := func(text string) []netip.Prefix { return []netip.Prefix{netip.MustParsePrefix(text)} }
-	setEnv(t, unusedURL)
 	sim := scalewaysim.New(1)
 	self := sim.AddServer(scalewaysim.Server{Private: ip("10.0.0.1")})
 	peer := sim.AddServer(scalewaysim.Server{Zone: "fr-par-2", Private: ip("10.0.0.2"), Public: ip("203.0.113.2")})
 	sim.SetAddresses(peer, later, ip("fd33::2"))
 	sim.SetAddresses(peer, earlier, ip("172.16.0.2"))
-	for want, o := range map[netip.Addr]Options{
+	for want, o := range map[netip.Addr]volumes.Settings{
 		ip("10.0.0.2"):    {},
 		ip("fd33::2"):     {PrivateNetwork: later},
 		ip("172.16.0.2"):  {NetworkCIDR: cidr("172.16.0.0/12")},
@@ -146,7 +135,6 @@ func (g garbled) RoundTrip(r *http.Request) (*http.Response, error) {
 }
 
 func TestOddRepliesProveNothing(t *testing.T) {
-	setEnv(t, unusedURL)
 	for _, g := range []garbled{
 		{status: 200}, {status: 200, body: "{}"}, {status: 200, body: `{"volumes":[],"ips":[],"total_count":3}`}, {status: 200, body: "<html>"},
 		{status: 404, body: "{}"}, {status: 404, body: `{"type":"unknown_resource","message":"?"}`}, {status: 403, body: `{"type":"permissions_denied"}`},
@@ -155,9 +143,9 @@ func TestOddRepliesProveNothing(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			g.sim = scalewaysim.New(1)
 			id := g.sim.AddServer(scalewaysim.Server{})
-			p := newProviderOn(t, g, id, Options{})
+			p := newProviderOn(t, g, id, volumes.Settings{})
 			_, listErr := p.List(t.Context(), []string{"a"})
-			_, getErr := p.Get(t.Context(), model.Name("vol-"+id))
+			_, getErr := p.Read(t.Context(), id)
 			_, addressErr := p.Address(t.Context(), volumes.Machine{ID: id})
 			for _, err := range []error{listErr, getErr, addressErr} {
 				if err == nil || errors.Is(err, volumes.ErrDeleted) || errors.Is(err, volumes.ErrNoAddress) || strings.Contains(err.Error(), scalewaysim.SecretKey) {
@@ -170,22 +158,20 @@ func TestOddRepliesProveNothing(t *testing.T) {
 
 func TestBadSettingsAreNamedWithoutTheSecret(t *testing.T) {
 	for _, name := range []string{"SCW_ACCESS_KEY", "SCW_SECRET_KEY", "SCW_API_URL"} {
-		setEnv(t, unusedURL)
-		t.Setenv(name, "hunter2")
-		if _, err := New(Options{MetadataURL: unusedURL}); err == nil || !strings.Contains(err.Error(), name) || strings.Contains(err.Error(), "hunter2") {
+		env := append(scalewaysim.Env(unusedURL), name+"=hunter2")
+		if _, err := New(volumes.Settings{Env: env, MetadataURL: unusedURL}); err == nil || !strings.Contains(err.Error(), name) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("with a bad %s: %v", name, err)
 		}
 	}
 }
 
 func TestLegacyDeviceName(t *testing.T) {
-	setEnv(t, unusedURL)
 	dir := t.TempDir()
 	link := filepath.Join(dir, "by-id", "scsi-0SCW_b_ssd_volume-"+scalewaysim.Project)
 	if err := os.MkdirAll(link, 0o700); err != nil {
 		t.Fatal(err)
 	}
-	if got, err := newProvider(t, unusedURL, "a", Options{DeviceDir: dir}).Device(volumes.Volume{ID: scalewaysim.Project}); err != nil || got.Path != link {
+	if got, err := newProvider(t, unusedURL, "a", volumes.Settings{DeviceDir: dir}).Device(volumes.Volume{ID: scalewaysim.Project}); err != nil || got.Path != link {
 		t.Errorf("Device = %+v, %v", got, err)
 	}
 }

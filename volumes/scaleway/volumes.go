@@ -164,12 +164,18 @@ func stateOf(v *block.Volume) (state volumes.State, holder string) {
 	return state, holder
 }
 
-// Get reads a member's volume. It is deleted only if every zone that could have
-// it says so.
-func (p *provider) Get(ctx context.Context, member model.Name) (volumes.Volume, error) {
-	id, ok := strings.CutPrefix(string(member), memberPrefix)
-	if !ok || !validation.IsUUID(id) {
-		return volumes.Volume{}, fmt.Errorf("member %.140q is not named after a Scaleway volume", member)
+// VolumeID undoes the naming of a member after its volume.
+func (p *provider) VolumeID(member model.Name) string {
+	if id, ok := strings.CutPrefix(string(member), memberPrefix); ok {
+		return id
+	}
+	return ""
+}
+
+// Read finds a volume deleted only if every zone that could have it says so.
+func (p *provider) Read(ctx context.Context, id string) (volumes.Volume, error) {
+	if !validation.IsUUID(id) {
+		return volumes.Volume{}, fmt.Errorf("%.40q is not the ID of a Scaleway volume", id)
 	}
 	self, err := p.identify(ctx)
 	if err != nil {
@@ -200,7 +206,7 @@ func (p *provider) Get(ctx context.Context, member model.Name) (volumes.Volume, 
 	if unknown != nil {
 		return volumes.Volume{}, unknown
 	}
-	return volumes.Volume{}, fmt.Errorf("%s: %w", member, volumes.ErrDeleted)
+	return volumes.Volume{}, fmt.Errorf("volume %s: %w", id, volumes.ErrDeleted)
 }
 
 // Attach asks for the volume to be attached to this server. It never sends the

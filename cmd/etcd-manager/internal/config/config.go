@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"etcd-manager/internal/model"
+	"etcd-manager/volumes"
+	"etcd-manager/volumes/providers"
 )
 
 // Where things are unless the operator says otherwise.
@@ -18,19 +20,11 @@ const (
 	HostRoot = "/rootfs"
 )
 
-// Provider names a source of volumes. Empty means none: --data-dir is used.
-type Provider string
-
-// The volume providers.
+// External and Local name two providers.
 const (
-	Scaleway Provider = "scaleway"
-	Exoscale Provider = "exoscale"
-	External Provider = "external"
-	Local    Provider = "local"
+	External providers.Name = "external"
+	Local    providers.Name = "local"
 )
-
-// IsCloud reports whether the provider calls a cloud API.
-func (p Provider) IsCloud() bool { return p == Scaleway || p == Exoscale }
 
 // Daemon is everything that one process runs.
 type Daemon struct {
@@ -82,7 +76,7 @@ type Cluster struct {
 	// EtcdInsecure is also set when every client and peer URL is plain HTTP.
 	EtcdInsecure bool
 
-	Provider    Provider
+	Provider    providers.Name
 	VolumeTags  []string
 	NameTag     string
 	SlotTag     string
@@ -124,6 +118,14 @@ type Cluster struct {
 
 // OwnAddress is the node's address where no provider supplies one.
 func (c Cluster) OwnAddress() netip.Addr { return cmp.Or(c.Address, loopback()) }
+
+// ProviderSettings are what a cluster's volume provider is made from.
+func (d Daemon) ProviderSettings(c Cluster) volumes.Settings {
+	return volumes.Settings{
+		Env: d.Env, MetadataURL: c.MetadataURL, PrivateNetwork: c.PrivateNetwork, NetworkCIDR: c.NetworkCIDR, UsePublicIP: c.UsePublicIP,
+		DeviceDir: c.DeviceDir, Root: c.VolumeRoot, Machine: c.MachineName, Address: c.Address,
+	}
+}
 
 // Static is --static-config: a spec and a member list that replace the store's.
 type Static struct {

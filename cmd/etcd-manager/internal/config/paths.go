@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"etcd-manager/volumes/providers"
 )
 
 // MovedNote is the file that marks a container's directory whose content went to the host.
@@ -64,7 +66,7 @@ func (c *Cluster) place(d Daemon) error {
 		return to
 	}
 	c.DataDir = lasting(c.DataDir, "state", "")
-	if c.Provider == Local {
+	if c.Provider.Has(providers.Folders) {
 		c.VolumeRoot = lasting(c.VolumeRoot, "", "")
 	}
 	c.GivenStore = c.BackupStore

@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"etcd-manager/internal/model"
+	"etcd-manager/volumes/providers"
 )
 
 // kind is the shape of a setting's value. Help shows it.
@@ -86,6 +87,8 @@ func processSettings(d *Daemon) group {
 // clusterSettings are applied in this order, so --grpc-port precedes --join.
 func clusterSettings(c *Cluster) []group {
 	join := func(s string) (string, error) { return parseJoin(s, c.Port) }
+	names := providers.Names(nil)
+	last := len(names) - 1
 	return []group{
 		{"Cluster", []setting{
 			{"cluster-name", kindText, "", "Name of the etcd cluster, such as etcd or etcd-events (required)", one(&c.Name, parseClusterName)},
@@ -114,7 +117,7 @@ func clusterSettings(c *Cluster) []group {
 			{"hosts-file", kindPath, "/etc/hosts", "File in which to publish the members' names; empty if real DNS has them", one(&c.HostsFile, parsePath)},
 		}},
 		{"Volumes", []setting{
-			{"volume-provider", kindText, "", "Source of volumes: scaleway, exoscale, external or local", one(&c.Provider, parseProvider)},
+			{"volume-provider", kindText, "", "Source of volumes: " + strings.Join(names[:last], ", ") + " or " + names[last], one(&c.Provider, parseProvider)},
 			{"volume-tag", kindRepeated, "", "Whole tag that every volume of the cluster carries", each(&c.VolumeTags, parseTag)},
 			{"volume-name-tag", kindText, "", "Whole tag of the volumes that this node may take", one(&c.NameTag, parseTag)},
 			{"volume-slot-tag", kindText, "", "Key of the tag whose value pairs a main and an events volume; without it their names do", one(&c.SlotTag, parseTag)},

@@ -3,8 +3,11 @@ package config
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
+
+	"etcd-manager/volumes/providers"
 )
 
 const (
@@ -18,7 +21,7 @@ func (c *Cluster) complete(d Daemon) {
 		c.DataDir = ""
 	}
 	c.DeviceDir = d.OnHost(c.DeviceDir) // A container's own /dev has no links, and no later disks.
-	if c.Provider == External {
+	if c.Provider.Has(providers.MountedDisks) {
 		c.VolumeRoot = d.OnHost(cmp.Or(c.VolumeRoot, defaultDisksDir))
 		if c.SeedsDir == "" && c.Static == nil {
 			c.SeedsDir = d.OnHost(defaultSeedsDir)
@@ -72,10 +75,10 @@ func (c *Cluster) validateVolumes() error {
 		return nil
 	case len(c.VolumeTags) == 0:
 		return errors.New("--volume-tag is missing, so any volume would match: give the tags of this cluster's volumes")
-	case c.Provider == External && len(c.VolumeTags) > 1:
-		return errors.New("the external provider takes one --volume-tag: give the start of the volumes' folder names")
-	case c.Provider == Local && c.VolumeRoot == "":
-		return errors.New("--volume-root is missing: give the folder that holds the local provider's volumes")
+	case c.Provider.Has(providers.MountedDisks) && len(c.VolumeTags) > 1:
+		return fmt.Errorf("the %s provider takes one --volume-tag: give the start of the volumes' folder names", c.Provider)
+	case c.Provider.Has(providers.Folders) && c.VolumeRoot == "":
+		return fmt.Errorf("--volume-root is missing: give the folder that holds the %s provider's volumes", c.Provider)
 	case len(c.FollowsTags) > 0 && subset(c.FollowsTags, c.VolumeTags):
 		return errors.New("--volume-follows-tag matches this cluster's own volumes: give the tags of the main cluster's")
 	case c.UsePublicIP && c.PrivateNetwork != "":
@@ -90,7 +93,7 @@ func pairSlots(clusters []Cluster) {
 	for i := range clusters {
 		c := &clusters[i]
 		first := slices.IndexFunc(clusters, func(o Cluster) bool { return o.Provider == c.Provider })
-		if c.Provider == "" || c.Provider == External || first == i {
+		if c.Provider == "" || c.Provider.Has(providers.MountedDisks) || first == i {
 			continue
 		}
 		leader := clusters[first]

@@ -17,6 +17,7 @@ import (
 
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/text"
+	"etcd-manager/volumes/providers"
 )
 
 const maxTagLength = 512
@@ -171,10 +172,10 @@ func parseRecipient(s string) (string, error) {
 	return parseText(s)
 }
 
-func parseProvider(s string) (Provider, error) {
-	have := []string{string(Scaleway), string(Exoscale), string(External), string(Local)}
+func parseProvider(s string) (providers.Name, error) {
+	have := providers.Names(nil)
 	if name := strings.ToLower(s); slices.Contains(have, name) {
-		return Provider(name), nil
+		return providers.Name(name), nil
 	}
 	return "", fmt.Errorf("there is no provider %.40q: choose one of %s, or leave it out and set --data-dir", s, strings.Join(have, ", "))
 }

@@ -2,7 +2,6 @@ package daemon
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -20,6 +19,7 @@ import (
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/wait"
 	"etcd-manager/volumes"
+	"etcd-manager/volumes/providers"
 )
 
 // hostsInterval is how soon a block that someone else overwrote is put back.
@@ -64,7 +64,9 @@ func (n *node) newNames(ctx context.Context, p place, wake wait.Signal) *names {
 }
 
 // listsMembers reports whether the provider knows of other machines' volumes.
-func (n *node) listsMembers() bool { return n.provider != nil && n.cfg.Provider != config.External }
+func (n *node) listsMembers() bool {
+	return n.provider != nil && !n.cfg.Provider.Has(providers.MountedDisks)
+}
 
 func (n *node) listMembers(ctx context.Context) (members []discovery.Member, err error) {
 	holdings, err := volumes.Peers(ctx, n.provider, n.cfg.VolumeTags)
@@ -75,11 +77,7 @@ func (n *node) listMembers(ctx context.Context) (members []discovery.Member, err
 }
 
 func (n *node) deleted(ctx context.Context, name model.Name) (bool, error) {
-	_, err := n.provider.Get(ctx, name)
-	if errors.Is(err, volumes.ErrDeleted) {
-		return true, nil
-	}
-	return false, err
+	return volumes.Deleted(ctx, n.provider, name, "")
 }
 
 // beforeStart writes the block before etcd reads it: Go caches the file for 5 s.

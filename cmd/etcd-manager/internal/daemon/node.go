@@ -12,7 +12,6 @@ import (
 	"etcd-manager/backup"
 	"etcd-manager/cmd/etcd-manager/internal/baremetal"
 	"etcd-manager/cmd/etcd-manager/internal/config"
-	"etcd-manager/cmd/etcd-manager/internal/provider"
 	"etcd-manager/controller"
 	"etcd-manager/controller/member"
 	"etcd-manager/internal/controlfile"
@@ -57,7 +56,9 @@ func newNode(cfg config.Cluster, daemon config.Daemon, registry *metrics.Registr
 		Dir: cfg.PKIDir, Managers: !cfg.Insecure, Etcd: !cfg.EtcdInsecure, Duration: cfg.CertDuration, MinTimeLeft: cfg.CertMinTimeLeft,
 	})
 	if err == nil && cfg.Provider != "" {
-		n.provider, err = provider.New(cfg, n.metrics.CloudCall)
+		settings := daemon.ProviderSettings(cfg)
+		settings.Observe = n.metrics.CloudCall
+		n.provider, err = cfg.Provider.Kind().New(settings)
 	}
 	return n, err
 }

@@ -12,7 +12,6 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"etcd-manager/cmd/etcd-manager/internal/provider"
 	"etcd-manager/controller/member"
 	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
@@ -66,7 +65,7 @@ func (n *node) findPlace(ctx context.Context) (p place, err error) {
 
 func (n *node) plainPlace() (p place, err error) {
 	host, _ := os.Hostname()
-	address := cmp.Or(n.cfg.Address, netip.AddrFrom4([4]byte{127, 0, 0, 1}))
+	address := n.cfg.OwnAddress()
 	p = place{dir: n.cfg.DataDir, location: model.Location{Machine: host, Address: address}}
 	err = CheckDir(n.daemon, n.cfg, p.dir)
 	n.metrics.Volumes(0, true, err == nil)
@@ -84,7 +83,7 @@ func (n *node) plainPlace() (p place, err error) {
 }
 
 func (n *node) claimPlace(ctx context.Context) (place, error) {
-	opts := provider.ClaimOptions(n.cfg, n.daemon)
+	opts := ClaimOptions(n.cfg, n.daemon)
 	opts.Voters, opts.OnAttach, opts.OnState = n.voters, n.metrics.Attach, n.metrics.Volumes
 	opts.NeverUsed = func(ctx context.Context, v volumes.Volume) error {
 		return neverUsed(ctx, n.cfg.Name, n.files, n.repository, v)

@@ -3,6 +3,7 @@ package doctor
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -10,23 +11,11 @@ import (
 	"strings"
 	"syscall"
 
-	"etcd-manager/cmd/etcd-manager/internal/config"
 	"etcd-manager/cmd/etcd-manager/internal/daemon"
-	"etcd-manager/cmd/etcd-manager/internal/provider"
 	"etcd-manager/volumes"
 )
 
 const maxNearMisses = 10
-
-func credentialsFix(p config.Provider) string {
-	switch p {
-	case config.Scaleway:
-		return "set SCW_ACCESS_KEY and SCW_SECRET_KEY (or --env-file) to a key with InstancesFullAccess, BlockStorageFullAccess and IPAMReadOnly, and let this machine reach the API"
-	case config.Exoscale:
-		return "set EXOSCALE_API_KEY and EXOSCALE_API_SECRET (or --env-file) to a key whose role may read instances and networks and attach block storage, and let this machine reach the API"
-	}
-	return "make --volume-root a folder that this user can read"
-}
 
 func (e *exam) checkProvider(ctx context.Context) {
 	const check = "provider"
@@ -35,9 +24,10 @@ func (e *exam) checkProvider(ctx context.Context) {
 		e.address = c.OwnAddress()
 		return
 	}
-	p, err := provider.New(c, nil)
+	kind := c.Provider.Kind()
+	p, err := kind.New(e.daemon.ProviderSettings(c))
 	if err != nil {
-		e.add(Fail, check, err.Error(), credentialsFix(c.Provider))
+		e.add(Fail, check, err.Error(), kind.AccessFix)
 		return
 	}
 	self, err := within(ctx, p.Self)
@@ -46,10 +36,10 @@ func (e *exam) checkProvider(ctx context.Context) {
 		return
 	}
 	matches, err := within(ctx, func(ctx context.Context) (volumes.Matches, error) {
-		return volumes.Explain(ctx, p, provider.ClaimOptions(c, e.daemon))
+		return volumes.Explain(ctx, p, daemon.ClaimOptions(c, e.daemon))
 	})
 	if err != nil {
-		e.add(Fail, check, err.Error(), credentialsFix(c.Provider))
+		e.add(Fail, check, err.Error(), kind.AccessFix)
 		return
 	}
 	e.ok(check, "%s lists volumes, and knows this machine as %s", c.Provider, strings.TrimSpace(cmp.Or(self.Name, self.ID)+" "+self.Zone))
@@ -143,7 +133,10 @@ func (e *exam) lookUpAddresses(ctx context.Context, p volumes.Provider, self vol
 		e.add(Fail, "address", err.Error(), "put the machine in a private network, and choose it with --private-network or --network-cidr")
 		return
 	}
-	if e.holdings, err = volumes.Peers(ctx, p, e.cluster.VolumeTags); err != nil {
+	e.holdings, err = volumes.Peers(ctx, p, e.cluster.VolumeTags)
+	if errors.Is(err, volumes.ErrSharedName) {
+		e.add(Fail, "volumes", err.Error(), "leave one volume for each member: until then no node takes either")
+	} else if err != nil {
 		e.add(Fail, "peers", err.Error(), "put every machine that holds a volume in this machine's private network")
 	}
 	e.holdings = slices.DeleteFunc(e.holdings, func(h volumes.Holding) bool { return h.Volume.Holder == self.ID })

@@ -276,7 +276,7 @@ func TestADaemonThatCannotUseItsVolume(t *testing.T) {
 	now := time.Now()
 	waiting := model.Status{Current: model.Activity{Time: now.Add(-time.Minute), Step: model.StepWait, Reason: "the reason"}}
 	for want, volume := range map[Result]*volumes.Volume{Warn: nil, Fail: {ID: "attached"}} {
-		e := exam{cluster: config.Cluster{Provider: config.Scaleway}, status: waiting, volume: volume}
+		e := exam{cluster: config.Cluster{Provider: "scaleway"}, status: waiting, volume: volume}
 		e.judgeWait(now)
 		node{T: t}.want(e.findings, want, "member", "the reason")
 	}

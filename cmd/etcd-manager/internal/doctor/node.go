@@ -20,6 +20,7 @@ import (
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/pki"
 	"etcd-manager/internal/text"
+	"etcd-manager/volumes/providers"
 )
 
 // usableDir says whether this user could make and fill the directory.
@@ -55,10 +56,10 @@ func (e *exam) checkPermissions() {
 	if c.HostsFile != "" {
 		must("--hosts-file", writable(fsutil.Nearest(c.HostsFile)))
 	}
-	if c.Provider.IsCloud() && os.Geteuid() != 0 {
+	if c.Provider.Has(providers.CloudDisks) && os.Geteuid() != 0 {
 		e.add(Fail, check, "only root can format and mount volumes", "run the daemon, and doctor, as root")
 	}
-	if _, err := os.Stat(config.HostRoot + "/proc/1/ns/mnt"); err != nil && e.daemon.Containerized && c.Provider.IsCloud() {
+	if _, err := os.Stat(config.HostRoot + "/proc/1/ns/mnt"); err != nil && e.daemon.Containerized && c.Provider.Has(providers.CloudDisks) {
 		e.add(Fail, check, "--containerized: "+err.Error(), "run a privileged container with the host's / at "+config.HostRoot+", or remove --containerized")
 	}
 	if missing := e.missingTools(); len(missing) > 0 {
@@ -70,7 +71,7 @@ func (e *exam) checkPermissions() {
 }
 
 func (e *exam) missingTools() []string {
-	if !e.cluster.Provider.IsCloud() {
+	if !e.cluster.Provider.Has(providers.CloudDisks) {
 		return nil
 	}
 	return slices.DeleteFunc([]string{"blkid", "mkfs.ext4", "e2fsck", "resize2fs"}, func(tool string) bool {

@@ -1,4 +1,4 @@
-package provider
+package daemon
 
 import (
 	"slices"
@@ -19,12 +19,12 @@ func TestTwoClustersClaimOneSlot(t *testing.T) {
 		}
 	}
 	d := config.Daemon{StateDir: t.TempDir(), Clusters: []config.Cluster{
-		{Name: "main", Provider: config.Local, VolumeRoot: root, VolumeTags: []string{"main"}},
-		{Name: "events", Provider: config.Local, VolumeRoot: root, VolumeTags: []string{"events"}, Follows: "main", FollowsTags: []string{"main"}},
+		{Name: "main", Provider: "local", VolumeRoot: root, VolumeTags: []string{"main"}},
+		{Name: "events", Provider: "local", VolumeRoot: root, VolumeTags: []string{"events"}, Follows: "main", FollowsTags: []string{"main"}},
 	}}
 	var got []string
 	for _, c := range d.Clusters {
-		p, err := New(c, nil)
+		p, err := c.Provider.Kind().New(d.ProviderSettings(c))
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -39,15 +39,5 @@ func TestTwoClustersClaimOneSlot(t *testing.T) {
 	}
 	if want := []string{"etcd-2-main@127.0.0.1", "etcd-2-events@127.0.0.1"}; !slices.Equal(got, want) {
 		t.Errorf("claimed %q, want %q", got, want)
-	}
-}
-
-func TestMissingKeysAreNamed(t *testing.T) {
-	for kind, variable := range map[config.Provider]string{config.Scaleway: "SCW_SECRET_KEY", config.Exoscale: "EXOSCALE_API_SECRET"} {
-		t.Setenv(variable, "")
-		p, err := New(config.Cluster{Provider: kind, MetadataURL: "http://127.0.0.1:1"}, nil)
-		if p != nil || err == nil || !strings.Contains(err.Error(), variable) {
-			t.Errorf("%s: got %v, %v", kind, p, err)
-		}
 	}
 }

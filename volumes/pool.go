@@ -1,13 +1,8 @@
-// Package pool resizes a pool of machines without harming the etcd clusters on
-// it. It observes the cloud and each cluster's store, makes a plan from that
-// alone, and checks each step again just before carrying it out.
-package pool
+package volumes
 
 import (
 	"context"
 	"errors"
-
-	"etcd-manager/volumes"
 )
 
 // ErrNoInstance means that the cloud answered, and has no such instance.
@@ -31,9 +26,9 @@ type Pool struct {
 	Instances   []string
 }
 
-// Volume adds what it takes to make another one like it.
-type Volume struct {
-	volumes.Volume
+// PoolVolume adds to a volume what it takes to make another one like it.
+type PoolVolume struct {
+	Volume
 	Labels map[string]string
 	GiB    int
 }
@@ -41,19 +36,19 @@ type Volume struct {
 // Quota is how much more may be made. Nil means that no limit is known.
 type Quota struct{ Instances, Volumes, GiB *int }
 
-// Cloud is all that this package may do to one. It cannot delete or detach a
+// Pools is all that the pool commands may do to a cloud. It cannot delete or detach a
 // volume, nor shrink a pool without naming the instances.
-type Cloud interface {
+type Pools interface {
 	// Where says which part of the cloud this is, and what chose it.
 	Where() string
-	Volumes(ctx context.Context) ([]Volume, error)
+	Volumes(ctx context.Context) ([]PoolVolume, error)
 	// Instance fails with ErrNoInstance for one that is unknown or gone.
 	Instance(ctx context.Context, id string) (Instance, error)
 	Pool(ctx context.Context, id string) (Pool, error)
 	Quota(ctx context.Context) (Quota, error)
 
 	// CreateVolume uses the name, labels and size.
-	CreateVolume(ctx context.Context, v Volume) error
+	CreateVolume(ctx context.Context, v PoolVolume) error
 	// Grow refuses a size below the present one.
 	Grow(ctx context.Context, pool string, size int) error
 	// Evict deletes the instances, and shrinks the pool by as many.

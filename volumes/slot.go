@@ -1,6 +1,4 @@
-// Package pairing is the rule by which a main and an events volume form a slot.
-// The daemons claim volumes by it, and the pool commands name new ones by it.
-package pairing
+package volumes
 
 import (
 	"regexp"
@@ -10,24 +8,25 @@ import (
 
 var word = regexp.MustCompile(`[\pL\p{Nd}]+`)
 
-// Slot is what the two volumes of a pair have in common. It is empty, and pairs
-// with nothing, for a volume that has neither the tag nor a name.
+// Slot is what a main and an events volume have in common. It is empty, and pairs
+// with nothing, for a volume that has neither the tag nor a name. The daemons
+// claim volumes by this rule, and the pool commands name new ones by it.
 func Slot(name string, tags []string, slotTag string) string {
 	if slotTag != "" {
 		for _, tag := range slices.Sorted(slices.Values(tags)) {
-			if strings.HasPrefix(tag, Key(slotTag)+"=") {
+			if strings.HasPrefix(tag, SlotKey(slotTag)+"=") {
 				return tag
 			}
 		}
 	}
-	return strings.Join(slices.DeleteFunc(Words(name), IsClusterWord), "-")
+	return strings.Join(slices.DeleteFunc(NameWords(name), IsClusterWord), "-")
 }
 
-// Key is the key that a --volume-slot-tag names.
-func Key(slotTag string) string { return strings.TrimSuffix(slotTag, "=") }
+// SlotKey is the key that a --volume-slot-tag names.
+func SlotKey(slotTag string) string { return strings.TrimSuffix(slotTag, "=") }
 
-// Words are a name's runs of letters and digits.
-func Words(name string) []string { return word.FindAllString(name, -1) }
+// NameWords are a name's runs of letters and digits.
+func NameWords(name string) []string { return word.FindAllString(name, -1) }
 
 // IsClusterWord reports whether the names of a pair may differ in the word.
 func IsClusterWord(word string) bool { return word == "main" || word == "events" }

@@ -1,0 +1,87 @@
+// Package providers is the one table of volume providers. The settings, doctor,
+// the help and the flags' reference all read it, so a new cloud needs only a row.
+package providers
+
+import (
+	"context"
+
+	"etcd-manager/volumes"
+	"etcd-manager/volumes/exoscale"
+	"etcd-manager/volumes/external"
+	"etcd-manager/volumes/local"
+	"etcd-manager/volumes/scaleway"
+)
+
+// Name is a value of --volume-provider. Empty means none: --data-dir is used.
+type Name string
+
+// Storage is what a provider's volumes are.
+type Storage int
+
+// The kinds of storage. The zero value is that of no provider.
+const (
+	// CloudDisks are block devices, which the daemon attaches, formats and mounts.
+	CloudDisks Storage = iota + 1
+	// MountedDisks are placed and mounted by something else, under --volume-root on
+	// the host. There is no race for them, and those of other machines cannot be seen.
+	MountedDisks
+	// Folders are kept in --volume-root, and shared by the daemons that see it.
+	Folders
+)
+
+// Kind is a row of the table.
+type Kind struct {
+	Name    Name
+	Storage Storage
+	// New checks the form of the settings, and does no network I/O.
+	New func(volumes.Settings) (volumes.Provider, error)
+	// NewPools is nil unless the pool commands work on this cloud.
+	NewPools func(context.Context, volumes.Settings) (volumes.Pools, error)
+	// EnvPrefixes start the names of the cloud's variables. Any one of EnvKeys shows
+	// that an environment has credentials of its own.
+	EnvPrefixes, EnvKeys []string
+	// AccessFix is what doctor advises when the volumes cannot be listed.
+	AccessFix string
+}
+
+// All returns the table, in the order in which the help names the providers.
+func All() []Kind {
+	const readableRoot = "make --volume-root a folder that this user can read"
+	return []Kind{
+		{
+			Name: "scaleway", Storage: CloudDisks, New: scaleway.New,
+			EnvPrefixes: []string{"SCW_"}, EnvKeys: []string{"SCW_SECRET_KEY", "SCW_PROFILE"},
+			AccessFix: "set SCW_ACCESS_KEY and SCW_SECRET_KEY (or --env-file) to a key with InstancesFullAccess, BlockStorageFullAccess and IPAMReadOnly, and let this machine reach the API",
+		},
+		{
+			Name: "exoscale", Storage: CloudDisks, New: exoscale.New, NewPools: exoscale.NewPools,
+			EnvPrefixes: []string{"EXOSCALE_"}, EnvKeys: []string{"EXOSCALE_API_KEY"},
+			AccessFix: "set EXOSCALE_API_KEY and EXOSCALE_API_SECRET (or --env-file) to a key whose role may read instances and networks and attach block storage, and let this machine reach the API",
+		},
+		{Name: "external", Storage: MountedDisks, New: external.New, AccessFix: readableRoot},
+		{Name: "local", Storage: Folders, New: local.New, AccessFix: readableRoot},
+	}
+}
+
+// Names lists the providers of which keep is true, or all if it is nil.
+func Names(keep func(Kind) bool) (names []string) {
+	for _, k := range All() {
+		if keep == nil || keep(k) {
+			names = append(names, string(k.Name))
+		}
+	}
+	return names
+}
+
+// Kind returns the provider's row, or the zero Kind if there is none.
+func (n Name) Kind() Kind {
+	for _, k := range All() {
+		if k.Name == n {
+			return k
+		}
+	}
+	return Kind{}
+}
+
+// Has reports whether the provider's volumes are of this kind.
+func (n Name) Has(s Storage) bool { return n.Kind().Storage == s }

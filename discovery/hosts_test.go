@@ -13,6 +13,7 @@ import (
 	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/text"
+	"etcd-manager/test/need"
 )
 
 type addresses = map[model.Name]netip.Addr
@@ -85,7 +86,7 @@ func wantOnce(t *testing.T, content string, parts ...string) {
 }
 
 func TestHostsMatchUpstreamInPlace(t *testing.T) {
-	want := get(t, "testdata/hosts.txt")
+	want := get(t, need.Shared(t, "kops-etcd-manager/hosts.txt"))
 	before, _, _ := strings.Cut(want, "\n#")
 	path := hostsFile(t, before)
 	// A second name for the inode sees what a bind mount would.

@@ -120,7 +120,7 @@ func (m *Member) failed(err error) int {
 // reap deals with an etcd that has exited. It returns nil if we stopped it.
 func (m *Member) reap(ctx context.Context, handle *etcd.Process) error {
 	exit := handle.Exit()
-	run, ours := m.noteExit(ctx, handle)
+	run, ours := m.noteExit(handle)
 	if !ours {
 		return nil
 	}
@@ -132,7 +132,7 @@ func (m *Member) reap(ctx context.Context, handle *etcd.Process) error {
 }
 
 // noteExit returns the process as it was, unless it is we who stopped it.
-func (m *Member) noteExit(ctx context.Context, handle *etcd.Process) (run process, ours bool) {
+func (m *Member) noteExit(handle *etcd.Process) (run process, ours bool) {
 	m.change.Lock()
 	defer m.change.Unlock()
 	exit := handle.Exit()

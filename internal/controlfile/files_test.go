@@ -74,7 +74,7 @@ func newRig(t *testing.T) rig {
 // kopsRig holds a store that kOps' etcd-manager wrote.
 func kopsRig(t *testing.T) rig {
 	r := newRig(t)
-	need.NoError(t, exec.Command(need.Program(t, "tar"), "-xzf", "../../test/testdata/kops-etcd-manager/store.tar.gz", "-C", r.dir).Run())
+	need.NoError(t, exec.Command(need.Program(t, "tar"), "-xzf", need.Shared(t, "kops-etcd-manager/store.tar.gz"), "-C", r.dir).Run())
 	return r
 }
 

@@ -13,11 +13,12 @@ import (
 	"testing"
 
 	"etcd-manager/internal/model"
+	"etcd-manager/test/need"
 )
 
 func samples(t testing.TB) (files [][]byte) {
 	t.Helper()
-	f, err := os.Open("../../test/testdata/kops-etcd-manager/volumes.tar.gz")
+	f, err := os.Open(need.Shared(t, "kops-etcd-manager/volumes.tar.gz"))
 	if err != nil {
 		t.Fatal(err)
 	}

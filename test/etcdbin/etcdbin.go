@@ -14,6 +14,7 @@ import (
 
 	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/wait"
+	"etcd-manager/test/need"
 )
 
 // The releases that tests use. V35Old is too old to move on to 3.6.
@@ -27,6 +28,7 @@ const (
 // Dir returns a new folder that holds etcd-v<version>/etcd for just these versions.
 func Dir(t testing.TB, versions ...string) string {
 	t.Helper()
+	need.Time(t)
 	dir := t.TempDir()
 	for _, version := range versions {
 		// The folder is the test's own, so that nothing it does there reaches the cache.
@@ -41,6 +43,7 @@ func Dir(t testing.TB, versions ...string) string {
 // Tool returns the path of "etcdctl" or "etcdutl".
 func Tool(t testing.TB, name string) string {
 	t.Helper()
+	need.Time(t)
 	return must(t, name, V37)
 }
 

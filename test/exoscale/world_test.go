@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"etcd-manager/internal/model"
-	"etcd-manager/internal/pool"
 	"etcd-manager/test/exoscalesim"
 	"etcd-manager/test/machines"
 	"etcd-manager/test/need"
@@ -164,7 +163,29 @@ func (w *world) refused(message string, args ...string) {
 	w.want(instances, volumes)
 }
 
-func (w *world) list() (l pool.Listing) {
+// listing is the JSON of `pool list`, as a script would read it.
+type listing struct {
+	Pools []struct {
+		ID, Name, Kind, State string
+		Size                  int
+		Instances             []listedInstance
+	}
+	Standalone []listedInstance
+	Unplaced   []listedMember
+	Warnings   []string
+}
+
+type listedInstance struct {
+	ID, Name, State string
+	Members         []listedMember
+}
+
+type listedMember struct {
+	Cluster, Name, VolumeName, Role string
+	Healthy                         bool
+}
+
+func (w *world) list() (l listing) {
 	w.T.Helper()
 	if err := json.Unmarshal([]byte(w.Pool("list", "--json")), &l); err != nil {
 		w.T.Fatal(err)
@@ -191,14 +212,14 @@ func (w *world) awaitTrueList() {
 	})
 }
 
-func listed(l pool.Listing) []string {
+func listed(l listing) []string {
 	facts := l.Warnings
-	members := func(instance string, all []pool.MemberEntry) {
+	members := func(instance string, all []listedMember) {
 		for _, m := range all {
 			facts = append(facts, fmt.Sprintln("member", m.Cluster, m.Name, m.VolumeName, instance, m.Role, m.Healthy))
 		}
 	}
-	instances := func(pool string, all []pool.InstanceEntry) {
+	instances := func(pool string, all []listedInstance) {
 		for _, i := range all {
 			facts = append(facts, fmt.Sprintln("instance", i.ID, i.Name, i.State, pool))
 			members(i.ID, i.Members)

@@ -19,9 +19,18 @@ func Missing(t testing.TB, what string) {
 	t.Skipf("needs %s", what)
 }
 
+// Time skips a test under -short, which leaves out those that start programs.
+func Time(t testing.TB) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("starts programs, which -short leaves out")
+	}
+}
+
 // Root requires the test to run as root.
 func Root(t testing.TB) {
 	t.Helper()
+	Time(t)
 	if os.Geteuid() != 0 {
 		Missing(t, "root")
 	}
@@ -30,6 +39,7 @@ func Root(t testing.TB) {
 // Program requires a program on the PATH, and returns where it is.
 func Program(t testing.TB, name string) string {
 	t.Helper()
+	Time(t)
 	path, err := exec.LookPath(name)
 	if err != nil {
 		Missing(t, "the program "+name)

@@ -16,6 +16,8 @@ import (
 	"testing"
 	"time"
 
+	"etcd-manager/test/need"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -28,6 +30,7 @@ var plainBinary = sync.OnceValues(func() (string, error) { return Build("") })
 // TEST_RELEASE set it is the release instead, to show that a test fails there.
 func Binary(t testing.TB) string {
 	t.Helper()
+	need.Time(t)
 	if os.Getenv("TEST_RELEASE") != "" {
 		return Release(t)
 	}

@@ -17,6 +17,7 @@ const ReleaseCommit = "e09e107"
 // Release is the released etcd-manager, built once from the repository's history.
 func Release(t testing.TB) string {
 	t.Helper()
+	need.Time(t)
 	if exec.Command("git", "-C", Root(), "cat-file", "-e", ReleaseCommit).Run() != nil {
 		need.Missing(t, "git, and the commit "+ReleaseCommit)
 	}

@@ -70,9 +70,9 @@ func holdings(t *testing.T, p volumes.Provider, want int) []volumes.Holding {
 // await waits for a state, and for a holder unless that state is Free.
 func await(t *testing.T, p volumes.Provider, v volumes.Volume, state volumes.State) volumes.Volume {
 	t.Helper()
-	member := v.Member
-	need.Eventually(t, limit, fmt.Sprintf("%s to be %s", member, state), func(ctx context.Context) (err error) {
-		if v, err = p.Get(ctx, member); err == nil && (v.State != state || (v.Holder == "") != (state == volumes.Free)) {
+	id := v.ID
+	need.Eventually(t, limit, fmt.Sprintf("%s to be %s", v.Member, state), func(ctx context.Context) (err error) {
+		if v, err = p.Read(ctx, id); err == nil && (v.State != state || (v.Holder == "") != (state == volumes.Free)) {
 			err = fmt.Errorf("it is %s, with holder %q", v.State, v.Holder)
 		}
 		return err
@@ -128,8 +128,11 @@ func listsWholeTags(t *testing.T, c Cloud) {
 			t.Errorf("%+v needs a valid name of its own: %v", v, err)
 		}
 		members[v.Member] = true
-		if got, err := p.Get(t.Context(), v.Member); err != nil || got.ID != v.ID || got.MountName != v.MountName || got.Zone != v.Zone {
-			t.Errorf("Get = %+v, %v; want %+v", got, err, v)
+		if id := p.VolumeID(v.Member); id != "" && id != v.ID {
+			t.Errorf("VolumeID(%s) = %q, want %q or none", v.Member, id, v.ID)
+		}
+		if got, err := p.Read(t.Context(), v.ID); err != nil || got.ID != v.ID || got.MountName != v.MountName || got.Zone != v.Zone {
+			t.Errorf("Read = %+v, %v; want %+v", got, err, v)
 		}
 	}
 }
@@ -159,7 +162,7 @@ func attachIsExclusive(t *testing.T, c Cloud) {
 	v := holdings(t, machines[0], 1)[0].Volume
 	var wg sync.WaitGroup
 	for _, p := range machines {
-		wg.Go(func() { _ = p.Attach(t.Context(), v) }) // Only Get tells the outcome.
+		wg.Go(func() { _ = p.Attach(t.Context(), v) }) // Only Read tells the outcome.
 	}
 	wg.Wait()
 	winner := await(t, machines[0], v, volumes.Attached).Holder
@@ -204,8 +207,8 @@ func deleted(t *testing.T, c Cloud) {
 	v := holdings(t, p, 1)[0].Volume
 	c.DeleteVolume(v)
 	for _, asker := range []volumes.Provider{p, stranger} {
-		if _, err := asker.Get(t.Context(), v.Member); !errors.Is(err, volumes.ErrDeleted) {
-			t.Errorf("Get = %v, want ErrDeleted", err)
+		if _, err := asker.Read(t.Context(), v.ID); !errors.Is(err, volumes.ErrDeleted) {
+			t.Errorf("Read = %v, want ErrDeleted", err)
 		}
 	}
 	holdings(t, p, 0)

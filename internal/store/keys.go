@@ -9,27 +9,35 @@ import (
 	"unicode"
 )
 
-// partialPrefix starts the name of a file that is still being written, or of the
+// MaxKeyLength is the limit of S3, in bytes.
+const MaxKeyLength = 1024
+
+// PartialPrefix starts the name of a file that is still being written, or of the
 // note of an upload.
-const partialPrefix = ".etcd-manager-partial-"
+const PartialPrefix = ".etcd-manager-partial-"
 
-func isPartial(o Object) bool { return strings.HasPrefix(path.Base(o.Key), partialPrefix) }
+// IsPartial reports whether an object is what an unfinished Put has left.
+func IsPartial(o Object) bool { return strings.HasPrefix(path.Base(o.Key), PartialPrefix) }
 
-func checkKey(key string) error {
-	if !fs.ValidPath(key) || key == "." || len(key) > maxKeyLength || strings.ContainsFunc(key, unicode.IsControl) {
+// CheckKey refuses a key that would leave the store.
+func CheckKey(key string) error {
+	if !fs.ValidPath(key) || key == "." || len(key) > MaxKeyLength || strings.ContainsFunc(key, unicode.IsControl) {
 		return fmt.Errorf("%.140q is not a name inside the store", key)
 	}
 	return nil
 }
 
-// checkPrefix accepts whatever some key starts with.
-func checkPrefix(prefix string) error {
-	if checkKey(prefix+"x") != nil {
+// CheckPrefix accepts whatever some key starts with.
+func CheckPrefix(prefix string) error {
+	if CheckKey(prefix+"x") != nil {
 		return fmt.Errorf("%.140q is not a name inside the store", prefix)
 	}
 	return nil
 }
 
-func sortByKey(objects []Object) {
+// Listing makes what List returns of what a store holds: the finished objects, in key order.
+func Listing(objects []Object) []Object {
+	objects = slices.DeleteFunc(objects, IsPartial)
 	slices.SortFunc(objects, func(a, b Object) int { return strings.Compare(a.Key, b.Key) })
+	return objects
 }

@@ -1,10 +1,12 @@
-// Package store keeps named blobs in a directory or in S3.
+// Package store is the interface to the place where backups and control files are kept, and what
+// all its kinds share. Each kind is a package below this one, and package stores opens them.
 package store
 
 import (
 	"context"
 	"errors"
 	"io"
+	"strings"
 	"time"
 )
 
@@ -39,6 +41,8 @@ type Store interface {
 	Delete(ctx context.Context, key string) error
 	// Sweep removes what our own interrupted Puts left behind before the time.
 	Sweep(ctx context.Context, before time.Time) error
+	// Probe finds out whether this process may list, read, write and delete. It stores nothing.
+	Probe(ctx context.Context) error
 	// String is the store's URL, without any secret.
 	String() string
 }
@@ -50,7 +54,12 @@ type ChangeHinter interface {
 	LastChange(key string) time.Time
 }
 
-// contextReader fails once its context has ended.
+// Directory is where a store lies that is a directory. It reports false for any other.
+func Directory(s Store) (string, bool) { return strings.CutPrefix(s.String(), "file://") }
+
+// ContextReader is r, failing once the context has ended.
+func ContextReader(ctx context.Context, r io.Reader) io.Reader { return contextReader{ctx, r} }
+
 type contextReader struct {
 	ctx context.Context
 	r   io.Reader

@@ -2,10 +2,68 @@
 package stores
 
 import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/store"
+	"etcd-manager/internal/store/directory"
+	"etcd-manager/internal/store/s3"
 )
+
+// kind is a package that keeps a store, and the URL schemes that lead to it.
+type kind struct {
+	schemes []string
+	// open takes what follows "scheme://". Its errors never quote a password.
+	open func(scheme, rest string, env model.Env) (store.Store, error)
+}
+
+func kinds() []kind {
+	return []kind{
+		{[]string{"file"}, func(_, path string, _ model.Env) (store.Store, error) { return directory.Open(path) }},
+		{[]string{"s3", "scw", "sos", "do", "hos", "linode"}, s3.Open},
+	}
+}
+
+var schemePattern = regexp.MustCompile(`^([A-Za-z][A-Za-z0-9+.-]{0,30}):(/*)`)
 
 // Open returns the store at a URL or path. Its endpoint and keys come from env. It
 // neither writes nor uses the network.
-func Open(location string, env model.Env) (store.Store, error) { return store.Open(location) }
+func Open(location string, env model.Env) (store.Store, error) {
+	location = strings.TrimSpace(location)
+	switch {
+	case location == "":
+		return nil, errors.New("no backup store was given: set --backup-store to a directory or a URL such as s3://bucket/path")
+	case len(location) > store.MaxKeyLength || strings.ContainsFunc(location, unicode.IsControl):
+		return nil, fmt.Errorf("the backup store's URL must be one line of at most %d bytes", store.MaxKeyLength)
+	}
+	match := schemePattern.FindStringSubmatch(location)
+	if match == nil {
+		return directory.Open(location)
+	}
+	// Errors quote only the scheme, since the rest may hold a password.
+	scheme, slashes := strings.ToLower(match[1]), len(match[2])
+	i := slices.IndexFunc(kinds(), func(k kind) bool { return slices.Contains(k.schemes, scheme) })
+	switch {
+	case i < 0:
+		return nil, fmt.Errorf("backup store scheme %q is not supported: the schemes are %s", scheme, schemeList())
+	case scheme == "file" && slashes < 3:
+		return nil, errors.New("a file URL takes three slashes and an absolute path: write file:///path/to/backups")
+	case scheme != "file" && slashes != 2:
+		return nil, fmt.Errorf("the backup store's URL is malformed: write %s://bucket/path", scheme)
+	}
+	return kinds()[i].open(scheme, location[len(scheme+"://"):], env)
+}
+
+func schemeList() string {
+	var all []string
+	for _, k := range kinds() {
+		all = append(all, k.schemes...)
+	}
+	list := strings.Join(all[:len(all)-1], ", ") + " and " + all[len(all)-1]
+	return strings.Replace(list, "file", "file (or a bare path)", 1)
+}

@@ -69,7 +69,7 @@ func (e *exam) checkAccess(ctx context.Context, s store.Store) {
 	const check = "store"
 	ctx, cancel := context.WithTimeout(ctx, remoteLimit)
 	defer cancel()
-	switch err := store.Probe(ctx, s); {
+	switch err := s.Probe(ctx); {
 	case err != nil:
 		e.add(Fail, check, err.Error(), "let the daemon's user or key list, read, write and delete there, or change --backup-store")
 	case e.status.Backup.Error != "":

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"etcd-manager/cmd/etcd-manager/internal/config"
+	"etcd-manager/internal/model"
 )
 
 // service is the variables that together lead to one API. They are taken from one
@@ -44,10 +45,10 @@ func (n *Node) environment(s source, nodeLeads bool) ([]string, error) {
 	return config.WithEnvFile(borrow(os.Environ(), daemon, nodeLeads), n.flags.EnvFile)
 }
 
-func borrow(own, daemon []string, daemonLeads bool) []string {
+func borrow(own, daemon model.Env, daemonLeads bool) []string {
 	env := slices.Clone(own)
 	for _, s := range services() {
-		hasKeys := slices.ContainsFunc(s.keys, func(name string) bool { return variable(own, name) != "" })
+		hasKeys := slices.ContainsFunc(s.keys, func(name string) bool { return own.Get(name) != "" })
 		if slices.ContainsFunc(daemon, s.has) && (daemonLeads || !hasKeys) {
 			env = slices.DeleteFunc(env, s.has)
 			env = append(env, slices.DeleteFunc(slices.Clone(daemon), func(entry string) bool { return !s.has(entry) })...)
@@ -56,18 +57,9 @@ func borrow(own, daemon []string, daemonLeads bool) []string {
 	for _, entry := range daemon {
 		name, _, _ := strings.Cut(entry, "=")
 		matters := strings.HasPrefix(name, "ETCD_") || strings.HasPrefix(name, "SSL_CERT_") || strings.HasSuffix(strings.ToUpper(name), "_PROXY") || name == "AWS_EC2_METADATA_DISABLED"
-		if matters && variable(own, name) == "" {
+		if matters && own.Get(name) == "" {
 			env = append(env, entry)
 		}
 	}
 	return env
-}
-
-func variable(env []string, name string) string {
-	for _, entry := range slices.Backward(env) {
-		if value, ok := strings.CutPrefix(entry, name+"="); ok {
-			return value
-		}
-	}
-	return ""
 }

@@ -50,7 +50,7 @@ func TestAConfigFileOfAnotherClusterNeverLeadsToThisNodes(t *testing.T) {
 		{StateDir: dir, Store: "s3://b/other"}:                                      {"", "s3://b/other", ""},
 	} {
 		target, err := find(flags)
-		if got := [3]string{target.Cluster.Name, target.Cluster.BackupStore, variable(target.Env, "S3_ENDPOINT")}; err != nil || got != want {
+		if got := [3]string{target.Cluster.Name, target.Cluster.BackupStore, target.Env.Get("S3_ENDPOINT")}; err != nil || got != want {
 			t.Errorf("%+v led to %q, %v", flags, got, err)
 		}
 	}

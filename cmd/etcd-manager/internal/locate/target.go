@@ -10,6 +10,7 @@ import (
 
 	"etcd-manager/cmd/etcd-manager/internal/baremetal"
 	"etcd-manager/cmd/etcd-manager/internal/config"
+	"etcd-manager/internal/model"
 	"etcd-manager/internal/text"
 )
 
@@ -23,7 +24,7 @@ type Target struct {
 	// StateDir has the daemon's notes of its mounts. It is empty if those are not this process's.
 	StateDir string
 	// Env is the environment in which to open the store.
-	Env      []string
+	Env      model.Env
 	Advice   text.Locator
 	Warnings []string
 }
@@ -96,15 +97,15 @@ func (n *Node) byStore(ctx context.Context) (Target, error) {
 }
 
 // uses reports whether a cluster has the store, by either of its names.
-func (s source) uses(store string, env []string) bool {
+func (s source) uses(store string, env model.Env) bool {
 	if dir, ok := config.StoreDir(store); ok {
 		return slices.ContainsFunc([]string{s.cluster.BackupStore, s.cluster.GivenStore, s.cluster.SharedDir}, func(theirs string) bool {
 			return theirs != "" && (config.SameStore(dir, theirs) || config.SameStore(config.Reach(dir), theirs))
 		})
 	}
 	theirs, err := config.WithEnvFile(s.running.Env, s.envFile)
-	endpoint := variable(env, "S3_ENDPOINT") // The same URL at another endpoint is another store.
-	return err == nil && config.SameStore(store, s.cluster.BackupStore) && (endpoint == "" || endpoint == cmp.Or(variable(theirs, "S3_ENDPOINT"), endpoint))
+	endpoint := env.Get("S3_ENDPOINT") // The same URL at another endpoint is another store.
+	return err == nil && config.SameStore(store, s.cluster.BackupStore) && (endpoint == "" || endpoint == cmp.Or(model.Env(theirs).Get("S3_ENDPOINT"), endpoint))
 }
 
 // alone is a store of which this node knows nothing.

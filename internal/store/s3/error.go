@@ -1,4 +1,4 @@
-package store
+package s3
 
 import (
 	"context"
@@ -28,22 +28,22 @@ func status(err error) int {
 	return 0
 }
 
-// s3Error replaces the SDK's text, whose request IDs make each failure look new.
-type s3Error struct {
+// requestError replaces the SDK's text, whose request IDs make each failure look new.
+type requestError struct {
 	text  string
 	cause error
 }
 
-func (e *s3Error) Error() string { return e.text }
+func (e *requestError) Error() string { return e.text }
 
-func (e *s3Error) Unwrap() error { return e.cause }
+func (e *requestError) Unwrap() error { return e.cause }
 
 // failure is nil if err is.
 func (b *bucket) failure(doing, key string, err error) error {
 	if err == nil {
 		return nil
 	}
-	return &s3Error{fmt.Sprintf("%s %s/%s: %s", doing, b, key, b.explain(err)), err}
+	return &requestError{fmt.Sprintf("%s %s/%s: %s", doing, b, key, b.explain(err)), err}
 }
 
 func (b *bucket) explain(err error) string {

@@ -1,13 +1,14 @@
-package store
+package s3
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"runtime"
 	"strings"
 	"sync/atomic"
@@ -18,8 +19,12 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
+	"github.com/aws/aws-sdk-go-v2/service/sts"
+
+	"etcd-manager/internal/store"
 	"etcd-manager/test/need"
 	"etcd-manager/test/s3server"
+	"etcd-manager/test/storetest"
 )
 
 // rig is a store in a new bucket, behind a proxy.
@@ -31,8 +36,36 @@ type rig struct {
 
 func newRig(t *testing.T, server *s3server.Server) rig {
 	proxy := server.Proxy(t)
-	s3server.Setenv(t, proxy.URL)
-	return rig{open(t, "scw://"+server.Bucket(t)+"/etcd/main").(*bucket), server, proxy}
+	s3server.Setenv(t, unusedEndpoint) // The process's own endpoint must count for nothing.
+	return rig{open(t, "scw://"+server.Bucket(t)+"/etcd/main", s3server.Env(proxy.URL)...), server, proxy}
+}
+
+const unusedEndpoint = "127.0.0.1:1"
+
+func open(t *testing.T, location string, env ...string) *bucket {
+	t.Helper()
+	scheme, rest, _ := strings.Cut(location, "://")
+	s, err := Open(scheme, rest, env)
+	need.NoError(t, err)
+	return s.(*bucket)
+}
+
+// open reaches the same server, with some variables changed.
+func (r rig) open(t *testing.T, location string, changed ...string) *bucket {
+	t.Helper()
+	return open(t, location, append(s3server.Env(r.proxy.URL), changed...)...)
+}
+
+func TestEndpointAndRegion(t *testing.T) {
+	s3server.Setenv(t, unusedEndpoint)
+	for text, region := range map[string]string{"s3.nl-ams.scw.cloud": "nl-ams", "https://sos-ch-gva-2.exo.io/": "ch-gva-2"} {
+		endpoint, err := parseEndpoint("s3", text)
+		need.NoError(t, err)
+		cfg, err := loadAWSConfig(endpoint, nil)
+		if err != nil || cfg.Region != region || !strings.HasPrefix(endpoint, "https://s") {
+			t.Errorf("%s gave %s in %s, %v", text, endpoint, cfg.Region, err)
+		}
+	}
 }
 
 func (r rig) intercept(f func(http.ResponseWriter, *http.Request, http.Handler)) {
@@ -50,9 +83,6 @@ func (r rig) wantUploads(t *testing.T, key string, want int) {
 
 func TestS3(t *testing.T) {
 	server := s3server.Start(t)
-	for name, check := range contract {
-		t.Run("contract/"+name, func(t *testing.T) { check(t, newRig(t, server).bucket) })
-	}
 	for name, check := range map[string]func(*testing.T, rig){
 		"memory":                  testUploadMemory,
 		"leftovers":               testLeftoverUploads,
@@ -70,6 +100,8 @@ func TestS3(t *testing.T) {
 		"create loses its reply":  testCreateLosesReply,
 		"AWS chain and region":    testAWSChain,
 		"wrong or no credentials": testCredentials,
+		"two stores, two keys":    testTwoKeys,
+		"a profile":               testProfile,
 	} {
 		t.Run(name, func(t *testing.T) { check(t, newRig(t, server)) })
 	}
@@ -78,7 +110,7 @@ func TestS3(t *testing.T) {
 func testUploadMemory(t *testing.T, r rig) {
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
-	need.NoError(t, r.Put(t.Context(), "big", noise(100<<20)))
+	need.NoError(t, r.Put(t.Context(), "big", storetest.Noise(100<<20)))
 	runtime.ReadMemStats(&after)
 	allocated := (after.TotalAlloc - before.TotalAlloc) >> 20
 	t.Logf("uploading 100 MiB allocated %d MiB in all", allocated)
@@ -88,8 +120,10 @@ func testUploadMemory(t *testing.T, r rig) {
 }
 
 func testLeftoverUploads(t *testing.T, r rig) {
-	failing := func() io.Reader { return io.MultiReader(noise(partSize+1), iotest.ErrReader(errors.New("disk gone"))) }
-	wantFailure(t, r.Put(t.Context(), "ours", failing()), "disk gone")
+	failing := func() io.Reader {
+		return io.MultiReader(storetest.Noise(partSize+1), iotest.ErrReader(errors.New("disk gone")))
+	}
+	storetest.WantFailure(t, r.Put(t.Context(), "ours", failing()), "disk gone")
 	r.wantUploads(t, "ours", 0)
 
 	r.intercept(func(w http.ResponseWriter, req *http.Request, server http.Handler) {
@@ -98,12 +132,12 @@ func testLeftoverUploads(t *testing.T, r rig) {
 		}
 		server.ServeHTTP(w, req)
 	})
-	wantFailure(t, r.Put(t.Context(), "ours", noise(1<<40)), "the server answered")
+	storetest.WantFailure(t, r.Put(t.Context(), "ours", storetest.Noise(1<<40)), "the server answered")
 	r.wantUploads(t, "ours", 0)
 
 	// With its abort refused, a failed upload is left as a killed daemon leaves it.
 	r.proxy.Set(s3server.Faults{RefuseDeletes: true})
-	wantFailure(t, r.Put(t.Context(), "ours", failing()), "disk gone")
+	storetest.WantFailure(t, r.Put(t.Context(), "ours", failing()), "disk gone")
 	r.proxy.Set(s3server.Faults{})
 	_, err := r.server.Client.CreateMultipartUpload(t.Context(), &s3.CreateMultipartUploadInput{Bucket: &r.name, Key: r.object("theirs")})
 	need.NoError(t, err)
@@ -121,9 +155,9 @@ func testChecksumsRejected(t *testing.T, r rig) {
 	_, err := r.base.PutObject(t.Context(), r.putInput("a", []byte("x")), func(o *s3.Options) {
 		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenSupported
 	})
-	wantFailure(t, err, "InvalidArgument")
-	roundTrip(t, r, 100)
-	roundTrip(t, r, partSize+100)
+	storetest.WantFailure(t, err, "InvalidArgument")
+	storetest.RoundTrip(t, r, 100)
+	storetest.RoundTrip(t, r, partSize+100)
 	need.NoError(t, r.Create(t.Context(), "b", []byte("x")))
 }
 
@@ -141,45 +175,45 @@ func testDamageOnTheWay(t *testing.T, r rig) {
 		server.ServeHTTP(w, req)
 	})
 	for _, size := range []int{2000, partSize + 1} {
-		wantFailure(t, r.Put(t.Context(), "a", noise(size)), "answered 400")
+		storetest.WantFailure(t, r.Put(t.Context(), "a", storetest.Noise(size)), "answered 400")
 	}
-	wantKeys(t, r, "")
+	storetest.WantKeys(t, r, "")
 }
 
 func testRefusals(t *testing.T, r rig) {
 	for _, status := range []int{http.StatusForbidden, http.StatusServiceUnavailable} {
 		r.proxy.Set(s3server.Faults{Status: status})
-		for _, err := range everyCall(t.Context(), r, "a") {
-			wantFailure(t, err, fmt.Sprint("answered ", status))
+		for _, err := range storetest.EveryCall(t.Context(), r, "a") {
+			storetest.WantFailure(t, err, fmt.Sprint("answered ", status))
 		}
 	}
 	r.proxy.Set(s3server.Faults{})
-	roundTrip(t, r, 10)
+	storetest.RoundTrip(t, r, 10)
 }
 
 func testHanging(t *testing.T, r rig) {
 	r.timeout = 200 * time.Millisecond
 	r.proxy.Set(s3server.Faults{Hang: true})
-	for _, err := range everyCall(t.Context(), r, "a") {
-		wantFailure(t, err, "did not answer in time")
+	for _, err := range storetest.EveryCall(t.Context(), r, "a") {
+		storetest.WantFailure(t, err, "did not answer in time")
 	}
-	wantFailure(t, r.Put(t.Context(), "a", noise(partSize-1)), "writing")
+	storetest.WantFailure(t, r.Put(t.Context(), "a", storetest.Noise(partSize-1)), "writing")
 }
 
 func testDeletesRefused(t *testing.T, r rig) {
 	r.proxy.Set(s3server.Faults{RefuseDeletes: true})
-	roundTrip(t, r, partSize+1)
-	wantFailure(t, r.Delete(t.Context(), "a/blob"), "AccessDenied")
-	wantKeys(t, r, "", "a/blob")
+	storetest.RoundTrip(t, r, partSize+1)
+	storetest.WantFailure(t, r.Delete(t.Context(), "a/blob"), "AccessDenied")
+	storetest.WantKeys(t, r, "", "a/blob")
 }
 
 func testSlowTransfer(t *testing.T, r rig) {
-	need.NoError(t, r.Put(t.Context(), "a", noise(1<<20)))
-	slow := open(t, r.String()).(*bucket)
+	need.NoError(t, r.Put(t.Context(), "a", storetest.Noise(1<<20)))
+	slow := r.open(t, r.String())
 	slow.timeout = 3 * time.Second
 	r.proxy.Set(s3server.Faults{BytesPerSecond: 1 << 18})
 	start := time.Now()
-	if got := get(t, slow, "a"); len(got) != 1<<20 || time.Since(start) < slow.timeout {
+	if got := storetest.Get(t, slow, "a"); len(got) != 1<<20 || time.Since(start) < slow.timeout {
 		t.Fatalf("read %d bytes in %s", len(got), time.Since(start))
 	}
 }
@@ -198,23 +232,23 @@ func testCutDownload(t *testing.T, r rig) {
 		need.NoError(t, err)
 		_, err = io.ReadAll(body)
 		need.NoError(t, body.Close())
-		if wantFailure(t, err, want); errors.Is(err, io.ErrUnexpectedEOF) {
+		if storetest.WantFailure(t, err, want); errors.Is(err, io.ErrUnexpectedEOF) {
 			t.Fatal("an outage looks like a truncated object")
 		}
 	}
 }
 
-func testMissingBucket(t *testing.T, _ rig) {
-	for _, err := range everyCall(t.Context(), open(t, "s3://no-such-bucket/a"), "b") {
-		wantFailure(t, err, "the bucket no-such-bucket does not exist")
+func testMissingBucket(t *testing.T, r rig) {
+	for _, err := range storetest.EveryCall(t.Context(), r.open(t, "s3://no-such-bucket/a"), "b") {
+		storetest.WantFailure(t, err, "the bucket no-such-bucket does not exist")
 	}
 }
 
 func testPages(t *testing.T, r rig) {
-	put(t, open(t, r.String()+"2"), "neighbour", "x")
+	storetest.Put(t, r.open(t, r.String()+"2"), "neighbour", "x")
 	keys := []string{"a", "b", "c", "d", "e"}
 	for _, key := range keys {
-		put(t, r, key, "x")
+		storetest.Put(t, r, key, "x")
 	}
 	var failLater atomic.Bool
 	r.intercept(func(w http.ResponseWriter, req *http.Request, _ http.Handler) {
@@ -235,7 +269,7 @@ func testPages(t *testing.T, r rig) {
 		}
 		fmt.Fprint(w, "</ListBucketResult>")
 	})
-	wantKeys(t, r, "", keys...)
+	storetest.WantKeys(t, r, "", keys...)
 	failLater.Store(true)
 	if objects, err := r.List(t.Context(), ""); err == nil || objects != nil {
 		t.Fatalf("a partial listing gave %v, %v", objects, err)
@@ -250,18 +284,18 @@ func testNotS3(t *testing.T, r rig) {
 	} {
 		r.intercept(func(w http.ResponseWriter, _ *http.Request, _ http.Handler) { fmt.Fprint(w, page) })
 		_, err := r.List(t.Context(), "")
-		wantFailure(t, err, want)
+		storetest.WantFailure(t, err, want)
 	}
 	r.intercept(func(w http.ResponseWriter, req *http.Request, _ http.Handler) { http.NotFound(w, req) })
 	_, err := r.Get(t.Context(), "a")
-	wantFailure(t, err, "S3_ENDPOINT")
+	storetest.WantFailure(t, err, "S3_ENDPOINT")
 }
 
 func testNoConditionalWrites(t *testing.T, r rig) {
 	r.proxy.Set(s3server.Faults{RejectConditions: true})
 	need.NoError(t, r.Create(t.Context(), "a", []byte("first")))
-	if err := r.Create(t.Context(), "a", []byte("second")); !errors.Is(err, ErrExists) || get(t, r, "a") != "first" {
-		t.Fatalf("got %v, and the key holds %q", err, get(t, r, "a"))
+	if err := r.Create(t.Context(), "a", []byte("second")); !errors.Is(err, store.ErrExists) || storetest.Get(t, r, "a") != "first" {
+		t.Fatalf("got %v, and the key holds %q", err, storetest.Get(t, r, "a"))
 	}
 }
 
@@ -282,13 +316,7 @@ func testCreateLosesReply(t *testing.T, r rig) {
 }
 
 func testAWSChain(t *testing.T, r rig) {
-	for name, value := range map[string]string{
-		"S3_ENDPOINT": "", "S3_REGION": "", "S3_ACCESS_KEY_ID": "", "S3_SECRET_ACCESS_KEY": "",
-		"AWS_ENDPOINT_URL_S3": r.proxy.URL, "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS": "false", "AWS_REGION": "us-west-2",
-		"AWS_ACCESS_KEY_ID": s3server.AccessKey, "AWS_SECRET_ACCESS_KEY": s3server.SecretKey, "AWS_SESSION_TOKEN": "",
-	} {
-		t.Setenv(name, value)
-	}
+	t.Setenv("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS", "false")
 	r.intercept(func(w http.ResponseWriter, req *http.Request, server http.Handler) {
 		if strings.Contains(req.Header.Get("Authorization"), "/eu-west-3/") {
 			server.ServeHTTP(w, req)
@@ -297,31 +325,67 @@ func testAWSChain(t *testing.T, r rig) {
 		w.Header().Set("X-Amz-Bucket-Region", "eu-west-3")
 		w.WriteHeader(http.StatusMovedPermanently)
 	})
-	s := open(t, "s3://"+r.name).(*bucket)
+	s := open(t, "s3://"+r.name, "AWS_ENDPOINT_URL_S3="+r.proxy.URL, "AWS_REGION=us-west-2", "AWS_ACCESS_KEY_ID="+s3server.AccessKey, "AWS_SECRET_ACCESS_KEY="+s3server.SecretKey)
+	if region := s.base.Options().Region; region != "us-west-2" {
+		t.Fatalf("the region is %q", region)
+	}
 	if endpoint := aws.ToString(s.base.Options().BaseEndpoint); endpoint != r.proxy.URL {
 		t.Fatalf("the endpoint is %q", endpoint)
 	}
-	roundTrip(t, s, 10)
+	storetest.RoundTrip(t, s, 10)
 	if n := r.proxy.Requests(http.MethodHead); n != 1 {
 		t.Fatalf("asked for the region %d times", n)
 	}
 }
 
 func testCredentials(t *testing.T, r rig) {
-	list := func(ctx context.Context) error {
-		_, err := open(t, r.String()).List(ctx, "")
-		return err
-	}
-	t.Setenv("S3_SECRET_ACCESS_KEY", "hunter2hunter2")
-	err := list(t.Context())
-	if wantFailure(t, err, "check S3_ACCESS_KEY_ID and S3_SECRET_ACCESS_KEY"); strings.Contains(err.Error(), "hunter2") {
+	_, err := r.open(t, r.String(), "S3_SECRET_ACCESS_KEY=hunter2hunter2").List(t.Context(), "")
+	storetest.WantFailure(t, err, "check S3_ACCESS_KEY_ID and S3_SECRET_ACCESS_KEY")
+	if strings.Contains(err.Error(), "hunter2") {
 		t.Fatalf("the secret is in %q", err)
 	}
+	forgetAWSKeys(t)
+	_, err = open(t, r.String(), "S3_ENDPOINT="+r.proxy.URL).List(t.Context(), "")
+	storetest.WantFailure(t, err, "found no credentials")
+}
+
+func forgetAWSKeys(t *testing.T) {
 	for _, name := range []string{
-		"S3_ACCESS_KEY_ID", "S3_SECRET_ACCESS_KEY", "AWS_ACCESS_KEY_ID", "AWS_ACCESS_KEY", "AWS_WEB_IDENTITY_TOKEN_FILE",
+		"AWS_ACCESS_KEY_ID", "AWS_ACCESS_KEY", "AWS_WEB_IDENTITY_TOKEN_FILE",
 		"AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "AWS_CONTAINER_CREDENTIALS_FULL_URI",
 	} {
 		t.Setenv(name, "")
 	}
-	wantFailure(t, list(t.Context()), "found no credentials")
+}
+
+func testProfile(t *testing.T, r rig) {
+	forgetAWSKeys(t)
+	file := filepath.Join(t.TempDir(), "credentials")
+	need.NoError(t, os.WriteFile(file, fmt.Appendf(nil, "[backups]\naws_access_key_id=%s\naws_secret_access_key=%s\n", s3server.AccessKey, s3server.SecretKey), 0o600))
+	t.Setenv("AWS_SHARED_CREDENTIALS_FILE", file)
+	t.Setenv("AWS_PROFILE", "backups")
+	storetest.RoundTrip(t, r.open(t, r.String(), "S3_ACCESS_KEY_ID=", "S3_SECRET_ACCESS_KEY="), 10)
+}
+
+// testTwoKeys has MinIO issue a second key, which is good for one other bucket alone.
+func testTwoKeys(t *testing.T, r rig) {
+	name, admin := r.server.Bucket(t), r.server.Client.Options()
+	issued, err := sts.New(sts.Options{BaseEndpoint: &r.server.URL, Region: admin.Region, Credentials: admin.Credentials}).AssumeRole(t.Context(), &sts.AssumeRoleInput{
+		RoleArn: aws.String("arn:aws:iam::0:role/unused"), RoleSessionName: aws.String("second"),
+		Policy: aws.String(`{"Version":"2012-10-17","Statement":[{"Effect":"Allow","Action":"s3:*","Resource":"arn:aws:s3:::` + name + `/*"}]}`),
+	})
+	need.NoError(t, err)
+	key := issued.Credentials
+	env := []string{
+		"S3_ENDPOINT=" + r.server.URL, "S3_ACCESS_KEY_ID=", "S3_SECRET_ACCESS_KEY=",
+		"AWS_ACCESS_KEY_ID=" + *key.AccessKeyId, "AWS_SECRET_ACCESS_KEY=" + *key.SecretAccessKey, "AWS_SESSION_TOKEN=" + *key.SessionToken,
+	}
+	second := r.open(t, "s3://"+name, env...)
+	storetest.Put(t, r, "a", "copied")
+	storetest.Put(t, second, "a", storetest.Get(t, r, "a"))
+	if got := storetest.Get(t, second, "a"); got != "copied" || r.proxy.Requests(http.MethodPut) != 1 {
+		t.Errorf("the second store holds %q, and the first endpoint saw %d puts", got, r.proxy.Requests(http.MethodPut))
+	}
+	_, err = r.open(t, r.String(), env...).Get(t.Context(), "a")
+	storetest.WantFailure(t, err, "answered 403")
 }

@@ -1,4 +1,4 @@
-package store
+package s3
 
 import (
 	"bytes"
@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"etcd-manager/internal/fsutil"
+	"etcd-manager/internal/store"
 )
 
 // writerTag is the metadata by which Create knows its own object.
@@ -37,7 +38,7 @@ func (b *bucket) putInput(key string, data []byte) *s3.PutObjectInput {
 // refuses that header, the looks before and after still keep an existing object,
 // but two writers within one round trip of each other may both succeed.
 func (b *bucket) Create(ctx context.Context, key string, data []byte) error {
-	if err := checkKey(key); err != nil {
+	if err := store.CheckKey(key); err != nil {
 		return err
 	}
 	return b.failure("creating", key, b.create(ctx, key, data))
@@ -47,7 +48,7 @@ func (b *bucket) create(ctx context.Context, key string, data []byte) error {
 	if _, exists, err := b.writer(ctx, key); err != nil {
 		return err
 	} else if exists {
-		return ErrExists
+		return store.ErrExists
 	}
 	me := rand.Text()
 	put := func(condition *string) error {
@@ -67,7 +68,7 @@ func (b *bucket) create(ctx context.Context, key string, data []byte) error {
 	}
 	writer, _, err := b.writer(ctx, key)
 	if err == nil && writer != me && (refused || writer != "") {
-		return ErrExists
+		return store.ErrExists
 	}
 	return err
 }
@@ -83,25 +84,25 @@ func (b *bucket) writer(ctx context.Context, key string) (writer string, exists 
 }
 
 func (b *bucket) Put(ctx context.Context, key string, r io.Reader) error {
-	if err := checkKey(key); err != nil {
+	if err := store.CheckKey(key); err != nil {
 		return err
 	}
 	client, err := b.client(ctx)
 	if err != nil {
 		return b.failure("writing", key, err)
 	}
-	r = contextReader{ctx, r}
+	r = store.ContextReader(ctx, r)
 	// Most objects are small, and should not cost a whole part's memory.
 	first, last, err := fill(make([]byte, 0, 64<<10), r)
 	if err == nil && !last {
-		first, last, err = fill(append(make([]byte, 0, partSize), first...), r)
+		first, last, err = fill(append(make([]byte, 0, b.partSize), first...), r)
 	}
 	switch {
 	case err != nil:
 		return fmt.Errorf("writing %s/%s: %w", b, key, err)
 	case !last:
 		err = b.putInParts(ctx, client, key, first, r)
-	case cap(first) < partSize:
+	case cap(first) < b.partSize:
 		_, err = call(ctx, b, (*s3.Client).PutObject, b.putInput(key, first))
 	default:
 		_, err = client.PutObject(ctx, b.putInput(key, first))
@@ -135,7 +136,7 @@ func (b *bucket) putInParts(ctx context.Context, client *s3.Client, key string, 
 	if err != nil {
 		return err
 	}
-	u, noteKey := upload{key, aws.ToString(started.UploadId)}, partialPrefix+rand.Text()
+	u, noteKey := upload{key, aws.ToString(started.UploadId)}, store.PartialPrefix+rand.Text()
 	note, err := fsutil.EncodeJSON(u)
 	if err == nil {
 		_, err = call(ctx, b, (*s3.Client).PutObject, b.putInput(noteKey, note))
@@ -158,15 +159,14 @@ func (b *bucket) putInParts(ctx context.Context, client *s3.Client, key string, 
 	return err
 }
 
-// sendParts reads the next part while the earlier ones are on their way.
+// sendParts reads the next part while the earlier ones are on their way. The reader is one
+// of the group, so that the first failure on either side ends both.
 func (b *bucket) sendParts(ctx context.Context, client *s3.Client, u upload, first []byte, r io.Reader) ([]types.CompletedPart, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
 	group, ctx := errgroup.WithContext(ctx)
-	buffers := newPartBuffers()
+	buffers := newPartBuffers(b.partSize)
 	var parts []types.CompletedPart
-	for next, last := first, false; len(next) > 0; {
-		data, part := next, types.CompletedPart{PartNumber: aws.Int32(int32(len(parts) + 1)), ETag: new(string)}
+	send := func(data []byte) {
+		part := types.CompletedPart{PartNumber: aws.Int32(int32(len(parts) + 1)), ETag: new(string)}
 		parts = append(parts, part)
 		group.Go(func() error {
 			defer buffers.giveBack(data)
@@ -179,24 +179,25 @@ func (b *bucket) sendParts(ctx context.Context, client *s3.Client, u upload, fir
 			}
 			return err
 		})
-		if last {
-			break
-		}
-		var err error
-		next, last, err = fill(buffers.take(sizeOfPart(len(parts)+1)), contextReader{ctx, r})
-		if len(next) > 0 && len(parts) == maxParts {
-			err = fmt.Errorf("the object is larger than the 88 GiB that fit in %d parts: use a directory store", maxParts)
-		}
-		if err != nil {
-			if ctx.Err() != nil { // A part failed first, or the caller gave up.
-				err = context.Cause(ctx)
-			}
-			cancel()
-			_ = group.Wait()
-			return nil, err
-		}
 	}
-	return parts, group.Wait()
+	group.Go(func() error {
+		send(first)
+		for {
+			data, last, err := fill(buffers.take(sizeOfPart(len(parts)+1, b.partSize)), store.ContextReader(ctx, r))
+			if len(data) > 0 && len(parts) == maxParts {
+				return fmt.Errorf("the object is larger than the 88 GiB that fit in %d parts: use a directory store", maxParts)
+			}
+			if err != nil || len(data) == 0 {
+				return err
+			}
+			send(data)
+			if last {
+				return nil
+			}
+		}
+	})
+	err := group.Wait()
+	return parts, err
 }
 
 func (b *bucket) abort(ctx context.Context, u upload) error {
@@ -208,15 +209,15 @@ func (b *bucket) abort(ctx context.Context, u upload) error {
 }
 
 func (b *bucket) Sweep(ctx context.Context, before time.Time) error {
-	notes, err := b.list(ctx, partialPrefix)
+	notes, err := b.list(ctx, store.PartialPrefix)
 	if err != nil {
-		return b.failure("listing", partialPrefix, err)
+		return b.failure("listing", store.PartialPrefix, err)
 	}
 	for _, note := range notes {
 		if !note.Modified.Before(before) {
 			continue
 		}
-		if err := b.sweepUpload(ctx, note.Key); err != nil && !errors.Is(err, ErrNotFound) {
+		if err := b.sweepUpload(ctx, note.Key); err != nil && !errors.Is(err, store.ErrNotFound) {
 			return err
 		}
 	}
@@ -234,7 +235,7 @@ func (b *bucket) sweepUpload(ctx context.Context, noteKey string) error {
 		return err
 	}
 	u, err := fsutil.DecodeJSON[upload](noteKey, data)
-	if err != nil || checkKey(u.Key) != nil || u.ID == "" {
+	if err != nil || store.CheckKey(u.Key) != nil || u.ID == "" {
 		return nil // Not a note that this release wrote, so not ours to remove.
 	}
 	if err := b.abort(ctx, u); err != nil {

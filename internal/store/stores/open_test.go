@@ -1,19 +1,21 @@
-package store
+package stores
 
 import (
 	"path/filepath"
 	"strings"
 	"testing"
 
+	"etcd-manager/internal/model"
+	"etcd-manager/internal/store"
 	"etcd-manager/test/need"
 	"etcd-manager/test/s3server"
+	"etcd-manager/test/storetest"
 )
 
 // unusedEndpoint is for tests that only open a store, which sends nothing.
 const unusedEndpoint = "127.0.0.1:1"
 
 func TestOpen(t *testing.T) {
-	s3server.Setenv(t, unusedEndpoint)
 	t.Chdir("/")
 	for location, want := range map[string]string{
 		"/mnt/backups/":          "file:///mnt/backups",
@@ -26,7 +28,7 @@ func TestOpen(t *testing.T) {
 		"hos://bucket/a":         "hos://bucket/a",
 		"linode://my.bucket/a/b": "linode://my.bucket/a/b",
 	} {
-		if got := open(t, location).String(); got != want {
+		if got := open(t, location, s3server.Env(unusedEndpoint)).String(); got != want {
 			t.Errorf("Open(%q) is %q, want %q", location, got, want)
 		}
 	}
@@ -35,7 +37,7 @@ func TestOpen(t *testing.T) {
 func TestOpenRefuses(t *testing.T) {
 	for _, c := range []struct{ location, variable, value, want string }{
 		{location: " ", want: "--backup-store"},
-		{location: "gs://bucket/a", want: `"gs" is not supported: the schemes are ` + schemeList},
+		{location: "gs://bucket/a", want: `"gs" is not supported: the schemes are file (or a bare path), s3, scw, sos, do, hos and linode`},
 		{location: "azureblob://a/b", want: `"azureblob"`},
 		{location: "https://me:hunter2@host/a", want: `"https"`},
 		{location: "file://mnt/backups", want: "three slashes"},
@@ -51,44 +53,57 @@ func TestOpenRefuses(t *testing.T) {
 		{"s3://bucket", "S3_ENDPOINT", "ftp://127.0.0.1", "S3_ENDPOINT must be"},
 		{"s3://bucket", "S3_ACCESS_KEY_ID", "", "set both"},
 	} {
-		s3server.Setenv(t, unusedEndpoint)
-		if c.variable != "" {
-			t.Setenv(c.variable, c.value)
-		}
-		_, err := Open(c.location)
-		wantFailure(t, err, c.want)
+		_, err := Open(c.location, append(s3server.Env(unusedEndpoint), c.variable+"="+c.value))
+		storetest.WantFailure(t, err, c.want)
 		if strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("a secret is in %q", err)
 		}
 	}
 }
 
-func TestEndpointAndRegion(t *testing.T) {
-	s3server.Setenv(t, unusedEndpoint)
-	t.Setenv("S3_REGION", "")
-	for text, region := range map[string]string{"s3.nl-ams.scw.cloud": "nl-ams", "https://sos-ch-gva-2.exo.io/": "ch-gva-2"} {
-		endpoint, err := parseEndpoint("s3", text)
-		need.NoError(t, err)
-		cfg, err := loadAWSConfig(endpoint)
-		if err != nil || cfg.Region != region || !strings.HasPrefix(endpoint, "https://s") {
-			t.Errorf("%s gave %s in %s, %v", text, endpoint, cfg.Region, err)
-		}
-	}
-}
-
 func FuzzOpen(f *testing.F) {
-	s3server.Setenv(f, unusedEndpoint)
 	f.Add("file:///a/b", "control/x")
 	f.Add("scw://bucket/a/", "../x")
 	f.Fuzz(func(t *testing.T, location, key string) {
-		s, err := Open(location)
+		s, err := Open(location, s3server.Env(unusedEndpoint))
 		if err != nil {
 			return
 		}
-		if d, ok := s.(*directory); ok && checkKey(key) == nil {
-			if rel, err := filepath.Rel(d.root, d.path(key)); err != nil || !filepath.IsLocal(rel) {
-				t.Fatalf("%q leaves %s", key, d)
+		if root, ok := store.Directory(s); ok && store.CheckKey(key) == nil {
+			if rel, err := filepath.Rel(root, filepath.Join(root, key)); err != nil || !filepath.IsLocal(rel) {
+				t.Fatalf("%q leaves %s", key, s)
 			}
 		}
 	})
+}
+
+func open(t *testing.T, location string, env model.Env) store.Store {
+	t.Helper()
+	s, err := Open(location, env)
+	need.NoError(t, err)
+	return s
+}
+
+func TestEveryKindKeepsTheContract(t *testing.T) {
+	// Each starts its server, and returns what makes an empty store there.
+	servers := map[string]func(*testing.T) func(*testing.T) store.Store{
+		"file": func(*testing.T) func(*testing.T) store.Store {
+			return func(t *testing.T) store.Store { return open(t, filepath.Join(t.TempDir(), "not", "yet"), nil) }
+		},
+		"s3": func(t *testing.T) func(*testing.T) store.Store {
+			server := s3server.Start(t)
+			return func(t *testing.T) store.Store {
+				return open(t, "scw://"+server.Bucket(t)+"/etcd/main", s3server.Env(server.URL))
+			}
+		},
+	}
+	for _, k := range kinds() {
+		t.Run(k.schemes[0], func(t *testing.T) {
+			start := servers[k.schemes[0]]
+			if start == nil {
+				t.Fatal("this kind has no server to be tested on")
+			}
+			storetest.Run(t, start(t))
+		})
+	}
 }

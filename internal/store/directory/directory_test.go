@@ -1,4 +1,4 @@
-package store
+package directory
 
 import (
 	"errors"
@@ -10,18 +10,21 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"etcd-manager/internal/store"
 	"etcd-manager/test/need"
+	"etcd-manager/test/storetest"
 )
 
-func TestDirectoryContract(t *testing.T) {
-	for name, check := range contract {
-		t.Run(name, func(t *testing.T) { check(t, open(t, filepath.Join(t.TempDir(), "not", "yet"))) })
-	}
+func open(t *testing.T, path string) store.Store {
+	t.Helper()
+	s, err := Open(path)
+	need.NoError(t, err)
+	return s
 }
 
 func TestReadingMakesNoDirectory(t *testing.T) {
 	root := filepath.Join(t.TempDir(), "store")
-	wantKeys(t, open(t, root), "")
+	storetest.WantKeys(t, open(t, root), "")
 	if _, err := os.Stat(root); !errors.Is(err, fs.ErrNotExist) {
 		t.Fatalf("the root was made: %v", err)
 	}
@@ -38,8 +41,8 @@ func TestAnUnreadableDirectoryIsNotEmpty(t *testing.T) {
 		roots = append(roots, "closed")
 	}
 	for _, root := range roots {
-		for _, err := range everyCall(t.Context(), open(t, dir+"/"+root), "control/x") {
-			wantFailure(t, err, root[:4])
+		for _, err := range storetest.EveryCall(t.Context(), open(t, dir+"/"+root), "control/x") {
+			storetest.WantFailure(t, err, root[:4])
 		}
 	}
 }
@@ -51,9 +54,9 @@ func TestLinksAndStrayFiles(t *testing.T) {
 	need.NoError(t, os.Symlink("nowhere", root+"/.#editor-lock"))
 	need.NoError(t, unix.Mkfifo(root+"/pipe", 0o600))
 	s := open(t, root)
-	put(t, s, "control/marker", "x")
-	wantKeys(t, s, "", "control/marker")
-	if _, err := s.Get(t.Context(), "pipe"); !errors.Is(err, ErrNotFound) {
+	storetest.Put(t, s, "control/marker", "x")
+	storetest.WantKeys(t, s, "", "control/marker")
+	if _, err := s.Get(t.Context(), "pipe"); !errors.Is(err, store.ErrNotFound) {
 		t.Fatalf("Get of a pipe: %v", err)
 	}
 	need.NoError(t, s.Delete(t.Context(), "control/marker"))
@@ -64,7 +67,7 @@ func TestLinksAndStrayFiles(t *testing.T) {
 func TestSweepRemovesOnlyOurLeftovers(t *testing.T) {
 	root := t.TempDir()
 	s := open(t, root)
-	put(t, s, "notes.tmp", "not ours")
+	storetest.Put(t, s, "notes.tmp", "not ours")
 	left, err := createPartial(root + "/backup")
 	need.NoError(t, errors.Join(err, left.Close()))
 	need.NoError(t, s.Sweep(t.Context(), time.Now().Add(time.Hour)))
@@ -76,10 +79,10 @@ func TestSweepRemovesOnlyOurLeftovers(t *testing.T) {
 func TestCreateWithoutHardLinks(t *testing.T) {
 	root := t.TempDir()
 	s := open(t, root)
-	put(t, s, "first", "1")
-	put(t, s, "second", "2")
+	storetest.Put(t, s, "first", "1")
+	storetest.Put(t, s, "second", "2")
 	need.NoError(t, renameUnderLock(root+"/first", root+"/key"))
-	if err := renameUnderLock(root+"/second", root+"/key"); !errors.Is(err, ErrExists) || get(t, s, "key") != "1" {
-		t.Fatalf("got %v, and the key holds %q", err, get(t, s, "key"))
+	if err := renameUnderLock(root+"/second", root+"/key"); !errors.Is(err, store.ErrExists) || storetest.Get(t, s, "key") != "1" {
+		t.Fatalf("got %v, and the key holds %q", err, storetest.Get(t, s, "key"))
 	}
 }

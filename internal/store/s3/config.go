@@ -1,4 +1,4 @@
-package store
+package s3
 
 import (
 	"cmp"
@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"os"
 	"regexp"
 	"strings"
 	"time"
@@ -23,10 +22,13 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/smithy-go/logging"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
+
+	"etcd-manager/internal/model"
+	"etcd-manager/internal/store"
 )
 
-// s3Timeout bounds a small request as a whole, and any silence within a transfer.
-const s3Timeout = 30 * time.Second
+// requestTimeout bounds a small request as a whole, and any silence within a transfer.
+const requestTimeout = 30 * time.Second
 
 var (
 	bucketPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{1,254}$`)
@@ -42,32 +44,32 @@ var (
 	}
 )
 
-func env(name string) string { return strings.TrimSpace(os.Getenv(name)) }
-
-func openS3(scheme, location string) (Store, error) {
+// Open returns the store at bucket/path. Its endpoint, region and keys come from env. For what
+// env leaves open, the SDK follows its own chain: the process's profile, web identity or role.
+func Open(scheme, location string, env model.Env) (store.Store, error) {
 	name, prefix, _ := strings.Cut(location, "/")
 	if !bucketPattern.MatchString(name) || strings.ContainsAny(prefix, "?#@") {
 		return nil, fmt.Errorf("the backup store's URL is malformed: write %s://bucket/path, and put the endpoint "+
 			"and keys in S3_ENDPOINT, S3_ACCESS_KEY_ID and S3_SECRET_ACCESS_KEY", scheme)
 	}
 	if prefix = strings.Trim(prefix, "/"); prefix != "" {
-		if checkKey(prefix) != nil {
+		if store.CheckKey(prefix) != nil {
 			return nil, fmt.Errorf("the backup store's path %.140q has an empty, \".\" or \"..\" part: remove it", prefix)
 		}
 		prefix += "/"
 	}
-	endpoint, err := parseEndpoint(scheme, env("S3_ENDPOINT"))
+	endpoint, err := parseEndpoint(scheme, env.Get("S3_ENDPOINT"))
 	if err != nil {
 		return nil, err
 	}
-	cfg, err := loadAWSConfig(endpoint)
+	cfg, err := loadAWSConfig(endpoint, env)
 	if err != nil {
 		return nil, err
 	}
-	b := &bucket{scheme: scheme, name: name, prefix: prefix, timeout: s3Timeout}
+	b := &bucket{scheme: scheme, name: name, prefix: prefix, timeout: requestTimeout, partSize: partSize}
 	b.base = s3.NewFromConfig(cfg, func(o *s3.Options) {
-		if endpoint != "" {
-			o.BaseEndpoint = &endpoint
+		if base := cmp.Or(endpoint, awsEndpoint(cfg, env)); base != "" {
+			o.BaseEndpoint = &base
 		}
 		o.UsePathStyle = o.BaseEndpoint != nil
 		// Many servers refuse the SDK's newer checksums. Uploads carry Content-MD5 instead.
@@ -79,7 +81,7 @@ func openS3(scheme, location string) (Store, error) {
 			r.MaxBackoff, r.RateLimiter = time.Second, ratelimit.None
 		}), "ConditionalRequestConflict", "BadDigest")
 	})
-	if endpoint != "" || env("S3_REGION") != "" {
+	if endpoint != "" || env.Get("S3_REGION") != "" {
 		b.located.Store(b.base)
 	}
 	return b, nil
@@ -103,30 +105,44 @@ func parseEndpoint(scheme, text string) (string, error) {
 	return strings.TrimRight(u.String(), "/"), nil
 }
 
-func loadAWSConfig(endpoint string) (aws.Config, error) {
-	region := env("S3_REGION")
+func loadAWSConfig(endpoint string, env model.Env) (aws.Config, error) {
+	region := env.Get("S3_REGION")
 	if m := regionInHost.FindStringSubmatch(endpoint); m != nil {
 		region = cmp.Or(region, m[1], m[2])
 	}
 	options := []func(*config.LoadOptions) error{
-		config.WithRegion(region), config.WithDefaultRegion("us-east-1"),
+		config.WithRegion(cmp.Or(region, env.Get("AWS_REGION"), env.Get("AWS_DEFAULT_REGION"))), config.WithDefaultRegion("us-east-1"),
 		config.WithLogger(logging.Nop{}), config.WithDefaultsMode(aws.DefaultsModeLegacy),
 	}
 	if endpoint != "" { // AWS's instance roles mean nothing to another provider.
 		options = append(options, config.WithEC2IMDSClientEnableState(imds.ClientDisabled))
 	}
-	id, secret := env("S3_ACCESS_KEY_ID"), env("S3_SECRET_ACCESS_KEY")
+	id, secret := env.Get("S3_ACCESS_KEY_ID"), env.Get("S3_SECRET_ACCESS_KEY")
 	if (id == "") != (secret == "") {
 		return aws.Config{}, errors.New("only one of S3_ACCESS_KEY_ID and S3_SECRET_ACCESS_KEY is set: set both")
 	}
-	if id != "" {
-		options = append(options, config.WithCredentialsProvider(credentials.NewStaticCredentialsProvider(id, secret, "")))
+	var token string
+	if id == "" {
+		id, secret = cmp.Or(env.Get("AWS_ACCESS_KEY_ID"), env.Get("AWS_ACCESS_KEY")), cmp.Or(env.Get("AWS_SECRET_ACCESS_KEY"), env.Get("AWS_SECRET_KEY"))
+		token = env.Get("AWS_SESSION_TOKEN")
+	}
+	if id != "" && secret != "" {
+		options = append(options, config.WithCredentialsProvider(credentials.NewStaticCredentialsProvider(id, secret, token)))
 	}
 	cfg, err := config.LoadDefaultConfig(context.Background(), options...)
 	if err != nil {
 		return cfg, fmt.Errorf("reading the AWS_ variables and files for the backup store: %w", err)
 	}
 	return cfg, nil
+}
+
+// awsEndpoint is the one that AWS's own variables name, unless env or the profile turns those off.
+func awsEndpoint(cfg aws.Config, env model.Env) string {
+	ignored, _, err := config.GetIgnoreConfiguredEndpoints(context.Background(), cfg.ConfigSources)
+	if err == nil && ignored || strings.EqualFold(env.Get("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS"), "true") {
+		return ""
+	}
+	return cmp.Or(env.Get("AWS_ENDPOINT_URL_S3"), env.Get("AWS_ENDPOINT_URL"))
 }
 
 // client returns one for the bucket's region. On AWS that need not be ours, so
@@ -163,10 +179,10 @@ func (b *bucket) httpClient(configured aws.HTTPClient) aws.HTTPClient {
 	}
 	return client.WithTransportOptions(func(t *http.Transport) {
 		t.ForceAttemptHTTP2 = false // One transfer to a connection, so that a stall is seen.
-		t.IdleConnTimeout = s3Timeout / 2
+		t.IdleConnTimeout = requestTimeout / 2
 		t.DisableCompression = true
 		t.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
-			conn, err := (&net.Dialer{Timeout: s3Timeout / 3}).DialContext(ctx, network, address)
+			conn, err := (&net.Dialer{Timeout: requestTimeout / 3}).DialContext(ctx, network, address)
 			if err != nil {
 				return nil, err
 			}

@@ -1,4 +1,4 @@
-package store
+package s3
 
 import (
 	"encoding/binary"
@@ -6,19 +6,28 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
-	"runtime"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"etcd-manager/test/need"
 	"etcd-manager/test/s3server"
 )
 
-const block = 1 << 20
+// The upload is made at a 64th of its size: the same parts, with a block for each MiB.
+const (
+	scale = 64
+	block = 1 << 20 / scale
+)
 
 // numbered is a stream of blocks that each start with their own number.
-type numbered struct{ next, count uint64 }
+type numbered struct {
+	next, count uint64
+	// arrived counts the bytes that the server has, and peakAhead the most that were read beyond those.
+	arrived   atomic.Uint64
+	peakAhead uint64
+}
 
 func (n *numbered) Read(p []byte) (int, error) {
 	if n.next == n.count*block {
@@ -29,14 +38,15 @@ func (n *numbered) Read(p []byte) (int, error) {
 	}
 	size := min(uint64(len(p)), block-n.next%block)
 	n.next += size
+	n.peakAhead = max(n.peakAhead, n.next-n.arrived.Load())
 	return int(size), nil
 }
 
 // sink is an S3 service with Scaleway's limit. Of each part it keeps only the blocks' numbers.
 type sink struct {
-	mu       sync.Mutex
-	parts    map[int][]uint64
-	peakHeap uint64
+	mu     sync.Mutex
+	parts  map[int][]uint64
+	source *numbered
 }
 
 func (s *sink) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -53,23 +63,22 @@ func (s *sink) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			blocks = append(blocks, n)
 			_, _ = io.CopyN(io.Discard, r.Body, block-8) // A short block shows in the numbers.
 		}
-		var memory runtime.MemStats
-		runtime.ReadMemStats(&memory)
+		s.source.arrived.Add(uint64(len(blocks)) * block)
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.parts[number], s.peakHeap = blocks, max(s.peakHeap, memory.HeapAlloc)
+		s.parts[number] = blocks
 		w.Header().Set("ETag", strconv.Itoa(number))
 	}
 }
 
 func TestEightGiBFitInAThousandParts(t *testing.T) {
 	const blocks = 8 << 10
-	s := &sink{parts: map[int][]uint64{}}
+	s := &sink{parts: map[int][]uint64{}, source: &numbered{count: blocks}}
 	server := httptest.NewServer(s)
 	defer server.Close()
-	s3server.Setenv(t, server.URL)
-	runtime.GC()
-	need.NoError(t, open(t, "scw://bucket").Put(t.Context(), "big", &numbered{count: blocks}))
+	b := open(t, "scw://bucket", s3server.Env(server.URL)...)
+	b.partSize /= scale
+	need.NoError(t, b.Put(t.Context(), "big", s.source))
 	next := uint64(0)
 	for number := 1; number <= len(s.parts); number++ {
 		for _, got := range s.parts[number] {
@@ -79,19 +88,35 @@ func TestEightGiBFitInAThousandParts(t *testing.T) {
 			next++
 		}
 	}
-	t.Logf("%d parts, with a heap of at most %d MiB", len(s.parts), s.peakHeap>>20)
-	if next != blocks || s.peakHeap > 96<<20 {
-		t.Errorf("%d of %d blocks arrived, or the heap was above 96 MiB", next, blocks)
+	if held := s.source.peakAhead / block; next != blocks || held > 32 {
+		t.Errorf("%d of %d blocks arrived in %d parts, and %d were held at once", next, blocks, len(s.parts), held)
+	}
+}
+
+func TestEightGiBReuseTheirBuffers(t *testing.T) {
+	buffers, buf := newPartBuffers(partSize), make([]byte, 0, partSize)
+	made, total := map[*byte]bool{}, 0
+	for number, sent := 2, 0; sent < 8<<30; number++ {
+		if start := &buf[:1][0]; !made[start] {
+			made[start] = true
+			total += cap(buf)
+		}
+		sent += cap(buf)
+		buffers.giveBack(buf)
+		buf = buffers.take(sizeOfPart(number, partSize))
+	}
+	if total > 64<<20 {
+		t.Errorf("the buffers took %d MiB in all", total>>20)
 	}
 }
 
 func TestPartsHoldAsMuchAsTenThousandSmallOnes(t *testing.T) {
 	total := 0
 	for number := 1; number <= maxParts; number++ {
-		if size := sizeOfPart(number); size > max(partSize, total*3/100) {
+		if size := sizeOfPart(number, partSize); size > max(partSize, total*3/100) {
 			t.Fatalf("part %d takes %d bytes of memory after only %d were sent", number, size, total)
 		}
-		total += sizeOfPart(number)
+		total += sizeOfPart(number, partSize)
 	}
 	if total < 10000*partSize {
 		t.Errorf("only %d GiB fit", total>>30)

@@ -1,45 +1,46 @@
-package store
+package s3
 
 const (
 	// maxParts is Scaleway's limit. AWS and most others allow 10,000.
 	maxParts = 1000
 	// partSize is that of the first parts, and so of all for an object under 3.9 GiB.
 	partSize = 8 << 20
-	// uploadMemory bounds the parts that a Put holds at once, unless one alone is larger.
-	uploadMemory = 3 * partSize
+	// partsInMemory is how many of the first parts a Put holds at once. It holds a larger one alone.
+	partsInMemory = 3
 )
 
-// sizeOfPart takes a part's number, from 1. A stream does not tell its length, so the parts
+// sizeOfPart takes a part's number, from 1, and the size of the first. A
+// stream does not tell its length, so the parts
 // grow as they run out. Each is held in memory: 32 MiB up to 11.7 GiB, 64 MiB up to 19.5 GiB,
 // and under 3% of what was sent up to the limit of 88 GiB.
-func sizeOfPart(number int) int {
+func sizeOfPart(number, first int) int {
 	switch {
 	case number <= 500:
-		return partSize
+		return first
 	case number <= 750:
-		return 32 << 20
+		return 4 * first
 	case number <= 875:
-		return 64 << 20
+		return 8 * first
 	case number <= 950:
-		return 256 << 20
+		return 32 * first
 	}
-	return 1 << 30
+	return 128 * first
 }
 
 // partBuffers lends the memory of one upload. Only one goroutine may take.
 type partBuffers struct {
-	free  chan []byte
-	total int // The bytes of all that are lent or free.
+	free         chan []byte
+	total, limit int // Total is the bytes of all that are lent or free.
 }
 
 // newPartBuffers counts the first part as lent.
-func newPartBuffers() *partBuffers {
-	return &partBuffers{free: make(chan []byte, uploadMemory/partSize), total: partSize}
+func newPartBuffers(first int) *partBuffers {
+	return &partBuffers{free: make(chan []byte, partsInMemory), total: first, limit: partsInMemory * first}
 }
 
 // take returns an empty buffer, and waits for parts on their way if there is no room for it.
 func (p *partBuffers) take(size int) []byte {
-	for p.total > 0 && p.total+size > uploadMemory {
+	for p.total > 0 && p.total+size > p.limit {
 		buf := <-p.free
 		if cap(buf) == size {
 			return buf[:0]

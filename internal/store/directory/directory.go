@@ -1,4 +1,5 @@
-package store
+// Package directory is the kind of store that keeps each key as a file.
+package directory
 
 import (
 	"bytes"
@@ -17,10 +18,23 @@ import (
 	"golang.org/x/sys/unix"
 
 	"etcd-manager/internal/fsutil"
+	"etcd-manager/internal/store"
 )
 
 // directory keeps each key as a file below root, which the first write makes.
 type directory struct{ root string }
+
+// Open returns the store at a path, which need not exist yet.
+func Open(path string) (store.Store, error) {
+	if strings.Contains(path, "://") || strings.HasPrefix(path, "~") {
+		return nil, errors.New("the backup store is neither a plain path nor a URL: write /path/to/backups or s3://bucket/path")
+	}
+	root, err := filepath.Abs(path)
+	if err != nil {
+		return nil, fmt.Errorf("backup store %q: %w", path, err)
+	}
+	return &directory{root: root}, nil
+}
 
 func (d *directory) String() string { return "file://" + d.root }
 
@@ -35,7 +49,7 @@ func (d *directory) Create(ctx context.Context, key string, data []byte) error {
 }
 
 func (d *directory) write(ctx context.Context, key string, r io.Reader, publish func(from, to string) error) error {
-	if err := errors.Join(checkKey(key), ctx.Err()); err != nil {
+	if err := errors.Join(store.CheckKey(key), ctx.Err()); err != nil {
 		return err
 	}
 	target := d.path(key)
@@ -43,7 +57,7 @@ func (d *directory) write(ctx context.Context, key string, r io.Reader, publish 
 	if err != nil {
 		return fmt.Errorf("writing %s: %w", target, err)
 	}
-	_, err = io.Copy(f, contextReader{ctx, r})
+	_, err = io.Copy(f, store.ContextReader(ctx, r))
 	if err == nil {
 		err = f.Sync()
 	}
@@ -62,7 +76,7 @@ func (d *directory) write(ctx context.Context, key string, r io.Reader, publish 
 func createPartial(dir string) (f *os.File, err error) {
 	for range 20 {
 		if err = fsutil.MkdirAll(dir); err == nil {
-			f, err = os.CreateTemp(dir, partialPrefix)
+			f, err = os.CreateTemp(dir, store.PartialPrefix)
 		}
 		if !errors.Is(err, fs.ErrNotExist) {
 			break
@@ -76,7 +90,7 @@ func renameIfFree(from, to string) error {
 	fsutil.CrashPoint("before", to)
 	switch err := os.Link(from, to); {
 	case errors.Is(err, fs.ErrExist):
-		return ErrExists
+		return store.ErrExists
 	case errors.Is(err, unix.EPERM), errors.Is(err, errors.ErrUnsupported):
 		return renameUnderLock(from, to)
 	case err != nil:
@@ -99,7 +113,7 @@ func renameUnderLock(from, to string) error {
 		return fmt.Errorf("the filesystem has neither hard links nor locks: %w", err)
 	}
 	if _, err := os.Lstat(to); err == nil {
-		return ErrExists
+		return store.ErrExists
 	} else if !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -107,20 +121,20 @@ func renameUnderLock(from, to string) error {
 }
 
 func (d *directory) Get(ctx context.Context, key string) (io.ReadCloser, error) {
-	if err := errors.Join(checkKey(key), ctx.Err()); err != nil {
+	if err := errors.Join(store.CheckKey(key), ctx.Err()); err != nil {
 		return nil, err
 	}
 	// Without O_NONBLOCK, a stray named pipe would block for ever.
 	f, err := os.OpenFile(d.path(key), os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
 		if err = d.unlessAbsent(key, err); err == nil {
-			err = fmt.Errorf("%s: %w", d.path(key), ErrNotFound)
+			err = fmt.Errorf("%s: %w", d.path(key), store.ErrNotFound)
 		}
 		return nil, err
 	}
 	info, err := f.Stat()
 	if err == nil && !info.Mode().IsRegular() {
-		err = fmt.Errorf("%s is not a file: %w", d.path(key), ErrNotFound)
+		err = fmt.Errorf("%s is not a file: %w", d.path(key), store.ErrNotFound)
 	}
 	if err != nil {
 		_ = f.Close()
@@ -129,7 +143,7 @@ func (d *directory) Get(ctx context.Context, key string) (io.ReadCloser, error) 
 	return struct {
 		io.Reader
 		io.Closer
-	}{contextReader{ctx, f}, f}, nil
+	}{store.ContextReader(ctx, f), f}, nil
 }
 
 // unlessAbsent returns nil if err shows that key does not exist. A link to
@@ -157,14 +171,12 @@ func (d *directory) unlessAbsent(key string, err error) error {
 	return nil
 }
 
-func (d *directory) List(ctx context.Context, prefix string) ([]Object, error) {
+func (d *directory) List(ctx context.Context, prefix string) ([]store.Object, error) {
 	all, err := d.files(ctx, prefix)
 	if err != nil {
 		return nil, err
 	}
-	all = slices.DeleteFunc(all, isPartial)
-	sortByKey(all)
-	return all, nil
+	return store.Listing(all), nil
 }
 
 func (d *directory) LastChange(key string) time.Time {
@@ -175,8 +187,8 @@ func (d *directory) LastChange(key string) time.Time {
 	return info.ModTime()
 }
 
-func (d *directory) files(ctx context.Context, prefix string) ([]Object, error) {
-	if err := checkPrefix(prefix); err != nil {
+func (d *directory) files(ctx context.Context, prefix string) ([]store.Object, error) {
+	if err := store.CheckPrefix(prefix); err != nil {
 		return nil, err
 	}
 	start, _ := path.Split(prefix)
@@ -189,7 +201,7 @@ func (d *directory) files(ctx context.Context, prefix string) ([]Object, error) 
 
 // walk follows links as Get does, so that nothing readable seems absent.
 // Dir is empty or ends in a slash; parents are the folders that led to it.
-func (d *directory) walk(ctx context.Context, dir, prefix string, parents []fs.FileInfo) (found []Object, err error) {
+func (d *directory) walk(ctx context.Context, dir, prefix string, parents []fs.FileInfo) (found []store.Object, err error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -199,7 +211,7 @@ func (d *directory) walk(ctx context.Context, dir, prefix string, parents []fs.F
 	}
 	for _, entry := range entries {
 		key := dir + entry.Name()
-		if !strings.HasPrefix(key, prefix) || key == "lost+found" || checkKey(key) != nil {
+		if !strings.HasPrefix(key, prefix) || key == "lost+found" || store.CheckKey(key) != nil {
 			continue
 		}
 		info, err := os.Stat(d.path(key))
@@ -208,7 +220,7 @@ func (d *directory) walk(ctx context.Context, dir, prefix string, parents []fs.F
 		case err != nil:
 			return nil, err
 		case info.Mode().IsRegular():
-			found = append(found, Object{Key: key, Size: info.Size(), Modified: info.ModTime()})
+			found = append(found, store.Object{Key: key, Size: info.Size(), Modified: info.ModTime()})
 		case info.IsDir() && !slices.ContainsFunc(parents, func(p fs.FileInfo) bool { return os.SameFile(p, info) }):
 			below, err := d.walk(ctx, key+"/", prefix, append(parents, info))
 			if err != nil {
@@ -221,7 +233,7 @@ func (d *directory) walk(ctx context.Context, dir, prefix string, parents []fs.F
 }
 
 func (d *directory) Delete(ctx context.Context, key string) error {
-	if err := errors.Join(checkKey(key), ctx.Err()); err != nil {
+	if err := errors.Join(store.CheckKey(key), ctx.Err()); err != nil {
 		return err
 	}
 	target := d.path(key)
@@ -249,9 +261,35 @@ func (d *directory) removeEmptyParents(key string) {
 func (d *directory) Sweep(ctx context.Context, before time.Time) error {
 	all, err := d.files(ctx, "")
 	for _, o := range all {
-		if isPartial(o) && o.Modified.Before(before) {
+		if store.IsPartial(o) && o.Modified.Before(before) {
 			err = errors.Join(err, d.Delete(ctx, o.Key))
 		}
+	}
+	return err
+}
+
+// Probe looks at the folders that the daemon writes in, which another user may have made.
+func (d *directory) Probe(context.Context) error {
+	top := fsutil.Nearest(d.root)
+	entries, err := os.ReadDir(top)
+	if err != nil && top == d.root {
+		return err
+	}
+	folders := []string{top}
+	for _, e := range entries {
+		if top == d.root && e.IsDir() && e.Name() != "lost+found" {
+			folders = append(folders, d.path(e.Name()))
+		}
+	}
+	for _, folder := range folders {
+		// The daemon's retention may remove one meanwhile.
+		if err := unix.Access(folder, unix.R_OK|unix.W_OK|unix.X_OK); err != nil && (folder == top || !errors.Is(err, fs.ErrNotExist)) {
+			return &fs.PathError{Op: "cannot write to", Path: folder, Err: err}
+		}
+	}
+	free, total, err := fsutil.Space(top)
+	if err == nil && free == 0 && total > 0 {
+		return fmt.Errorf("the disk of %s is full", top)
 	}
 	return err
 }

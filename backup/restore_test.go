@@ -247,7 +247,7 @@ func TestStoresOfKops(t *testing.T) {
 
 func untar(t testing.TB, sample, dir string) {
 	t.Helper()
-	run(t, need.Program(t, "tar"), "-xzf", filepath.Join("..", "test", "testdata", "kops-etcd-manager", sample), "-C", dir)
+	run(t, need.Program(t, "tar"), "-xzf", need.Shared(t, "kops-etcd-manager/"+sample), "-C", dir)
 }
 
 func run(t testing.TB, program string, args ...string) string {

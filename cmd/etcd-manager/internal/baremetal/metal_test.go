@@ -14,7 +14,7 @@ import (
 
 func TestBackupsOfKopsGoToTheClusterWhoseMembersTheyList(t *testing.T) {
 	top := t.TempDir()
-	need.NoError(t, exec.Command(need.Program(t, "tar"), "-xzf", "../../../../test/testdata/kops-etcd-manager/store.tar.gz", "-C", top).Run())
+	need.NoError(t, exec.Command(need.Program(t, "tar"), "-xzf", need.Shared(t, "kops-etcd-manager/store.tar.gz"), "-C", top).Run())
 	found := func(cluster, member string, port uint16) []string {
 		t.Helper()
 		s, err := Open(config.Cluster{

@@ -11,12 +11,12 @@ import (
 	"etcd-manager/backup"
 	"etcd-manager/cmd/etcd-manager/internal/baremetal"
 	"etcd-manager/cmd/etcd-manager/internal/config"
-	"etcd-manager/cmd/etcd-manager/internal/provider"
 	"etcd-manager/controller/member"
 	"etcd-manager/internal/controlfile"
 	"etcd-manager/internal/mounts"
 	"etcd-manager/internal/store"
 	"etcd-manager/volumes"
+	"etcd-manager/volumes/providers"
 )
 
 // CheckDir fails where the daemon would refuse dir as a member's directory, or wait
@@ -46,7 +46,7 @@ func CheckStore(d config.Daemon, c config.Cluster, s store.Store) error {
 // CheckDisk fails where the daemon would refuse the disk of a volume that is attached
 // and not mounted. It only reads.
 func CheckDisk(ctx context.Context, d config.Daemon, c config.Cluster, v volumes.Volume, device volumes.Device) error {
-	opts := provider.ClaimOptions(c, d)
+	opts := ClaimOptions(c, d)
 	opts.NeverUsed = func(ctx context.Context, v volumes.Volume) error {
 		s, err := baremetal.Open(c, d.Env)
 		if err != nil {
@@ -80,7 +80,7 @@ func checkMounted(d config.Daemon, c config.Cluster, dir string) error {
 
 // mountsItself reports whether the volumes are block devices, which the claim mounts and watches.
 func mountsItself(c config.Cluster) bool {
-	return c.Provider != "" && c.Provider != config.External && c.Provider != config.Local
+	return c.Provider.Has(providers.CloudDisks)
 }
 
 // guardedPath is the deepest place in a member's directory that may be a mount, or a link to one.

@@ -8,6 +8,7 @@ import (
 
 	"etcd-manager/cmd/etcd-manager/internal/config"
 	"etcd-manager/internal/model"
+	"etcd-manager/volumes/providers"
 )
 
 // service is the variables that together lead to one API. They are taken from one
@@ -19,11 +20,11 @@ type service struct {
 }
 
 func services() []service {
-	return []service{
-		{[]string{"S3_", "AWS_"}, []string{"S3_ACCESS_KEY_ID", "AWS_ACCESS_KEY_ID", "AWS_PROFILE"}},
-		{[]string{"SCW_"}, []string{"SCW_SECRET_KEY", "SCW_PROFILE"}},
-		{[]string{"EXOSCALE_"}, []string{"EXOSCALE_API_KEY"}},
+	all := []service{{[]string{"S3_", "AWS_"}, []string{"S3_ACCESS_KEY_ID", "AWS_ACCESS_KEY_ID", "AWS_PROFILE"}}}
+	for _, k := range providers.All() {
+		all = append(all, service{k.EnvPrefixes, k.EnvKeys})
 	}
+	return all
 }
 
 func (s service) has(entry string) bool {

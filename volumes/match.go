@@ -11,10 +11,11 @@ func missingTags(v Volume, tags []string) []string {
 	return filter(tags, func(tag string) bool { return !slices.Contains(v.Tags, tag) })
 }
 
-// hasTags compares whole tags. No tags select nothing, rather than every disk.
-func hasTags(v Volume, tags []string) bool {
-	return len(tags) > 0 && len(missingTags(v, tags)) == 0
-}
+// Carries reports whether the volume has every one of the tags, each as a whole.
+func (v Volume) Carries(tags []string) bool { return len(missingTags(v, tags)) == 0 }
+
+// hasTags is Carries, but no tags select nothing rather than every disk.
+func hasTags(v Volume, tags []string) bool { return len(tags) > 0 && v.Carries(tags) }
 
 // withTags keeps the volumes that carry every tag, once each (a paged listing
 // can repeat one), in the order of their names.

@@ -5,8 +5,10 @@ package volumes
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/netip"
+	"slices"
 
 	"etcd-manager/internal/model"
 )
@@ -80,7 +82,7 @@ type Settings struct {
 	// PrivateNetwork and NetworkCIDR choose among a machine's addresses, and
 	// UsePublicIP takes a public one instead.
 	PrivateNetwork string
-	NetworkCIDR    []netip.Prefix
+	NetworkCIDR    Networks
 	UsePublicIP    bool
 	// DeviceDir holds udev's links to disks, as /dev/disk does.
 	DeviceDir string
@@ -94,6 +96,22 @@ type Settings struct {
 	Root    string
 	Machine string
 	Address netip.Addr
+}
+
+// Networks limit the addresses at which peers are reached. None is no limit.
+type Networks []netip.Prefix
+
+// Allow reports whether an address is valid and within the limit.
+func (n Networks) Allow(a netip.Addr) bool {
+	return a.IsValid() && (len(n) == 0 || slices.ContainsFunc(n, func(p netip.Prefix) bool { return p.Contains(a) }))
+}
+
+// Within names the networks, if there are any, for the middle of a sentence.
+func (n Networks) Within() string {
+	if len(n) == 0 {
+		return ""
+	}
+	return fmt.Sprintf(" within %v", n)
 }
 
 // Provider is one cloud, or a stand-in for one. Making one does no network I/O.

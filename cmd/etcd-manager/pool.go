@@ -14,7 +14,7 @@ import (
 
 	"etcd-manager/cmd/etcd-manager/internal/config"
 	"etcd-manager/cmd/etcd-manager/internal/operator"
-	"etcd-manager/internal/pool"
+	"etcd-manager/cmd/etcd-manager/internal/pool"
 	"etcd-manager/internal/store/stores"
 	"etcd-manager/internal/text"
 	"etcd-manager/volumes/providers"

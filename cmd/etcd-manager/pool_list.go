@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"etcd-manager/cmd/etcd-manager/internal/config"
-	"etcd-manager/internal/pool"
+	"etcd-manager/cmd/etcd-manager/internal/pool"
 	"etcd-manager/internal/text"
 )
 

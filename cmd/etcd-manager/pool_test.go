@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
+	"etcd-manager/cmd/etcd-manager/internal/pool"
 	"etcd-manager/internal/controlfile"
 	"etcd-manager/internal/model"
-	"etcd-manager/internal/pool"
 	"etcd-manager/internal/store/stores"
 	"etcd-manager/test/exoscalesim"
 )

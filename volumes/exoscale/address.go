@@ -12,7 +12,6 @@ import (
 	v2 "github.com/exoscale/egoscale/v2"
 
 	"etcd-manager/volumes"
-	"etcd-manager/volumes/internal/match"
 )
 
 // Address is the instance's lease in its managed private network.
@@ -21,16 +20,16 @@ func (p *provider) Address(ctx context.Context, m volumes.Machine) (netip.Addr, 
 	if err != nil {
 		return netip.Addr{}, err
 	}
-	instance, err := p.cache.instance(ctx, c, m.ID)
+	instance, err := p.instance(ctx, c, m.ID)
 	if err != nil {
 		return netip.Addr{}, err
 	}
 	address, err := p.addressOf(ctx, c, instance)
 	if err != nil {
 		// The operator may be mending it right now.
-		p.cache.instances.forget(m.ID)
+		p.instances.Forget(m.ID)
 		for _, id := range value(instance.PrivateNetworkIDs) {
-			p.cache.networks.forget(id)
+			p.networks.Forget(id)
 		}
 		return netip.Addr{}, fmt.Errorf("instance %s: %w", m.ID, err)
 	}
@@ -48,7 +47,7 @@ func (p *provider) addressOf(ctx context.Context, c *client, instance *v2.Instan
 	networks := make([]*v2.PrivateNetwork, len(ids))
 	for i, id := range ids {
 		var err error
-		if networks[i], err = p.cache.network(ctx, c, id); err != nil {
+		if networks[i], err = p.networks.Get(ctx, id, func() (*v2.PrivateNetwork, error) { return c.getNetwork(ctx, id) }); err != nil {
 			return netip.Addr{}, err
 		}
 	}
@@ -60,13 +59,13 @@ func noAddress(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", volumes.ErrNoAddress, fmt.Sprintf(format, args...))
 }
 
-func publicAddress(instance *v2.Instance, cidrs []netip.Prefix) (netip.Addr, error) {
+func publicAddress(instance *v2.Instance, cidrs volumes.Networks) (netip.Addr, error) {
 	for _, ip := range []*net.IP{instance.PublicIPAddress, instance.IPv6Address} {
-		if a := toAddr(ip); match.Address(a, cidrs) {
+		if a := toAddr(ip); cidrs.Allow(a) {
 			return a, nil
 		}
 	}
-	return netip.Addr{}, noAddress("it has no public address%s: drop --use-public-ip, and attach it to a managed private network", match.Within(cidrs))
+	return netip.Addr{}, noAddress("it has no public address%s: drop --use-public-ip, and attach it to a managed private network", cidrs.Within())
 }
 
 // privateAddress never picks by position, since the order of networks is not
@@ -86,11 +85,11 @@ func privateAddress(instance string, all []*v2.PrivateNetwork, o volumes.Setting
 		return netip.Addr{}, noAddress("private network %s is unmanaged, so Exoscale knows no addresses in it: give it a start IP, an end IP and a netmask", describe(named))
 	}
 	chosen := keep(managed, func(n *v2.PrivateNetwork) bool {
-		return len(o.NetworkCIDR) == 0 || match.Address(lease(n, instance), o.NetworkCIDR)
+		return len(o.NetworkCIDR) == 0 || o.NetworkCIDR.Allow(lease(n, instance))
 	})
 	switch {
 	case len(chosen) == 0:
-		return netip.Addr{}, noAddress("it has no lease%s in %s: correct --network-cidr, or attach it to that network", match.Within(o.NetworkCIDR), describe(managed))
+		return netip.Addr{}, noAddress("it has no lease%s in %s: correct --network-cidr, or attach it to that network", o.NetworkCIDR.Within(), describe(managed))
 	case len(chosen) > 1:
 		return netip.Addr{}, noAddress("it is in several private networks, %s: choose one with --private-network or --network-cidr", describe(chosen))
 	}

@@ -51,15 +51,15 @@ func TestAnEndpointWithAHostNameIsKept(t *testing.T) {
 	z := newZone(t, exoscalesim.Options{})
 	i := z.instance()
 	base := &url.URL{Scheme: "http", Host: "api.test:8080"}
-	pinned := newTransport(base, exoscalesim.Secret)
-	pinned.next = &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+	t.Setenv("EXOSCALE_API_ENDPOINT", base.String())
+	pinned := &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
 		if address != base.Host {
 			t.Errorf("a request was meant for %s", address)
 			return nil, errors.New("not the endpoint")
 		}
 		return new(net.Dialer).DialContext(ctx, network, strings.TrimPrefix(z.url, "http://"))
 	}}
-	c, err := clientOn(pinned, settings{key: exoscalesim.Key, secret: exoscalesim.Secret}, "ch-gva-2", nil)
+	c, err := z.provider(i, volumes.Settings{Transport: pinned}).connect(t.Context())
 	need.NoError(t, err)
 	_, err = c.getInstance(t.Context(), i.ID)
 	need.NoError(t, err)

@@ -8,7 +8,6 @@ import (
 	"io"
 	"io/fs"
 	"net/http"
-	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -17,6 +16,7 @@ import (
 	"etcd-manager/internal/text"
 	"etcd-manager/internal/wait"
 	"etcd-manager/volumes"
+	"etcd-manager/volumes/internal/kit"
 )
 
 const (
@@ -24,7 +24,6 @@ const (
 	defaultMetadataURL = "http://169.254.169.254"
 	metadataPath       = "/latest/meta-data"
 	maxMetadataValue   = 1024
-	metadataAttempts   = 3
 )
 
 // metadata reads what an instance is told of itself. The SDK's reader has its
@@ -35,19 +34,15 @@ type metadata struct {
 	http  *http.Client
 }
 
-func newMetadata(base, deviceDir string) (*metadata, error) {
-	base = cmp.Or(strings.TrimSpace(base), defaultMetadataURL)
-	if u, err := url.Parse(base); err != nil || !isBaseURL(u) {
+func newMetadata(o volumes.Settings) (*metadata, error) {
+	base := cmp.Or(strings.TrimSpace(o.MetadataURL), defaultMetadataURL)
+	if kit.ParseBaseURL(base) == nil {
 		return nil, fmt.Errorf("--metadata-url is not a base URL: write it like %s", defaultMetadataURL)
 	}
 	return &metadata{
 		url:   strings.TrimSuffix(strings.TrimRight(base, "/"), metadataPath) + metadataPath,
-		drive: filepath.Join(deviceDir, "by-label", "cidata"),
-		http: &http.Client{
-			Transport:     &http.Transport{DisableKeepAlives: true}, // No proxy: it would answer for its own machine.
-			Timeout:       5 * time.Second,
-			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-		},
+		drive: filepath.Join(o.DeviceDir, "by-label", "cidata"),
+		http:  kit.MetadataClient(o),
 	}, nil
 }
 
@@ -81,25 +76,16 @@ func (m *metadata) fromDrive() (volumes.Machine, error) {
 }
 
 func (m *metadata) fromService(ctx context.Context) (volumes.Machine, error) {
+	caller := kit.Caller{Tries: 3, CallLimit: 20 * time.Second, RequestLimit: 5 * time.Second, Backoff: wait.Backoff{Min: 100 * time.Millisecond, Max: time.Second}}
 	values := map[string]string{}
-	for _, key := range []string{"instance-id", "availability-zone"} {
+	for _, key := range []string{"instance-id", "availability-zone", "local-hostname"} {
 		var err error
-		if values[key], err = m.getPatiently(ctx, key); err != nil {
+		values[key], err = kit.Call(ctx, caller, key, func(ctx context.Context) (string, error) { return m.get(ctx, key) })
+		if err != nil && key != "local-hostname" { // Only people read that one.
 			return volumes.Machine{}, err
 		}
 	}
-	values["local-hostname"], _ = m.get(ctx, "local-hostname") // Only people read it.
 	return machineFrom(values)
-}
-
-func (m *metadata) getPatiently(ctx context.Context, key string) (string, error) {
-	backoff := wait.Backoff{Min: 100 * time.Millisecond, Max: time.Second}
-	for n := 1; ; n++ {
-		text, err := m.get(ctx, key)
-		if err == nil || n == metadataAttempts || wait.For(ctx, backoff.Next()) != nil {
-			return text, err
-		}
-	}
 }
 
 func (m *metadata) get(ctx context.Context, key string) (string, error) {

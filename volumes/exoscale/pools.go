@@ -11,6 +11,7 @@ import (
 	v3 "github.com/exoscale/egoscale/v3"
 
 	"etcd-manager/volumes"
+	"etcd-manager/volumes/internal/kit"
 )
 
 const (
@@ -40,7 +41,7 @@ func NewPools(ctx context.Context, o volumes.Settings) (volumes.Pools, error) {
 		}
 		zone = self.Zone
 	}
-	c, err := newClient(p.settings, zone, o.Observe)
+	c, err := p.newClient(zone)
 	if err != nil {
 		return nil, err
 	}
@@ -98,7 +99,7 @@ func (c pools) Pool(ctx context.Context, id string) (volumes.Pool, error) {
 }
 
 func (c pools) target(ctx context.Context, id string) (target, error) {
-	raw, err := call(ctx, c.client, "get-instance-pool", func(ctx context.Context) (*v2.InstancePool, error) {
+	raw, err := kit.Call(ctx, c.caller, "get-instance-pool", func(ctx context.Context) (*v2.InstancePool, error) {
 		return c.compute.GetInstancePool(ctx, c.zone, id)
 	})
 	if err != nil {
@@ -129,7 +130,7 @@ func (c pools) target(ctx context.Context, id string) (target, error) {
 
 // findNodepool searches, since nothing points from a nodepool to its cluster.
 func (c pools) findNodepool(ctx context.Context, id string) (cluster string, nodepool *v2.SKSNodepool, err error) {
-	clusters, err := call(ctx, c.client, "list-sks-clusters", func(ctx context.Context) ([]*v2.SKSCluster, error) {
+	clusters, err := kit.Call(ctx, c.caller, "list-sks-clusters", func(ctx context.Context) ([]*v2.SKSCluster, error) {
 		return c.compute.ListSKSClusters(ctx, c.zone)
 	})
 	if err != nil {
@@ -146,7 +147,7 @@ func (c pools) findNodepool(ctx context.Context, id string) (cluster string, nod
 }
 
 func (c pools) Quota(ctx context.Context) (q volumes.Quota, err error) {
-	quotas, err := call(ctx, c.client, "list-quotas", func(ctx context.Context) ([]*v2.Quota, error) {
+	quotas, err := kit.Call(ctx, c.caller, "list-quotas", func(ctx context.Context) ([]*v2.Quota, error) {
 		return c.compute.ListQuotas(ctx, c.zone)
 	})
 	fields := map[string]**int{"instance": &q.Instances, "block-storage-volume": &q.Volumes, "block-storage": &q.GiB}
@@ -159,7 +160,7 @@ func (c pools) Quota(ctx context.Context) (q volumes.Quota, err error) {
 }
 
 func (c pools) CreateVolume(ctx context.Context, v volumes.PoolVolume) error {
-	op, err := change(ctx, c.client, "create-block-storage-volume", func(ctx context.Context) (*v3.Operation, error) {
+	op, err := kit.Change(ctx, c.caller, "create-block-storage-volume", func(ctx context.Context) (*v3.Operation, error) {
 		return c.storage.CreateBlockStorageVolume(ctx, v3.CreateBlockStorageVolumeRequest{Name: v.Name, Labels: v.Labels, Size: int64(v.GiB)})
 	})
 	if err != nil {

@@ -15,11 +15,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	v2 "github.com/exoscale/egoscale/v2"
 	v3 "github.com/exoscale/egoscale/v3"
 
 	"etcd-manager/internal/model"
 	"etcd-manager/volumes"
-	"etcd-manager/volumes/internal/match"
+	"etcd-manager/volumes/internal/kit"
 )
 
 const (
@@ -27,6 +28,11 @@ const (
 	attachLimit  = 2 * time.Minute
 	// serialLength is how much of a volume's ID fits in a virtio serial number.
 	serialLength = 20
+	// An instance's networks and public address hardly change, and a lookup that
+	// fails forgets it. The state that markOrphans reads can be as old.
+	instanceLife = time.Hour
+	// A network's leases serve the lookups of one listing.
+	networkLife = 2 * time.Second
 )
 
 // provider is a volumes.Provider for the instance that it runs on.
@@ -34,13 +40,12 @@ type provider struct {
 	options  volumes.Settings
 	settings settings
 	metadata *metadata
-	cache    addressCache
 
 	self   atomic.Pointer[volumes.Machine]
-	client atomic.Pointer[client]
-	// atHome is set once the API has shown us this very instance. Until then
-	// "not found" may only mean the wrong zone or organization.
-	atHome atomic.Bool
+	client kit.Cache[*client]
+	// With these, one read of the network resolves every peer.
+	instances kit.Cache[*v2.Instance]
+	networks  kit.Cache[*v2.PrivateNetwork]
 }
 
 // New checks the options and the environment. It does no network I/O.
@@ -57,11 +62,13 @@ func newProvider(o volumes.Settings) (*provider, error) {
 	if err != nil {
 		return nil, err
 	}
-	m, err := newMetadata(o.MetadataURL, o.DeviceDir)
+	m, err := newMetadata(o)
 	if err != nil {
 		return nil, err
 	}
-	return &provider{options: o, settings: s, metadata: m}, nil
+	p := &provider{options: o, settings: s, metadata: m}
+	p.instances.Life, p.networks.Life = instanceLife, networkLife
+	return p, nil
 }
 
 // Self identifies this instance without calling the API.
@@ -82,39 +89,30 @@ func (p *provider) Self(ctx context.Context) (volumes.Machine, error) {
 
 // connect waits for the zone, which only the metadata knows if EXOSCALE_ZONE is unset.
 func (p *provider) connect(ctx context.Context) (*client, error) {
-	if c := p.client.Load(); c != nil {
-		return c, nil
-	}
-	zone := p.settings.zone
-	if zone == "" {
+	return p.client.Get(ctx, "", func() (*client, error) {
+		if p.settings.zone != "" {
+			return p.newClient(p.settings.zone)
+		}
 		self, err := p.Self(ctx)
 		if err != nil {
 			return nil, err
 		}
-		zone = self.Zone
-	}
-	c, err := newClient(p.settings, zone, p.options.Observe)
-	if err != nil {
-		return nil, err
-	}
-	p.client.CompareAndSwap(nil, c)
-	return p.client.Load(), nil
+		return p.newClient(self.Zone)
+	})
 }
 
-// checkHome must pass before an absence is believed.
+func (p *provider) instance(ctx context.Context, c *client, id string) (*v2.Instance, error) {
+	return p.instances.Get(ctx, id, func() (*v2.Instance, error) { return c.getInstance(ctx, id) })
+}
+
+// checkHome must pass before an absence is believed. Unless the API shows this very
+// instance, "not found" may only mean the wrong zone or organization.
 func (p *provider) checkHome(ctx context.Context, c *client) error {
-	if p.atHome.Load() {
-		return nil
-	}
 	self, err := p.Self(ctx)
-	if err != nil {
-		return err
+	if err == nil {
+		_, err = p.instance(ctx, c, self.ID)
 	}
-	if _, err := p.cache.instance(ctx, c, self.ID); err != nil {
-		return err
-	}
-	p.atHome.Store(true)
-	return nil
+	return err
 }
 
 // List returns the zone's volumes that carry every tag.
@@ -123,7 +121,7 @@ func (p *provider) List(ctx context.Context, tags []string) ([]volumes.Volume, e
 	if err != nil {
 		return nil, err
 	}
-	p.cache.forgetNetworks() // Addresses are never older than the listing they go with.
+	p.networks.Forget() // Addresses are never older than the listing they go with.
 	all, err := c.listVolumes(ctx)
 	if err != nil {
 		return nil, err
@@ -131,7 +129,7 @@ func (p *provider) List(ctx context.Context, tags []string) ([]volumes.Volume, e
 	var found []volumes.Volume
 	for _, raw := range all {
 		v := c.volume(raw)
-		if match.Tags(v.Tags, tags) {
+		if v.Carries(tags) {
 			found = append(found, v)
 		}
 	}
@@ -153,7 +151,7 @@ func (p *provider) markOrphans(ctx context.Context, c *client, all []volumes.Vol
 		if v.State != volumes.Attached || v.Holder == self.ID {
 			continue
 		}
-		if holder, err := p.cache.instance(ctx, c, v.Holder); isNotFound(err) || err == nil && isGoing(value(holder.State)) {
+		if holder, err := p.instance(ctx, c, v.Holder); isNotFound(err) || err == nil && isGoing(value(holder.State)) {
 			all[i].State = volumes.Busy
 		}
 	}
@@ -180,7 +178,7 @@ func (p *provider) Read(ctx context.Context, id string) (volumes.Volume, error) 
 	if err != nil {
 		return volumes.Volume{}, err
 	}
-	raw, err := call(ctx, c, "get-block-storage-volume", func(ctx context.Context) (*v3.BlockStorageVolume, error) {
+	raw, err := kit.Call(ctx, c.caller, "get-block-storage-volume", func(ctx context.Context) (*v3.BlockStorageVolume, error) {
 		return c.storage.GetBlockStorageVolume(ctx, v3.UUID(id))
 	})
 	switch {
@@ -189,7 +187,7 @@ func (p *provider) Read(ctx context.Context, id string) (volumes.Volume, error) 
 	case err != nil:
 		return volumes.Volume{}, err
 	case string(raw.ID) != id:
-		return volumes.Volume{}, fmt.Errorf("reading volume %s: %w: it describes %.40q", id, errBadReply, raw.ID)
+		return volumes.Volume{}, fmt.Errorf("reading volume %s: %w: it describes %.40q", id, kit.ErrBadReply, raw.ID)
 	case raw.State == v3.BlockStorageVolumeStateDeleted:
 		return volumes.Volume{}, fmt.Errorf("volume %s: %w", id, volumes.ErrDeleted)
 	}
@@ -229,7 +227,7 @@ func (p *provider) Attach(ctx context.Context, v volumes.Volume) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, attachLimit)
 	defer cancel()
-	op, err := call(ctx, c, "attach-block-storage-volume-to-instance", func(ctx context.Context) (*v3.Operation, error) {
+	op, err := kit.Call(ctx, c.caller, "attach-block-storage-volume-to-instance", func(ctx context.Context) (*v3.Operation, error) {
 		return c.storage.AttachBlockStorageVolumeToInstance(ctx, v3.UUID(v.ID),
 			v3.AttachBlockStorageVolumeToInstanceRequest{Instance: &v3.InstanceRef{ID: v3.UUID(self.ID)}})
 	})

@@ -5,6 +5,8 @@ import (
 
 	"github.com/exoscale/egoscale/v2/oapi"
 	v3 "github.com/exoscale/egoscale/v3"
+
+	"etcd-manager/volumes/internal/kit"
 )
 
 // These are v2's generated calls. Its wrappers poll the operation themselves,
@@ -12,12 +14,12 @@ import (
 
 func (c pools) scale(ctx context.Context, t target, size int) (*v3.Operation, error) {
 	if t.nodepool != "" {
-		return change(ctx, c.client, "scale-sks-nodepool", func(ctx context.Context) (*v3.Operation, error) {
+		return kit.Change(ctx, c.caller, "scale-sks-nodepool", func(ctx context.Context) (*v3.Operation, error) {
 			r, err := c.compute.ScaleSksNodepoolWithResponse(ctx, t.cluster, t.nodepool, oapi.ScaleSksNodepoolJSONRequestBody{Size: int64(size)})
 			return operation(value(r).JSON200), err
 		})
 	}
-	return change(ctx, c.client, "scale-instance-pool", func(ctx context.Context) (*v3.Operation, error) {
+	return kit.Change(ctx, c.caller, "scale-instance-pool", func(ctx context.Context) (*v3.Operation, error) {
 		r, err := c.compute.ScaleInstancePoolWithResponse(ctx, t.ID, oapi.ScaleInstancePoolJSONRequestBody{Size: int64(size)})
 		return operation(value(r).JSON200), err
 	})
@@ -25,12 +27,12 @@ func (c pools) scale(ctx context.Context, t target, size int) (*v3.Operation, er
 
 func (c pools) evict(ctx context.Context, t target, instances []string) (*v3.Operation, error) {
 	if t.nodepool != "" {
-		return change(ctx, c.client, "evict-sks-nodepool-members", func(ctx context.Context) (*v3.Operation, error) {
+		return kit.Change(ctx, c.caller, "evict-sks-nodepool-members", func(ctx context.Context) (*v3.Operation, error) {
 			r, err := c.compute.EvictSksNodepoolMembersWithResponse(ctx, t.cluster, t.nodepool, oapi.EvictSksNodepoolMembersJSONRequestBody{Instances: &instances})
 			return operation(value(r).JSON200), err
 		})
 	}
-	return change(ctx, c.client, "evict-instance-pool-members", func(ctx context.Context) (*v3.Operation, error) {
+	return kit.Change(ctx, c.caller, "evict-instance-pool-members", func(ctx context.Context) (*v3.Operation, error) {
 		r, err := c.compute.EvictInstancePoolMembersWithResponse(ctx, t.ID, oapi.EvictInstancePoolMembersJSONRequestBody{Instances: &instances})
 		return operation(value(r).JSON200), err
 	})

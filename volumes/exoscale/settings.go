@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"etcd-manager/internal/model"
+	"etcd-manager/volumes/internal/kit"
 )
 
 // settings is what the environment says.
@@ -44,13 +45,9 @@ func parseEndpoint(text string) (*url.URL, error) {
 	if text == "" {
 		return nil, nil
 	}
-	u, err := url.Parse(text)
-	if err != nil || !isBaseURL(u) || strings.TrimSuffix(strings.TrimRight(u.Path, "/"), "/v2") != "" {
+	u := kit.ParseBaseURL(text)
+	if u == nil || strings.TrimSuffix(strings.TrimRight(u.Path, "/"), "/v2") != "" {
 		return nil, errors.New("EXOSCALE_API_ENDPOINT is not a base URL: write it like https://api-ch-gva-2.exoscale.com, with or without /v2")
 	}
 	return &url.URL{Scheme: u.Scheme, Host: u.Host}, nil
-}
-
-func isBaseURL(u *url.URL) bool {
-	return (u.Scheme == "http" || u.Scheme == "https") && u.Hostname() != "" && u.User == nil && u.RawQuery == "" && u.Fragment == ""
 }

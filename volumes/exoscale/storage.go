@@ -9,11 +9,12 @@ import (
 
 	"etcd-manager/internal/model"
 	"etcd-manager/volumes"
+	"etcd-manager/volumes/internal/kit"
 )
 
 // listVolumes reads the whole zone: the API has no label filter and no paging.
 func (c *client) listVolumes(ctx context.Context) ([]v3.BlockStorageVolume, error) {
-	reply, err := call(ctx, c, "list-block-storage-volumes", func(ctx context.Context) (*v3.ListBlockStorageVolumesResponse, error) {
+	reply, err := kit.Call(ctx, c.caller, "list-block-storage-volumes", func(ctx context.Context) (*v3.ListBlockStorageVolumesResponse, error) {
 		return c.storage.ListBlockStorageVolumes(ctx)
 	})
 	if err != nil {
@@ -21,11 +22,11 @@ func (c *client) listVolumes(ctx context.Context) ([]v3.BlockStorageVolume, erro
 	}
 	// An empty zone is "[]". Without the list, the reply proves no absence.
 	if reply.BlockStorageVolumes == nil {
-		return nil, fmt.Errorf("listing volumes: %w: it holds no list", errBadReply)
+		return nil, fmt.Errorf("listing volumes: %w: it holds no list", kit.ErrBadReply)
 	}
 	for _, v := range reply.BlockStorageVolumes {
 		if !uuidPattern.MatchString(string(v.ID)) { // IDs become paths and member names.
-			return nil, fmt.Errorf("listing volumes: %w: %.40q is not a volume ID", errBadReply, v.ID)
+			return nil, fmt.Errorf("listing volumes: %w: %.40q is not a volume ID", kit.ErrBadReply, v.ID)
 		}
 	}
 	return slices.DeleteFunc(reply.BlockStorageVolumes, func(v v3.BlockStorageVolume) bool {

@@ -9,89 +9,46 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"strconv"
 	"strings"
-	"time"
+
+	"etcd-manager/volumes/internal/kit"
 )
-
-// maxReply bounds one reply. The API has no paging, so a listing is one reply.
-const maxReply = 32 << 20
-
-var errBadReply = errors.New("unexpected reply")
 
 // transport sends every request to one host, whatever the SDK made of the URL:
 // egoscale v2 swaps any host but an IP literal for the real service's. It also
 // turns all but a JSON success into an error, since v2 drops the status, and so
 // follows no redirect.
 type transport struct {
-	base   *url.URL
-	secret string
-	next   http.RoundTripper
+	base *url.URL
+	next http.RoundTripper
 }
 
-func newTransport(base *url.URL, secret string) *transport {
-	return &transport{base: base, secret: secret, next: &http.Transport{
-		Proxy:               http.ProxyFromEnvironment,
-		TLSHandshakeTimeout: 10 * time.Second,
-		IdleConnTimeout:     30 * time.Second,
-		MaxIdleConnsPerHost: 4,
-	}}
-}
-
-func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
+func (t transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	req = req.Clone(req.Context())
 	req.URL.Scheme, req.URL.Host, req.Host = t.base.Scheme, t.base.Host, t.base.Host
 	resp, err := t.next.RoundTrip(req)
 	if err != nil {
-		return nil, &networkError{t.base.Host, err}
+		return nil, err
 	}
-	body, err := io.ReadAll(io.LimitReader(resp.Body, maxReply+1))
-	resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
 	switch {
 	case err != nil:
-		return nil, &networkError{t.base.Host, err}
-	case len(body) > maxReply:
-		return nil, fmt.Errorf("%w: it is larger than %d MiB", errBadReply, maxReply>>20)
+		return nil, err
 	case resp.StatusCode != http.StatusOK:
-		return nil, t.refusal(resp, body)
+		var reply struct{ Message, Error, Detail string }
+		_ = json.Unmarshal(body, &reply) // A proxy's page has no message, and the status says enough.
+		return nil, &apiError{resp.StatusCode, cmp.Or(reply.Message, reply.Error, reply.Detail, http.StatusText(resp.StatusCode))}
 	case !json.Valid(body):
-		return nil, fmt.Errorf("%w: %s did not answer in JSON", errBadReply, t.base.Host)
+		return nil, fmt.Errorf("%w: %s did not answer in JSON", kit.ErrBadReply, t.base.Host)
 	}
 	resp.Body = io.NopCloser(bytes.NewReader(body))
 	return resp, nil
 }
 
-func (t *transport) refusal(resp *http.Response, body []byte) *apiError {
-	var reply struct {
-		Message, Error, Detail string
-		RetryAfter             float64 `json:"retry_after"`
-	}
-	_ = json.Unmarshal(body, &reply) // A proxy's page has no message, and the status says enough.
-	seconds := reply.RetryAfter
-	if n, err := strconv.Atoi(resp.Header.Get("Retry-After")); err == nil {
-		seconds = float64(n)
-	}
-	return &apiError{
-		status:     resp.StatusCode,
-		message:    strings.ReplaceAll(cmp.Or(reply.Message, reply.Error, reply.Detail, http.StatusText(resp.StatusCode)), t.secret, "(secret)"),
-		retryAfter: time.Duration(min(max(seconds, 0), callLimit.Seconds()) * float64(time.Second)),
-	}
-}
-
-// networkError is a request that got no answer.
-type networkError struct {
-	host string
-	err  error
-}
-
-func (e *networkError) Error() string { return fmt.Sprintf("no answer from %s: %v", e.host, e.err) }
-func (e *networkError) Unwrap() error { return e.err }
-
 // apiError is any answer but 200.
 type apiError struct {
-	status     int
-	message    string
-	retryAfter time.Duration
+	status  int
+	message string
 }
 
 func (e *apiError) Error() string { return fmt.Sprintf("HTTP %d %.200q", e.status, e.message) }
@@ -101,30 +58,11 @@ func hasStatus(err error, status int) bool {
 	return ok && e.status == status
 }
 
-func isNotFound(err error) bool  { return hasStatus(err, http.StatusNotFound) }
-func isThrottled(err error) bool { return hasStatus(err, http.StatusTooManyRequests) }
+func isNotFound(err error) bool { return hasStatus(err, http.StatusNotFound) }
 
-func isPassing(err error) bool {
-	if e, ok := errors.AsType[*apiError](err); ok {
-		return isThrottled(err) || e.status >= 500 && e.status != http.StatusNotImplemented
-	}
-	_, ok := errors.AsType[*networkError](err)
-	return ok
-}
-
-func retryAfter(err error) time.Duration {
-	if e, ok := errors.AsType[*apiError](err); ok {
-		return e.retryAfter
-	}
-	return 0
-}
-
-// explain names the fix, and drops the SDKs' wrapping, whose URL may not be the
-// one that was called.
+// explain names the fix. The operation is the API's own ID for it, which is also
+// its name in an IAM role.
 func explain(operation string, err error) error {
-	if e, ok := errors.AsType[*url.Error](err); ok {
-		err = e.Err
-	}
 	e, ok := errors.AsType[*apiError](err)
 	switch {
 	case !ok || e.status != http.StatusUnauthorized && e.status != http.StatusForbidden:

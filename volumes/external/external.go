@@ -16,7 +16,6 @@ import (
 
 	"etcd-manager/internal/model"
 	"etcd-manager/volumes"
-	"etcd-manager/volumes/internal/match"
 )
 
 const machineID = "this-machine"
@@ -143,12 +142,12 @@ func interfaceAddresses() ([]interfaceAddress, error) {
 }
 
 // pick takes the first suitable IPv4 address, or else the first IPv6 one.
-func pick(found []interfaceAddress, networks []netip.Prefix) (netip.Addr, error) {
+func pick(found []interfaceAddress, networks volumes.Networks) (netip.Addr, error) {
 	var v6 netip.Addr
 	for _, f := range found {
 		suitable := f.address.IsGlobalUnicast() && !forContainers(f.name)
 		if len(networks) > 0 {
-			suitable = match.Address(f.address, networks)
+			suitable = networks.Allow(f.address)
 		}
 		if suitable && f.address.Is4() {
 			return f.address, nil

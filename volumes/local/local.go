@@ -18,7 +18,6 @@ import (
 	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
 	"etcd-manager/volumes"
-	"etcd-manager/volumes/internal/match"
 )
 
 // The files in a volume's folder.
@@ -98,7 +97,7 @@ func (p *provider) List(_ context.Context, tags []string) ([]volumes.Volume, err
 		case errors.Is(err, fs.ErrNotExist): // Some other folder.
 		case err != nil:
 			errs = errors.Join(errs, err)
-		case match.Tags(v.Tags, tags):
+		case v.Carries(tags):
 			all = append(all, v)
 		}
 	}

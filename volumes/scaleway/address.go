@@ -7,41 +7,19 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"time"
 
 	instance "github.com/scaleway/scaleway-sdk-go/api/instance/v1"
 	ipam "github.com/scaleway/scaleway-sdk-go/api/ipam/v1"
 	"github.com/scaleway/scaleway-sdk-go/scw"
 
+	"etcd-manager/internal/model"
 	"etcd-manager/volumes"
-	"etcd-manager/volumes/internal/match"
+	"etcd-manager/volumes/internal/kit"
 )
-
-// addressLife can be long: an address changes only if the server's NIC is
-// replaced, and then that server tells its peers.
-const addressLife = time.Hour
-
-type cachedAddress struct {
-	address netip.Addr
-	expires time.Time
-}
 
 // Address is the server's private address, or its public one if so configured.
 func (p *provider) Address(ctx context.Context, m volumes.Machine) (netip.Addr, error) {
-	p.mu.Lock()
-	cached := p.addresses[m.ID]
-	p.mu.Unlock()
-	if time.Now().Before(cached.expires) {
-		return cached.address, nil
-	}
-	address, err := p.lookUp(ctx, m)
-	if err != nil {
-		return netip.Addr{}, err
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.addresses[m.ID] = cachedAddress{address, time.Now().Add(addressLife)}
-	return address, nil
+	return p.addresses.Get(ctx, m.ID, func() (netip.Addr, error) { return p.lookUp(ctx, m) })
 }
 
 func (p *provider) lookUp(ctx context.Context, m volumes.Machine) (netip.Addr, error) {
@@ -49,7 +27,7 @@ func (p *provider) lookUp(ctx context.Context, m volumes.Machine) (netip.Addr, e
 	if err != nil {
 		return netip.Addr{}, err
 	}
-	reply, err := call(ctx, p, "get_server", func(ctx context.Context) (*instance.GetServerResponse, error) {
+	reply, err := kit.Call(ctx, p.caller, "get_server", func(ctx context.Context) (*instance.GetServerResponse, error) {
 		reply, err := p.instance.GetServer(&instance.GetServerRequest{Zone: scw.Zone(cmp.Or(m.Zone, self.machine.Zone)), ServerID: m.ID}, scw.WithContext(ctx))
 		if err == nil && reply.Server == nil {
 			err = errEmptyReply
@@ -75,7 +53,7 @@ func (p *provider) publicAddress(server *instance.Server) (netip.Addr, error) {
 	if address := p.pick(ips); address.IsValid() {
 		return address, nil
 	}
-	return netip.Addr{}, fmt.Errorf("%w: server %s has no public IP%s; attach one, or drop --use-public-ip", volumes.ErrNoAddress, server.ID, match.Within(p.opts.NetworkCIDR))
+	return netip.Addr{}, fmt.Errorf("%w: server %s has no public IP%s; attach one, or drop --use-public-ip", volumes.ErrNoAddress, server.ID, p.opts.NetworkCIDR.Within())
 }
 
 func (p *provider) privateAddress(ctx context.Context, self *identity, server *instance.Server) (netip.Addr, error) {
@@ -104,7 +82,7 @@ func (p *provider) privateAddress(ctx context.Context, self *identity, server *i
 			break // Which network is used must not depend on which address came first.
 		}
 	}
-	return netip.Addr{}, fmt.Errorf("%w: IPAM has no private IP%s for server %s yet; check its Private Network, --private-network and --network-cidr", volumes.ErrNoAddress, match.Within(p.opts.NetworkCIDR), server.ID)
+	return netip.Addr{}, fmt.Errorf("%w: IPAM has no private IP%s for server %s yet; check its Private Network, --private-network and --network-cidr", volumes.ErrNoAddress, p.opts.NetworkCIDR.Within(), server.ID)
 }
 
 // orderNICs puts networks that this server is on first, and then goes by ID. The
@@ -121,14 +99,9 @@ func (p *provider) orderNICs(server *instance.Server, own bool) []*instance.Priv
 			p.networks = append(p.networks, nic.PrivateNetworkID)
 		}
 	}
-	foreign := func(nic *instance.PrivateNIC) int {
-		if slices.Contains(p.networks, nic.PrivateNetworkID) {
-			return 0
-		}
-		return 1
-	}
 	slices.SortFunc(nics, func(a, b *instance.PrivateNIC) int {
-		return cmp.Or(foreign(a)-foreign(b), cmp.Compare(a.PrivateNetworkID, b.PrivateNetworkID))
+		shared := model.TrueFirst(slices.Contains(p.networks, a.PrivateNetworkID), slices.Contains(p.networks, b.PrivateNetworkID))
+		return cmp.Or(shared, cmp.Compare(a.PrivateNetworkID, b.PrivateNetworkID))
 	})
 	return nics
 }
@@ -136,7 +109,7 @@ func (p *provider) orderNICs(server *instance.Server, own bool) []*instance.Priv
 // nicIPs asks by NIC: the server itself owns only public addresses.
 func (p *provider) nicIPs(ctx context.Context, self *identity, nic string) ([]net.IP, error) {
 	listed, err := allPages(func(number int32) ([]*ipam.IP, uint64, error) {
-		reply, err := call(ctx, p, "list_ips", func(ctx context.Context) (*ipam.ListIPsResponse, error) {
+		reply, err := kit.Call(ctx, p.caller, "list_ips", func(ctx context.Context) (*ipam.ListIPsResponse, error) {
 			reply, err := p.ipam.ListIPs(&ipam.ListIPsRequest{
 				Region: self.region, ProjectID: &self.project, ResourceType: ipam.ResourceTypeInstancePrivateNic, ResourceID: &nic,
 				Page: &number, PageSize: new(uint32(pageSize)),
@@ -165,7 +138,7 @@ func (p *provider) pick(ips []net.IP) (best netip.Addr) {
 	for _, ip := range ips {
 		address, _ := netip.AddrFromSlice(ip)
 		address = address.Unmap()
-		if match.Address(address, p.opts.NetworkCIDR) && (!best.IsValid() || address.Less(best)) {
+		if p.opts.NetworkCIDR.Allow(address) && (!best.IsValid() || address.Less(best)) {
 			best = address
 		}
 	}

@@ -9,10 +9,11 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
+	"net/netip"
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	block "github.com/scaleway/scaleway-sdk-go/api/block/v1"
 	instance "github.com/scaleway/scaleway-sdk-go/api/instance/v1"
@@ -22,24 +23,31 @@ import (
 
 	"etcd-manager/internal/model"
 	"etcd-manager/volumes"
+	"etcd-manager/volumes/internal/kit"
+)
+
+const (
+	metadataTimeout = 3 * time.Second
+	// addressLife can be long: an address changes only if the server's NIC is
+	// replaced, and then that server tells its peers.
+	addressLife = time.Hour
 )
 
 // provider is Scaleway as one Instance sees it.
 type provider struct {
-	opts           volumes.Settings
-	secret         string
-	block          *block.API
-	instance       *instance.API
-	ipam           *ipam.API
-	apiClient      *http.Client
-	metadataClient *http.Client
+	opts     volumes.Settings
+	caller   kit.Caller
+	block    *block.API
+	instance *instance.API
+	ipam     *ipam.API
 
-	mu        sync.Mutex
-	self      *identity
-	networks  []string                 // This server's Private Networks.
-	zones     map[string]scw.Zone      // By volume ID. A volume never moves.
-	filters   map[string]string        // The tag to send, by set of tags.
-	addresses map[string]cachedAddress // By server ID.
+	self      kit.Cache[*identity]
+	addresses kit.Cache[netip.Addr] // By server ID.
+
+	mu       sync.Mutex
+	networks []string            // This server's Private Networks.
+	zones    map[string]scw.Zone // By volume ID. A volume never moves.
+	rarest   map[string]string   // The tag to send, by set of tags.
 }
 
 var _ volumes.ZoneLister = (*provider)(nil)
@@ -65,26 +73,24 @@ func New(o volumes.Settings) (volumes.Provider, error) {
 		return nil, errors.New("SCW_ACCESS_KEY must be SCW followed by 17 capitals or digits")
 	case !validation.IsSecretKey(secret):
 		return nil, errors.New("SCW_SECRET_KEY must be a UUID")
-	case !isHTTPURL(apiURL):
+	case kit.ParseBaseURL(apiURL) == nil:
 		return nil, errors.New("SCW_API_URL must be an http or https URL with no password, such as https://api.scaleway.com")
-	case o.MetadataURL != "" && !isHTTPURL(o.MetadataURL):
+	case o.MetadataURL != "" && kit.ParseBaseURL(o.MetadataURL) == nil:
 		return nil, errors.New("--metadata-url must be an http or https URL with no password")
 	case o.PrivateNetwork != "" && !validation.IsUUID(o.PrivateNetwork):
 		return nil, fmt.Errorf("--private-network %.80q must be the network's ID: see `scw vpc private-network list`", o.PrivateNetwork)
 	case o.PrivateNetwork != "" && o.UsePublicIP:
 		return nil, errors.New("--private-network and --use-public-ip exclude each other: drop one")
 	}
-	api := newAPIClient(o.Env)
-	api.Transport = cmp.Or(o.Transport, api.Transport)
-	client, err := scw.NewClient(scw.WithAuth(access, secret), scw.WithAPIURL(apiURL), scw.WithUserAgent("etcd-manager"),
-		scw.WithHTTPClient(doer{api}))
+	insecure, _ := strconv.ParseBool(o.Env.Get("SCW_INSECURE")) // Anything else leaves the check on.
+	api := kit.APIClient(o, secret, &tls.Config{InsecureSkipVerify: insecure})
+	client, err := scw.NewClient(scw.WithAuth(access, secret), scw.WithAPIURL(apiURL), scw.WithUserAgent("etcd-manager"), scw.WithHTTPClient(doer{api}))
 	if err != nil {
-		return nil, errors.New("setting up the Scaleway client: " + strings.ReplaceAll(err.Error(), secret, "[secret]"))
+		return nil, errors.New("setting up the Scaleway client: " + kit.Redact(err.Error(), secret))
 	}
 	return &provider{
-		opts: o, secret: secret, block: block.NewAPI(client), instance: instance.NewAPI(client), ipam: ipam.NewAPI(client),
-		apiClient: api, metadataClient: &http.Client{Transport: cmp.Or[http.RoundTripper](o.Transport, &http.Transport{DisableKeepAlives: true}), Timeout: metadataTimeout},
-		zones: map[string]scw.Zone{}, filters: map[string]string{}, addresses: map[string]cachedAddress{},
+		opts: o, caller: newCaller(secret, o.Observe), block: block.NewAPI(client), instance: instance.NewAPI(client), ipam: ipam.NewAPI(client),
+		addresses: kit.Cache[netip.Addr]{Life: addressLife}, zones: map[string]scw.Zone{}, rarest: map[string]string{},
 	}, nil
 }
 
@@ -102,23 +108,6 @@ func (d doer) Do(r *http.Request) (*http.Response, error) {
 	return d.client.Do(r)
 }
 
-func isHTTPURL(text string) bool {
-	u, err := url.Parse(text)
-	return err == nil && (u.Scheme == "http" || u.Scheme == "https") && u.Host != "" && u.User == nil
-}
-
-func newAPIClient(env model.Env) *http.Client {
-	insecure, _ := strconv.ParseBool(env.Get("SCW_INSECURE"))
-	return &http.Client{
-		Transport: &http.Transport{
-			Proxy: http.ProxyFromEnvironment, IdleConnTimeout: callLimit, MaxIdleConnsPerHost: 4,
-			TLSClientConfig: &tls.Config{InsecureSkipVerify: insecure},
-		},
-		// The key travels in a header that Go would pass on to wherever a redirect led.
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}
-}
-
 // Self identifies this server. A claim starts here, so the next lookup of its
 // address is a fresh one.
 func (p *provider) Self(ctx context.Context) (volumes.Machine, error) {
@@ -126,21 +115,19 @@ func (p *provider) Self(ctx context.Context) (volumes.Machine, error) {
 	if err != nil {
 		return volumes.Machine{}, err
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	delete(p.addresses, self.machine.ID)
+	p.addresses.Forget(self.machine.ID)
 	return self.machine, nil
 }
 
 func (p *provider) identify(ctx context.Context) (*identity, error) {
-	p.mu.Lock()
-	self := p.self
-	p.mu.Unlock()
-	if self != nil {
-		return self, nil
-	}
-	meta, err := call(ctx, p, "metadata", func(ctx context.Context) (*instance.Metadata, error) {
-		api := instance.NewMetadataAPI(instance.WithMetadataHTTPClient(p.metadataClient))
+	return p.self.Get(ctx, "", func() (*identity, error) { return p.readMetadata(ctx) })
+}
+
+func (p *provider) readMetadata(ctx context.Context) (*identity, error) {
+	client := kit.MetadataClient(p.opts)
+	client.Timeout = metadataTimeout
+	meta, err := kit.Call(ctx, p.caller, "metadata", func(ctx context.Context) (*instance.Metadata, error) {
+		api := instance.NewMetadataAPI(instance.WithMetadataHTTPClient(client))
 		if p.opts.MetadataURL != "" {
 			api.MetadataURL = &p.opts.MetadataURL
 		}
@@ -149,18 +136,13 @@ func (p *provider) identify(ctx context.Context) (*identity, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w; is this machine a Scaleway Instance?", err)
 	}
-	if self, err = parseIdentity(meta, p.opts.Env); err != nil {
-		return nil, err
-	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.self == nil {
-		p.self = self
-		for _, nic := range meta.PrivateNICs {
-			p.networks = append(p.networks, nic.PrivateNetworkID)
-		}
+	p.networks = nil
+	for _, nic := range meta.PrivateNICs {
+		p.networks = append(p.networks, nic.PrivateNetworkID)
 	}
-	return self, nil
+	return parseIdentity(meta, p.opts.Env)
 }
 
 func parseIdentity(meta *instance.Metadata, env model.Env) (*identity, error) {

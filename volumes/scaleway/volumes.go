@@ -17,7 +17,7 @@ import (
 
 	"etcd-manager/internal/model"
 	"etcd-manager/volumes"
-	"etcd-manager/volumes/internal/match"
+	"etcd-manager/volumes/internal/kit"
 )
 
 // These names are those of kOps' etcd-manager, so that its volumes carry on.
@@ -64,7 +64,7 @@ func (p *provider) ListZone(ctx context.Context, zone string, tags []string) ([]
 		return nil, errors.New("the scaleway provider needs at least one --volume-tag, and none may be empty")
 	}
 	page := func(tag string, number int32, size uint32) ([]*block.Volume, uint64, error) {
-		reply, err := call(ctx, p, "list_volumes", func(ctx context.Context) (*block.ListVolumesResponse, error) {
+		reply, err := kit.Call(ctx, p.caller, "list_volumes", func(ctx context.Context) (*block.ListVolumesResponse, error) {
 			reply, err := p.block.ListVolumes(&block.ListVolumesRequest{
 				Zone: scw.Zone(zone), ProjectID: &self.project, Tags: []string{tag},
 				OrderBy: block.ListVolumesRequestOrderByCreatedAtAsc, Page: &number, PageSize: &size,
@@ -79,49 +79,44 @@ func (p *provider) ListZone(ctx context.Context, zone string, tags []string) ([]
 		}
 		return reply.Volumes, reply.TotalCount, nil
 	}
-	tag, tuned := p.filterTag(tags)
-	listed, err := allPages(func(number int32) ([]*block.Volume, uint64, error) { return page(tag, number, pageSize) })
-	if err == nil && !tuned && len(listed) > pageSize {
-		p.tuneFilter(tags, func(tag string) (uint64, error) {
-			_, total, err := page(tag, 1, 1)
-			return total, err
-		})
-	}
+	listed, err := p.listByRarestTag(tags, page)
 	var all []volumes.Volume
-	for _, v := range listed {
-		if v != nil && v.Status != block.VolumeStatusDeleted && match.Tags(v.Tags, tags) {
-			all = append(all, p.convert(v, scw.Zone(zone)))
+	for _, raw := range listed {
+		if raw == nil || raw.Status == block.VolumeStatusDeleted {
+			continue
+		}
+		if v := p.convert(raw, scw.Zone(zone)); v.Carries(tags) {
+			all = append(all, v)
 		}
 	}
 	return all, err
 }
 
-// filterTag is the one tag to send. The API's filter is an OR, so each further
-// tag would only lengthen the listing.
-func (p *provider) filterTag(tags []string) (tag string, tuned bool) {
+// listByRarestTag sends one tag: the API's filter is an OR, so each further one would
+// only lengthen the listing. It guesses that the cluster's name is the rarest, and
+// counts each tag's volumes only once that guess has taken several pages.
+func (p *provider) listByRarestTag(tags []string, page func(tag string, number int32, size uint32) ([]*block.Volume, uint64, error)) ([]*block.Volume, error) {
+	key := strings.Join(tags, "\x00")
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	if tag, ok := p.filters[strings.Join(tags, "\x00")]; ok {
-		return tag, true
+	tag, counted := p.rarest[key]
+	p.mu.Unlock()
+	if !counted {
+		tag = tags[max(0, slices.IndexFunc(tags, func(t string) bool { return strings.Contains(t, "cluster") }))]
 	}
-	return tags[max(0, slices.IndexFunc(tags, func(t string) bool { return strings.Contains(t, "cluster") }))], false
-}
-
-// tuneFilter finds the rarest tag, after a listing that took several pages.
-func (p *provider) tuneFilter(tags []string, count func(tag string) (uint64, error)) {
-	best, fewest := "", uint64(0)
-	for _, tag := range tags {
-		n, err := count(tag)
-		if err != nil {
-			return
-		}
-		if best == "" || n < fewest {
-			best, fewest = tag, n
+	listed, err := allPages(func(number int32) ([]*block.Volume, uint64, error) { return page(tag, number, pageSize) })
+	if err != nil || counted || len(listed) <= pageSize {
+		return listed, err
+	}
+	totals := make([]uint64, len(tags))
+	for i, tag := range tags {
+		if _, totals[i], err = page(tag, 1, 1); err != nil {
+			return listed, nil //nolint:nilerr // The listing is whole, and the next one counts again.
 		}
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.filters[strings.Join(tags, "\x00")] = best
+	p.rarest[key] = tags[slices.Index(totals, slices.Min(totals))]
+	return listed, nil
 }
 
 func (p *provider) convert(v *block.Volume, zone scw.Zone) volumes.Volume {
@@ -189,7 +184,7 @@ func (p *provider) Read(ctx context.Context, id string) (volumes.Volume, error) 
 	p.mu.Unlock()
 	var unknown error
 	for _, zone := range zones {
-		v, err := call(ctx, p, "get_volume", func(ctx context.Context) (*block.Volume, error) {
+		v, err := kit.Call(ctx, p.caller, "get_volume", func(ctx context.Context) (*block.Volume, error) {
 			v, err := p.block.GetVolume(&block.GetVolumeRequest{Zone: zone, VolumeID: id}, scw.WithContext(ctx))
 			if err == nil && v.ID != id {
 				err = errEmptyReply
@@ -216,7 +211,7 @@ func (p *provider) Attach(ctx context.Context, v volumes.Volume) error {
 	if err != nil {
 		return err
 	}
-	_, err = call(ctx, p, "attach_volume", func(ctx context.Context) (*instance.AttachServerVolumeResponse, error) {
+	_, err = kit.Call(ctx, p.caller, "attach_volume", func(ctx context.Context) (*instance.AttachServerVolumeResponse, error) {
 		return p.instance.AttachServerVolume(&instance.AttachServerVolumeRequest{
 			Zone: scw.Zone(self.machine.Zone), ServerID: self.machine.ID,
 			VolumeID: v.ID, VolumeType: instance.AttachServerVolumeRequestVolumeTypeSbsVolume,

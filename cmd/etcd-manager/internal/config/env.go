@@ -57,7 +57,8 @@ func Export(env []string) error {
 // quotes a line, which may hold a secret.
 func parseEnv(name, content string) (env []string, err error) {
 	for i, line := range lineBreak.Split(content, -1) {
-		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
+		line = strings.TrimSpace(line)
+		if line == "" || line[0] == '#' {
 			continue
 		}
 		m := assignment.FindStringSubmatch(line)

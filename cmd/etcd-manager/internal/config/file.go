@@ -108,7 +108,8 @@ func onlyDocument(data []byte) (root *yaml.Node, err error) {
 func (d *document) at(n *yaml.Node) string { return fmt.Sprintf("%s:%d", d.name, n.Line) }
 
 func (d *document) eachKey(n *yaml.Node, f func(key, value *yaml.Node) error) error {
-	if n = resolved(n); n.Kind != yaml.MappingNode {
+	n = resolved(n)
+	if n.Kind != yaml.MappingNode {
 		return fmt.Errorf("%s: expected keys and values: write them like cluster-name: etcd", d.at(n))
 	}
 	lines := map[string]int{}
@@ -190,7 +191,8 @@ func valuesOf(s setting, n *yaml.Node) ([]string, error) {
 	}
 	values := []string{}
 	for _, item := range n.Content {
-		if item = resolved(item); n.Kind != yaml.SequenceNode || item.Kind != yaml.ScalarNode {
+		item = resolved(item)
+		if n.Kind != yaml.SequenceNode || item.Kind != yaml.ScalarNode {
 			return nil, errors.New(`it takes a list of plain values: write each as - "value"`)
 		}
 		values = append(values, item.Value)

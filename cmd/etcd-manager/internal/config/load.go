@@ -119,7 +119,8 @@ func (s setting) split(raw []string) (values []string) {
 		raw = strings.Split(strings.Join(raw, ","), ",")
 	}
 	for _, v := range raw {
-		if v = strings.TrimSpace(v); v != "" || s.kind == kindRepeated {
+		v = strings.TrimSpace(v)
+		if v != "" || s.kind == kindRepeated {
 			values = append(values, v)
 		}
 	}

@@ -197,7 +197,8 @@ func parseVersion(s string) (model.Version, error) {
 }
 
 func parseLogFormat(s string) (isJSON bool, err error) {
-	if s = strings.ToLower(s); s != "text" && s != "json" {
+	s = strings.ToLower(s)
+	if s != "text" && s != "json" {
 		return false, fmt.Errorf("there is no format %.40q: choose text or json", s)
 	}
 	return s == "json", nil

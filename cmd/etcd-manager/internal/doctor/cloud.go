@@ -83,7 +83,8 @@ func (e *exam) checkVolumes(self volumes.Machine, m volumes.Matches) {
 func list(all []volumes.Volume) string {
 	names := make([]string, len(all))
 	for i, v := range all {
-		if names[i] = cmp.Or(v.Name, v.ID); names[i] != v.ID {
+		names[i] = cmp.Or(v.Name, v.ID)
+		if names[i] != v.ID {
 			names[i] += " (" + v.ID + ")"
 		}
 	}

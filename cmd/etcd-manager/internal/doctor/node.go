@@ -102,7 +102,8 @@ func (e *exam) checkCAs() {
 		e.add(Fail, check, err.Error(), "give every node the same three CAs in --pki-dir")
 		return
 	}
-	if e.authority = authority; c.Insecure && c.EtcdInsecure {
+	e.authority = authority
+	if c.Insecure && c.EtcdInsecure {
 		return
 	}
 	concerns := authority.Concerns(time.Now())

@@ -146,7 +146,8 @@ func ask(ctx context.Context, transport *peerapi.Transport, endpoint netip.AddrP
 	if urls := hostPorts(p.report.PeerURLs...); len(urls) > 0 && p.report.Etcd != nil {
 		_, port, _ := net.SplitHostPort(urls[0])
 		conn, err := (&net.Dialer{Timeout: peerLimit}).DialContext(ctx, "tcp", net.JoinHostPort(endpoint.Addr().String(), port))
-		if p.etcdErr = err; err == nil {
+		p.etcdErr = err
+		if err == nil {
 			conn.Close()
 		}
 	}

@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"etcd-manager/cmd/etcd-manager/internal/pool"
 	"etcd-manager/internal/model"
-	"etcd-manager/internal/pool"
 	"etcd-manager/internal/store"
 	"etcd-manager/test/exoscalesim"
 	"etcd-manager/test/need"

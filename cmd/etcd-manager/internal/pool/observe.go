@@ -72,7 +72,7 @@ func (m *Manager) observe(ctx context.Context) (state, error) {
 }
 
 func (m *Manager) observeCluster(ctx context.Context, c Cluster, all []volumes.PoolVolume) (clusterState, error) {
-	cs := clusterState{Cluster: c, volumes: filter(all, func(v volumes.PoolVolume) bool { return hasTags(v, c.Tags) })}
+	cs := clusterState{Cluster: c, volumes: filter(all, func(v volumes.PoolVolume) bool { return v.Carries(c.Tags) })}
 	if len(cs.volumes) == 0 {
 		return cs, fmt.Errorf("no volume in %s has the tags of cluster %s (%s): check that, and --volume-tag", m.cloud.Where(), c.Name, strings.Join(c.Tags, ", "))
 	}

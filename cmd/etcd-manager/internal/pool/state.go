@@ -134,7 +134,7 @@ func (s state) belongs(c clusterState, v volumes.PoolVolume, p volumes.Pool) boo
 }
 
 func (c Cluster) mayTake(v volumes.PoolVolume) bool {
-	return c.NameTag == "" || hasTags(v, []string{c.NameTag})
+	return c.NameTag == "" || v.Carries([]string{c.NameTag})
 }
 
 // outside counts the members that other machines than the pool's host.
@@ -162,10 +162,6 @@ func (s state) hasStandby(p volumes.Pool) bool {
 	return !s.hasFreeSlot(p) && slices.ContainsFunc(p.Instances, func(id string) bool {
 		return s.instances[id].Running && len(s.membersOn(id)) == 0
 	})
-}
-
-func hasTags(v volumes.PoolVolume, tags []string) bool {
-	return !slices.ContainsFunc(tags, func(tag string) bool { return !slices.Contains(v.Tags, tag) })
 }
 
 func namesOf(members []member) (names []model.Name) {

@@ -136,11 +136,11 @@ func (s state) checkLoss(instances []string) error {
 // we were not told, since nothing would guard its quorum.
 func (s state) checkStrangers(instances []string) error {
 	for _, v := range s.volumes {
-		if !slices.Contains(instances, v.Holder) || slices.ContainsFunc(s.clusters, func(c clusterState) bool { return hasTags(v, c.Tags) }) {
+		if !slices.Contains(instances, v.Holder) || slices.ContainsFunc(s.clusters, func(c clusterState) bool { return v.Carries(c.Tags) }) {
 			continue
 		}
 		if clusterWord(v.Name) != "" || slices.ContainsFunc(s.clusters, func(c clusterState) bool {
-			return c.SlotTag != "" && hasTags(v, []string{c.slotKey()}) || len(c.FollowsTags) > 0 && hasTags(v, c.FollowsTags)
+			return c.SlotTag != "" && v.Carries([]string{c.slotKey()}) || len(c.FollowsTags) > 0 && v.Carries(c.FollowsTags)
 		}) {
 			return fmt.Errorf("instance %s also holds the volume %s, which seems to be another etcd cluster's: pass a --config that lists every cluster on the pool", s.label(v.Holder), v.Name)
 		}

@@ -4,8 +4,8 @@ import (
 	"testing"
 	"time"
 
+	"etcd-manager/cmd/etcd-manager/internal/pool"
 	"etcd-manager/internal/model"
-	"etcd-manager/internal/pool"
 	"etcd-manager/test/exoscalesim"
 	"etcd-manager/test/need"
 )

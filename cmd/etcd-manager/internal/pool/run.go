@@ -168,7 +168,7 @@ func (m *Manager) take(ctx context.Context, plan Plan, step Step) error {
 // createVolume looks first: a second volume in one slot would spoil the pairing.
 func (m *Manager) createVolume(ctx context.Context, v volumes.PoolVolume) error {
 	all, err := m.cloud.Volumes(ctx)
-	if err != nil || slices.ContainsFunc(all, func(o volumes.PoolVolume) bool { return o.Name == v.Name && hasTags(o, v.Tags) }) {
+	if err != nil || slices.ContainsFunc(all, func(o volumes.PoolVolume) bool { return o.Name == v.Name && o.Carries(v.Tags) }) {
 		return err
 	}
 	return m.cloud.CreateVolume(ctx, v)

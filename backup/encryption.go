@@ -16,7 +16,8 @@ import (
 	"etcd-manager/internal/text"
 )
 
-var errNoIdentity = errors.New("it is encrypted: give its key with --backup-identity-file")
+// ErrNoIdentity means that a file is encrypted, and the repository has no private key.
+var ErrNoIdentity = errors.New("it is encrypted: give its key with --backup-identity-file")
 
 // publicKeys checks and tidies the keys of --backup-recipient. It never quotes its input,
 // which may be a private key given by mistake.
@@ -51,7 +52,7 @@ func sshKey(public ssh.PublicKey) string {
 }
 
 // parseRecipients fails unless one file can be encrypted to all the keys.
-func parseRecipients(keys []string) (all recipients, err error) {
+func parseRecipients(keys []string) (all Recipients, err error) {
 	for _, key := range keys {
 		if recipient, err := agessh.ParseRecipient(key); err == nil {
 			all = append(all, recipient)
@@ -98,15 +99,16 @@ func readIdentities(path string) (identities []age.Identity, keys []string, err 
 	return identities, keys, nil
 }
 
-// canRead reports whether there is a key to try, if one is needed.
-func (r *Repository) canRead(encrypted bool) bool { return !encrypted || len(r.identities) > 0 }
+// CanRead reports whether there is a key to try, if one is needed.
+func (r *Repository) CanRead(encrypted bool) bool { return !encrypted || len(r.identities) > 0 }
 
-func (r *Repository) decrypt(src io.Reader, encrypted bool) (io.Reader, error) {
+// Decrypt returns the plain content of a file, which is src itself unless it is encrypted.
+func (r *Repository) Decrypt(src io.Reader, encrypted bool) (io.Reader, error) {
 	switch {
 	case !encrypted:
 		return src, nil
-	case !r.canRead(encrypted):
-		return nil, errNoIdentity
+	case !r.CanRead(encrypted):
+		return nil, ErrNoIdentity
 	}
 	plain, err := age.Decrypt(src, r.identities...)
 	var mismatch *age.NoIdentityMatchError
@@ -116,4 +118,25 @@ func (r *Repository) decrypt(src io.Reader, encrypted bool) (io.Reader, error) {
 		return nil, fmt.Errorf("it cannot be decrypted: %w", err)
 	}
 	return plain, nil
+}
+
+// CheckKeyPair fails if the identities would not open what is encrypted to the given
+// recipients. It passes if either are absent.
+func (r *Repository) CheckKeyPair() error {
+	to, err := parseRecipients(r.keys)
+	if err != nil || len(to) == 0 || len(r.identities) == 0 {
+		return err
+	}
+	var sealed bytes.Buffer
+	w, err := age.Encrypt(&sealed, to...)
+	if err == nil {
+		err = w.Close()
+	}
+	if err == nil {
+		_, err = age.Decrypt(&sealed, r.identities...)
+	}
+	if _, mismatch := errors.AsType[*age.NoIdentityMatchError](err); mismatch {
+		return errors.New("no key in --backup-identity-file belongs to a --backup-recipient, so this node could not restore its own backups")
+	}
+	return err
 }

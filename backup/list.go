@@ -4,10 +4,9 @@ import (
 	"context"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"etcd-manager/backup/internal/catalog"
 	"etcd-manager/internal/model"
+	"etcd-manager/internal/wait"
 )
 
 // Info describes one backup. A backup of kOps' etcd-manager has no Revision and
@@ -33,15 +32,14 @@ type Info struct {
 // List describes every backup, oldest first. Only backups of kOps' etcd-manager
 // cost a read each, for their etcd version.
 func (r *Repository) List(ctx context.Context) ([]Info, error) {
-	c, err := r.catalog(ctx)
+	c, err := r.Catalog(ctx)
 	if err != nil {
 		return nil, err
 	}
 	infos := make([]Info, len(c.Snapshots))
 	latest, _ := c.Latest()
 	forks := c.Forks()
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(4 * parallelCalls)
+	var foreign []int
 	for i, s := range c.Snapshots {
 		info := &infos[i]
 		*info = Info{
@@ -50,15 +48,16 @@ func (r *Repository) List(ctx context.Context) ([]Info, error) {
 		}
 		info.ToRevision, info.To = c.Reach(s)
 		if s.Foreign() {
-			group.Go(func() (err error) {
-				if info.EtcdVersion, err = r.readMeta(ctx, s); IsRefusal(err) {
-					return nil // One damaged file must not hide the other backups.
-				}
-				return err
-			})
+			foreign = append(foreign, i)
 		}
 	}
-	if err := group.Wait(); err != nil {
+	err = wait.Each(ctx, 4*parallelCalls, foreign, func(ctx context.Context, i int) (err error) {
+		if infos[i].EtcdVersion, err = r.readMeta(ctx, c.Snapshots[i]); IsRefusal(err) {
+			return nil // One damaged file must not hide the other backups.
+		}
+		return err
+	})
+	if err != nil {
 		return nil, err
 	}
 	return infos, nil
@@ -66,7 +65,7 @@ func (r *Repository) List(ctx context.Context) ([]Info, error) {
 
 // Names lists the backups, oldest first, without reading any.
 func (r *Repository) Names(ctx context.Context) ([]string, error) {
-	c, err := r.catalog(ctx)
+	c, err := r.Catalog(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -77,9 +76,10 @@ func (r *Repository) Names(ctx context.Context) ([]string, error) {
 	return names, nil
 }
 
-// Holdings says how far the backups reach, from listings alone.
+// Holdings says how far the backups reach, from listings alone. Where there are only
+// damaged ones, Newest names one of those: they too show that there was data.
 func (r *Repository) Holdings(ctx context.Context) (model.Holdings, error) {
-	c, err := r.catalog(ctx)
+	c, err := r.Catalog(ctx)
 	if err != nil {
 		return model.Holdings{}, err
 	}
@@ -99,11 +99,4 @@ func (r *Repository) Holdings(ctx context.Context) (model.Holdings, error) {
 		h.Spans[generation] = span
 	}
 	return h, nil
-}
-
-// Newest names the latest backup, or returns "" if there is none. Where there are
-// only damaged ones it names one of those: they too show that there was data.
-func (r *Repository) Newest(ctx context.Context) (string, error) {
-	h, err := r.Holdings(ctx)
-	return h.Newest, err
 }

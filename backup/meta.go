@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"etcd-manager/backup/internal/catalog"
-	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/text"
 )
@@ -30,21 +29,9 @@ type facts struct {
 	SHA256     string `json:"sha256"`
 	StoredSize int64  `json:"storedSize"`
 	// Fingerprint is of a revision at or after the snapshot's.
-	Fingerprint *fingerprint `json:"fingerprint,omitempty"`
+	Fingerprint *Fingerprint `json:"fingerprint,omitempty"`
 	// AuthRevision is one that etcd's users and roles had reached, or zero with authentication off.
 	AuthRevision uint64 `json:"authRevision,omitempty"`
-}
-
-func (r *Repository) readFacts(ctx context.Context, s catalog.Snapshot) (facts, error) {
-	data, err := r.get(ctx, s.FactsKey(), maxSmallFile)
-	if err != nil {
-		return facts{}, err
-	}
-	f, err := fsutil.DecodeJSON[facts](s.FactsKey(), data)
-	if err != nil {
-		return facts{}, refusal{err}
-	}
-	return f, nil
 }
 
 func (r *Repository) readMeta(ctx context.Context, s catalog.Snapshot) (model.Version, error) {
@@ -57,7 +44,30 @@ func (r *Repository) readMeta(ctx context.Context, s catalog.Snapshot) (model.Ve
 		Snake model.Version `json:"etcd_version"`
 	}
 	if err := json.Unmarshal(text.Decode(data), &m); err != nil {
-		return model.Version{}, refuse("%s is corrupt: %w", s.MetaKey(), err)
+		return model.Version{}, Refuse("%s is corrupt: %w", s.MetaKey(), err)
 	}
 	return cmp.Or(m.Camel, m.Snake), nil
+}
+
+const drillKey = "drill/last.json"
+
+// Drill keeps drills to their interval across restarts and leaders.
+type Drill struct {
+	// Passed is when the last drill passed, and Backup is what it restored.
+	Passed time.Time `json:"passed,omitzero"`
+	Backup string    `json:"backup,omitempty"`
+}
+
+// LastDrill takes a missing or damaged record for none.
+func (r *Repository) LastDrill(ctx context.Context) (Drill, error) {
+	record, err := getJSON[Drill](ctx, r, drillKey)
+	if IsRefusal(err) {
+		return Drill{}, nil
+	}
+	return record, err
+}
+
+// PutDrill records a drill that has passed.
+func (r *Repository) PutDrill(ctx context.Context, d Drill) error {
+	return putJSON(ctx, r, drillKey, d)
 }

@@ -16,21 +16,22 @@ import (
 // noteStanza is the type of the note in an age header. Readers pass over types that they do not know.
 const noteStanza = "etcd-manager-note"
 
-// note is what a segment tells the next manager. It lies in the header of the gzip or
+// Note is what a segment tells the next manager. It lies in the header of the gzip or
 // age file, so it costs no request of its own and needs no key.
-type note struct {
-	Fingerprint *fingerprint `json:"fingerprint,omitempty"`
+type Note struct {
+	Fingerprint *Fingerprint `json:"fingerprint,omitempty"`
 	// LacksTTLs asks for a snapshot, since the log lacks the TTL of a lease.
 	LacksTTLs bool `json:"lacksTTLs,omitempty"`
 }
 
-func (r *Repository) putSegment(ctx context.Context, s catalog.Segment, to recipients, b *segment.Builder, leases map[int64]int64, n note) error {
+// PutSegment stores one segment of the change log, with the TTLs of its leases.
+func (r *Repository) PutSegment(ctx context.Context, s catalog.Segment, to Recipients, b *segment.Builder, leases map[int64]int64, n Note) error {
 	text, err := json.Marshal(n)
 	if err != nil {
 		return err
 	}
 	if s.Encrypted = len(to) > 0; s.Encrypted {
-		to = append(recipients{noted{to[0], text}}, to[1:]...)
+		to = append(Recipients{noted{to[0], text}}, to[1:]...)
 	}
 	var data bytes.Buffer
 	sealed, err := to.encrypt(&data)
@@ -44,7 +45,7 @@ func (r *Repository) putSegment(ctx context.Context, s catalog.Segment, to recip
 }
 
 // readNote refuses a segment that has none, as those of the first release.
-func (r *Repository) readNote(ctx context.Context, s catalog.Segment) (n note, err error) {
+func (r *Repository) readNote(ctx context.Context, s catalog.Segment) (n Note, err error) {
 	data, err := r.get(ctx, s.Key(), segment.MaxSize)
 	if err != nil {
 		return n, err
@@ -56,7 +57,7 @@ func (r *Repository) readNote(ctx context.Context, s catalog.Segment) (n note, e
 		found.text = []byte(z.Comment)
 	}
 	if err := json.Unmarshal(found.text, &n); err != nil {
-		return note{}, refuse("%s has no note: %w", s.Key(), err)
+		return Note{}, Refuse("%s has no note: %w", s.Key(), err)
 	}
 	return n, nil
 }

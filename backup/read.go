@@ -20,11 +20,11 @@ import (
 
 const readBuffer = 256 << 10
 
-// download is a snapshot being read from the store, decrypted and uncompressed.
+// Download is a snapshot being read from the store, decrypted and uncompressed.
 // Its errors are refusals only if the store itself did not fail.
-type download struct {
+type Download struct {
 	name  string
-	size  int64 // Of the database, by its first page.
+	Size  int64 // Of the database, by its first page.
 	plain *bufio.Reader
 	body  *storeBody
 }
@@ -46,18 +46,19 @@ func (b *storeBody) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (r *Repository) download(ctx context.Context, s catalog.Snapshot) (*download, error) {
+// Download opens a snapshot, and checks how it starts.
+func (r *Repository) Download(ctx context.Context, s catalog.Snapshot) (*Download, error) {
 	ctx, watch := watchStalls(ctx)
 	body, err := r.store.Get(ctx, s.DataKey())
 	if err != nil {
 		watch.stop()
 		if errors.Is(err, store.ErrNotFound) {
-			return nil, refuse("%s is missing from the store: choose another backup", s.DataKey())
+			return nil, Refuse("%s is missing from the store: choose another backup", s.DataKey())
 		}
 		return nil, fmt.Errorf("reading backup %s: %w", s.Name, err)
 	}
-	d := &download{name: s.Name, body: &storeBody{ReadCloser: body, watch: watch}}
-	plain, err := r.decrypt(bufio.NewReaderSize(d.body, readBuffer), s.Encrypted)
+	d := &Download{name: s.Name, body: &storeBody{ReadCloser: body, watch: watch}}
+	plain, err := r.Decrypt(bufio.NewReaderSize(d.body, readBuffer), s.Encrypted)
 	if err == nil {
 		err = d.start(plain)
 	}
@@ -68,54 +69,44 @@ func (r *Repository) download(ctx context.Context, s catalog.Snapshot) (*downloa
 	return d, nil
 }
 
-func (d *download) start(compressed io.Reader) error {
+func (d *Download) start(compressed io.Reader) error {
 	z, err := gzip.NewReader(compressed)
 	if err != nil {
-		return damage(err)
+		return dbstream.Damage(err)
 	}
 	d.plain = bufio.NewReaderSize(z, readBuffer)
 	first, err := d.plain.Peek(dbstream.HeadSize)
 	if err != nil {
-		return damage(err)
+		return dbstream.Damage(err)
 	}
 	head, err := dbstream.ParseHead(first)
-	d.size = head.Size
+	d.Size = head.Size
 	return err
 }
 
-func damage(err error) error {
-	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		return errors.New("it is truncated")
-	}
-	return fmt.Errorf("it is corrupt: %w", err)
-}
-
-func (d *download) blame(err error) error {
+func (d *Download) blame(err error) error {
 	if d.body.err != nil {
 		return fmt.Errorf("reading backup %s: %w", d.name, d.body.err)
 	}
-	return refuse("backup %s cannot be used: %w", d.name, err)
+	return Refuse("backup %s cannot be used: %w", d.name, err)
 }
 
-// copyTo writes the whole snapshot, verifies it, and returns its SHA-256.
+// CopyTo writes the whole snapshot, verifies it, and returns its SHA-256.
 // Hashing and writing overlap with decompression.
-func (d *download) copyTo(w io.Writer) (sum string, err error) {
+func (d *Download) CopyTo(w io.Writer) (sum string, err error) {
 	const buffers = 3
 	full, free := make(chan []byte, buffers), make(chan []byte, buffers)
 	for range buffers {
 		free <- make([]byte, 2*readBuffer)
 	}
+	var last bool
 	var readErr error
 	go func() {
 		defer close(full)
 		for buffer := range free {
-			n := 0
-			for n < len(buffer) && readErr == nil {
-				var more int
-				more, readErr = d.plain.Read(buffer[n:])
-				n += more
-			}
-			if full <- buffer[:n]; readErr != nil {
+			buffer, last, readErr = store.Fill(buffer[:0], d.plain)
+			full <- buffer
+			if last || readErr != nil {
 				return
 			}
 		}
@@ -130,13 +121,13 @@ func (d *download) copyTo(w io.Writer) (sum string, err error) {
 			d.body.watch.stop()
 			continue
 		}
-		free <- buffer[:cap(buffer)]
+		free <- buffer
 	}
 	if err != nil {
 		return "", err
 	}
-	if !errors.Is(readErr, io.EOF) {
-		return "", d.blame(damage(readErr))
+	if readErr != nil {
+		return "", d.blame(dbstream.Damage(readErr))
 	}
 	if sum, err = checker.Finish(); err != nil {
 		return "", d.blame(err)
@@ -144,7 +135,8 @@ func (d *download) copyTo(w io.Writer) (sum string, err error) {
 	return sum, nil
 }
 
-func (d *download) Close() {
+// Close ends the transfer.
+func (d *Download) Close() {
 	_ = d.body.Close()
 	d.body.watch.stop()
 }
@@ -155,18 +147,18 @@ func (r *Repository) fetchSegment(ctx context.Context, s catalog.Segment) ([]byt
 	if err != nil || !s.Encrypted {
 		return data, err
 	}
-	plain, err := r.decrypt(bytes.NewReader(data), true)
+	plain, err := r.Decrypt(bytes.NewReader(data), true)
 	if err == nil {
 		data, err = io.ReadAll(plain)
 	}
 	if err != nil {
-		return nil, refuse("change log segment %s cannot be used: %w", s.Key(), err)
+		return nil, Refuse("change log segment %s cannot be used: %w", s.Key(), err)
 	}
 	return data, nil
 }
 
-// sendSegments writes segments in order, fetching a few ahead.
-func (r *Repository) sendSegments(ctx context.Context, w io.Writer, segments []catalog.Segment, sent func(int)) error {
+// SendSegments writes segments in order for an offline.Finish job, fetching a few ahead.
+func (r *Repository) SendSegments(ctx context.Context, w io.Writer, segments []catalog.Segment, sent func(int)) error {
 	type fetched struct {
 		data []byte
 		err  error

@@ -1,7 +1,6 @@
 package backup
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -10,7 +9,6 @@ import (
 	"filippo.io/age"
 
 	"etcd-manager/backup/internal/catalog"
-	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/store"
 )
 
@@ -21,14 +19,14 @@ type recipientsRecord struct {
 	Recipients []string `json:"recipients"`
 }
 
-// recipients are those to whom a file is encrypted. With none it is plain.
-type recipients []age.Recipient
+// Recipients are those to whom a file is encrypted. With none it is plain.
+type Recipients []age.Recipient
 
 type nopCloser struct{ io.Writer }
 
 func (nopCloser) Close() error { return nil }
 
-func (to recipients) encrypt(w io.Writer) (io.WriteCloser, error) {
+func (to Recipients) encrypt(w io.Writer) (io.WriteCloser, error) {
 	if len(to) == 0 {
 		return nopCloser{w}, nil
 	}
@@ -39,26 +37,22 @@ const plainFix = "give --backup-recipient or --backup-identity-file, or --backup
 
 // CheckEncryption fails if no backup can be written, for want of a key. It writes nothing.
 func (r *Repository) CheckEncryption(ctx context.Context) error {
-	c, err := r.catalog(ctx)
+	c, err := r.Catalog(ctx)
 	if err == nil {
 		_, _, err = r.chooseKeys(ctx, c)
 	}
 	return err
 }
 
-// recipientsFor returns those of the next backup, and has the store remember them. Only
+// RecipientsFor returns those of the next backup, and has the store remember them. Only
 // the cluster's own settings replace what it remembers: an import's are for one file.
-func (r *Repository) recipientsFor(ctx context.Context, c *catalog.Catalog, cluster bool) (recipients, error) {
+func (r *Repository) RecipientsFor(ctx context.Context, c *catalog.Catalog, cluster bool) (Recipients, error) {
 	keys, remembered, err := r.chooseKeys(ctx, c)
 	if err != nil {
 		return nil, err
 	}
 	if cluster && !slices.Equal(keys, remembered) {
-		data, err := fsutil.EncodeJSON(recipientsRecord{keys})
-		if err == nil {
-			err = r.put(ctx, recipientsKey, bytes.NewReader(data))
-		}
-		if err != nil {
+		if err := putJSON(ctx, r, recipientsKey, recipientsRecord{keys}); err != nil {
 			return nil, err
 		}
 	}
@@ -86,26 +80,22 @@ func (r *Repository) chooseKeys(ctx context.Context, c *catalog.Catalog) (keys, 
 	switch {
 	case len(keys) > 0:
 	case damage != nil:
-		err = refuse("%w: %s", damage, plainFix)
+		err = Refuse("%w: %s", damage, plainFix)
 	case c.Encrypted():
-		err = refuse("the backups in %s are encrypted, and there is no key to encrypt this one to: %s", r.store, plainFix)
+		err = Refuse("the backups in %s are encrypted, and there is no key to encrypt this one to: %s", r.store, plainFix)
 	}
 	return keys, remembered, err
 }
 
 func (r *Repository) rememberedKeys(ctx context.Context) ([]string, error) {
-	data, err := r.get(ctx, recipientsKey, maxSmallFile)
+	record, err := getJSON[recipientsRecord](ctx, r, recipientsKey)
 	if errors.Is(err, store.ErrNotFound) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
 	}
-	record, err := fsutil.DecodeJSON[recipientsRecord](recipientsKey, data)
-	if err != nil {
-		return nil, refusal{err}
-	}
 	if _, err := parseRecipients(record.Recipients); err != nil {
-		return nil, refuse("%s is damaged", recipientsKey)
+		return nil, Refuse("%s is damaged", recipientsKey)
 	}
 	return record.Recipients, nil
 }

@@ -1,14 +1,14 @@
-// Package backup takes snapshots of etcd, records every change between them,
-// prunes both, and turns them back into data directories. The stored formats are
-// in docs/reference/formats.md.
+// Package backup is the repository: the one place that reads and writes the stored format,
+// which docs/reference/formats.md describes. Package keeper fills it, and package restore
+// turns what it holds back into data directories.
 package backup
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"sync/atomic"
 	"time"
 
 	"filippo.io/age"
@@ -16,6 +16,7 @@ import (
 	"etcd-manager/backup/internal/catalog"
 	"etcd-manager/backup/internal/offline"
 	"etcd-manager/internal/controlfile"
+	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/store"
 )
 
@@ -26,14 +27,9 @@ const (
 	// parallelCalls is how many small objects are fetched or deleted at once.
 	parallelCalls = 8
 	maxSmallFile  = 1 << 20
+	// ClockSlack is by how much the clocks of nodes may differ and not count as wrong.
+	ClockSlack = time.Minute
 )
-
-// IsChild reports whether this process was started to work on a snapshot. A
-// program that restores must ask first, with os.Args, and then call RunChild.
-func IsChild(args []string) bool { return offline.IsChild(args) }
-
-// RunChild does the child's work, and exits.
-func RunChild() { offline.Main() }
 
 // Repository is the backups in one store.
 type Repository struct {
@@ -43,8 +39,6 @@ type Repository struct {
 	// keys are the public keys that were given, and identityKeys those of the identities.
 	keys, identityKeys []string
 	plain              bool
-	// secret is that of its Keeper, with which a recovery checks fingerprints.
-	secret atomic.Pointer[[]byte]
 }
 
 // Encryption is the keys of a Repository.
@@ -75,11 +69,15 @@ func Open(s store.Store, e Encryption) (r *Repository, err error) {
 	return r, nil
 }
 
+// Directory is where the store lies, if it is a directory.
+func (r *Repository) Directory() (string, bool) { return store.Directory(r.store) }
+
 type refusal struct{ error }
 
 func (r refusal) Unwrap() error { return r.error }
 
-func refuse(format string, args ...any) error { return refusal{fmt.Errorf(format, args...)} }
+// Refuse makes an error for which IsRefusal is true.
+func Refuse(format string, args ...any) error { return refusal{fmt.Errorf(format, args...)} }
 
 // IsRefusal reports whether trying again cannot help: the backup is missing,
 // corrupt, too new or undecryptable, its log has a gap, or the disk is too full.
@@ -99,13 +97,14 @@ func (r *Repository) list(ctx context.Context, prefix string) ([]store.Object, e
 	return objects, nil
 }
 
-// snapshots reads the folders under a prefix, without the log.
-func (r *Repository) snapshots(ctx context.Context, prefix string) (*catalog.Catalog, error) {
+// Snapshots reads the folders under a prefix, without the log.
+func (r *Repository) Snapshots(ctx context.Context, prefix string) (*catalog.Catalog, error) {
 	objects, err := r.list(ctx, prefix)
 	return catalog.New(objects, nil), err
 }
 
-func (r *Repository) catalog(ctx context.Context) (*catalog.Catalog, error) {
+// Catalog lists the snapshots and the change log.
+func (r *Repository) Catalog(ctx context.Context) (*catalog.Catalog, error) {
 	// The log first: what follows a gap is written after the snapshot that bridges it.
 	log, err := r.list(ctx, catalog.LogPrefix)
 	if err != nil {
@@ -135,7 +134,7 @@ func (r *Repository) get(ctx context.Context, key string, limit int64) ([]byte, 
 	defer cancel()
 	body, err := r.store.Get(ctx, key)
 	if errors.Is(err, store.ErrNotFound) {
-		return nil, refuse("%s is missing from the store: %w", key, err)
+		return nil, Refuse("%s is missing from the store: %w", key, err)
 	} else if err != nil {
 		return nil, fmt.Errorf("reading %s: %w", key, err)
 	}
@@ -145,7 +144,7 @@ func (r *Repository) get(ctx context.Context, key string, limit int64) ([]byte, 
 		return nil, fmt.Errorf("reading %s: %w", key, err)
 	}
 	if int64(len(data)) > limit {
-		return nil, refuse("%s is larger than the limit of %d bytes", key, limit)
+		return nil, Refuse("%s is larger than the limit of %d bytes", key, limit)
 	}
 	return data, nil
 }
@@ -157,6 +156,27 @@ func (r *Repository) put(ctx context.Context, key string, body io.Reader) error 
 		return fmt.Errorf("writing %s: %w", key, err)
 	}
 	return nil
+}
+
+// getJSON reads one of our small files, and refuses one that is missing or damaged.
+func getJSON[T any](ctx context.Context, r *Repository, key string) (none T, err error) {
+	data, err := r.get(ctx, key, maxSmallFile)
+	if err != nil {
+		return none, err
+	}
+	value, err := fsutil.DecodeJSON[T](key, data)
+	if err != nil {
+		return none, refusal{err}
+	}
+	return value, nil
+}
+
+func putJSON[T any](ctx context.Context, r *Repository, key string, value T) error {
+	data, err := fsutil.EncodeJSON(value)
+	if err != nil {
+		return err
+	}
+	return r.put(ctx, key, bytes.NewReader(data))
 }
 
 // delete removes keys in order, and stops at the first that stays.

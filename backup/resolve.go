@@ -13,16 +13,13 @@ import (
 	"etcd-manager/internal/model"
 )
 
-// Latest is the name that stands for the newest snapshot and its change log.
-const Latest = "latest"
-
 // quietLimit is how long after a generation's last record a time is still taken
 // for a quiet spell. An idle cluster writes no log, only a snapshot every 15
 // minutes by default; a longer silence may hide changes.
 const quietLimit = 20 * time.Minute
 
 // Request is a state to restore, as an operator names it. A Name alone means that
-// snapshot without the log. Set at most one of ToTime and ToRevision; with Latest
+// snapshot without the log. Set at most one of ToTime and ToRevision; with "latest"
 // they pick the snapshot to start from.
 type Request struct {
 	Name       string
@@ -49,14 +46,14 @@ func (r *Repository) Resolve(ctx context.Context, req Request) (Resolved, error)
 	if err := req.validate(); err != nil {
 		return Resolved{}, err
 	}
-	c, err := r.catalog(ctx)
+	c, err := r.Catalog(ctx)
 	if err != nil {
 		return Resolved{}, err
 	}
 	// This machine's clock may be behind, so the store's records count too.
 	if latest, _ := c.Latest(); req.ToTime.After(time.Now()) {
 		if _, end := c.Reach(latest); req.ToTime.After(end) {
-			return Resolved{}, refuse("%s is in the future, outside the span that can be restored: restore %s for the newest state", show(req.ToTime), Latest)
+			return Resolved{}, Refuse("%s is in the future, outside the span that can be restored: restore %s for the newest state", show(req.ToTime), model.LatestBackup)
 		}
 	}
 	return r.resolve(ctx, c, req)
@@ -79,7 +76,7 @@ func (r *Repository) resolve(ctx context.Context, c *catalog.Catalog, req Reques
 		err = r.toRevision(ctx, c, s, req.ToRevision, &res)
 	case !req.ToTime.IsZero():
 		err = r.toTime(ctx, c, s, req.ToTime, &res)
-	case req.Name == Latest:
+	case req.Name == model.LatestBackup:
 		if res.Revision, res.Time = c.Reach(s); c.LogEnd(s.Token) > res.Revision {
 			err = gapError(res.Revision, res.Time)
 		}
@@ -93,7 +90,7 @@ func (r *Repository) resolve(ctx context.Context, c *catalog.Catalog, req Reques
 	} else if res.Revision != s.Revision {
 		res.Point.Revision = res.Revision
 	}
-	if fork := c.Forks()[s.Token]; req.Name == Latest && fork != nil && !fork.Unproven {
+	if fork := c.Forks()[s.Token]; req.Name == model.LatestBackup && fork != nil && !fork.Unproven {
 		res.Warning = strings.TrimSuffix("this state is of a history that the cluster has left, since it went back in time; "+res.Warning, "; ")
 	}
 	return res, nil
@@ -102,10 +99,10 @@ func (r *Repository) resolve(ctx context.Context, c *catalog.Catalog, req Reques
 func (req Request) validate() error {
 	switch {
 	case req.ToRevision < 0:
-		return refuse("revision %d is not positive", req.ToRevision)
+		return Refuse("revision %d is not positive", req.ToRevision)
 	case req.ToRevision != 0 && !req.ToTime.IsZero():
-		return refuse("give --to-time or --to-revision, not both")
-	case req.Name == Latest:
+		return Refuse("give --to-time or --to-revision, not both")
+	case req.Name == model.LatestBackup:
 		return nil
 	}
 	return checkName(req.Name)
@@ -113,7 +110,7 @@ func (req Request) validate() error {
 
 func checkName(name string) error {
 	if _, ok := catalog.ParseName(name); !ok {
-		return refuse("%.80q is not a backup's name: give %s, or a name like 2026-01-02T15:04:05Z-000001 from list-backups", name, Latest)
+		return Refuse("%.80q is not a backup's name: give %s, or a name like 2026-01-02T15:04:05Z-000001 from list-backups", name, model.LatestBackup)
 	}
 	return nil
 }
@@ -121,7 +118,7 @@ func checkName(name string) error {
 func show(t time.Time) string { return t.UTC().Format(time.RFC3339Nano) }
 
 func gapError(revision int64, at time.Time) error {
-	return refuse("the change log has a gap after revision %d (%s): --to-revision %[1]d restores what precedes it", revision, show(at))
+	return Refuse("the change log has a gap after revision %d (%s): --to-revision %[1]d restores what precedes it", revision, show(at))
 }
 
 func (r *Repository) find(c *catalog.Catalog, name string) (catalog.Snapshot, error) {
@@ -130,9 +127,9 @@ func (r *Repository) find(c *catalog.Catalog, name string) (catalog.Snapshot, er
 	case ok:
 		return s, nil
 	case slices.Contains(c.Hollow, name):
-		return s, refuse("backup %s has metadata, but its snapshot is missing: choose another from list-backups", name)
+		return s, Refuse("backup %s has metadata, but its snapshot is missing: choose another from list-backups", name)
 	}
-	return s, refuse("there is no backup %s in %s: choose one from list-backups", name, r.store)
+	return s, Refuse("there is no backup %s in %s: choose one from list-backups", name, r.store)
 }
 
 // holdsUntil is a time that no change in the snapshot is later than. kOps names
@@ -148,7 +145,7 @@ func holdsUntil(s catalog.Snapshot) time.Time {
 // time, whatever its own date says, and an earlier snapshot can take its place.
 func datedEarly(c *catalog.Catalog, s catalog.Snapshot, to time.Time) bool {
 	segments, whole := c.Cover(s.Token, s.Revision-1, s.Revision)
-	if !whole || len(segments) == 0 || !segments[0].FirstTime.After(to) || segments[0].FirstTime.Sub(s.Time) < clockSlack {
+	if !whole || len(segments) == 0 || !segments[0].FirstTime.After(to) || segments[0].FirstTime.Sub(s.Time) < ClockSlack {
 		return false
 	}
 	run, _ := c.RunAt(s.Token, s.Revision)
@@ -159,19 +156,19 @@ func datedEarly(c *catalog.Catalog, s catalog.Snapshot, to time.Time) bool {
 
 // base picks the snapshot to start from.
 func (r *Repository) base(c *catalog.Catalog, req Request) (catalog.Snapshot, error) {
-	if req.Name != Latest {
+	if req.Name != model.LatestBackup {
 		return r.find(c, req.Name)
 	}
 	s, ok := c.Latest()
 	switch {
 	case !ok:
-		return s, refuse("there is no backup in %s: check --backup-store", r.store)
+		return s, Refuse("there is no backup in %s: check --backup-store", r.store)
 	case !req.ToTime.IsZero():
 		// An imported snapshot is dated by its import, and is no moment of this cluster's past.
 		if s, ok = c.Freshest(func(s catalog.Snapshot) bool {
 			return !holdsUntil(s).After(req.ToTime) && (s.Token != "" || s.Foreign()) && !datedEarly(c, s, req.ToTime)
 		}); !ok {
-			return s, refuse("%s is outside the span that can be restored: the oldest backup is of %s", show(req.ToTime), show(holdsUntil(c.Snapshots[0])))
+			return s, Refuse("%s is outside the span that can be restored: the oldest backup is of %s", show(req.ToTime), show(holdsUntil(c.Snapshots[0])))
 		}
 	case req.ToRevision != 0:
 		below := func(s catalog.Snapshot) bool { return !s.Foreign() && s.Revision <= req.ToRevision }
@@ -182,7 +179,7 @@ func (r *Repository) base(c *catalog.Catalog, req Request) (catalog.Snapshot, er
 			break
 		}
 		if s, ok = c.NewestWhere(below); !ok {
-			return s, refuse("revision %d is outside the span that can be restored: no backup is known to be that old; see list-backups", req.ToRevision)
+			return s, Refuse("revision %d is outside the span that can be restored: no backup is known to be that old; see list-backups", req.ToRevision)
 		}
 	}
 	return s, nil
@@ -195,60 +192,60 @@ func (r *Repository) check(ctx context.Context, s catalog.Snapshot) (model.Versi
 		return version, err
 	}
 	if err := version.Supported(); err != nil && version.Compare(model.Version{Major: 3, Minor: 5}) > 0 {
-		return version, refuse("backup %s is from etcd %s, which is too new for this release: run a newer etcd-manager", s.Name, version)
+		return version, Refuse("backup %s is from etcd %s, which is too new for this release: run a newer etcd-manager", s.Name, version)
 	}
 	if s.Foreign() {
 		return version, nil
 	}
-	f, err := r.readFacts(ctx, s)
+	f, err := getJSON[facts](ctx, r, s.FactsKey())
 	switch {
 	case err != nil:
 		return version, err
 	case s.Size < f.StoredSize:
-		return version, refuse("backup %s cannot be used: it is truncated, to %d of %d bytes", s.Name, s.Size, f.StoredSize)
+		return version, Refuse("backup %s cannot be used: it is truncated, to %d of %d bytes", s.Name, s.Size, f.StoredSize)
 	}
 	return version, nil
 }
 
 // checkStart proves that the backup decrypts, and starts as a snapshot does.
 func (r *Repository) checkStart(ctx context.Context, s catalog.Snapshot) error {
-	if !r.canRead(s.Encrypted) {
+	if !r.CanRead(s.Encrypted) {
 		return nil // The nodes may have the key that this machine lacks.
 	}
-	d, err := r.download(ctx, s)
+	d, err := r.Download(ctx, s)
 	if err == nil {
 		d.Close()
 	}
 	return err
 }
 
-// cover finds the segments that lead from a snapshot to a revision.
-func cover(c *catalog.Catalog, s catalog.Snapshot, revision int64) ([]catalog.Segment, error) {
+// Cover finds the segments that lead from a snapshot to a revision.
+func Cover(c *catalog.Catalog, s catalog.Snapshot, revision int64) ([]catalog.Segment, error) {
 	end, endTime := c.Reach(s)
 	switch segments, whole := c.Cover(s.Token, s.Revision, revision); {
 	case s.Foreign():
-		return nil, refuse("backup %s has no change log: restore it without --to-revision", s.Name)
+		return nil, Refuse("backup %s has no change log: restore it without --to-revision", s.Name)
 	case revision < s.Revision:
-		return nil, refuse("revision %d is outside the span of backup %s, which starts at %d: choose an older backup, or %s", revision, s.Name, s.Revision, Latest)
+		return nil, Refuse("revision %d is outside the span of backup %s, which starts at %d: choose an older backup, or %s", revision, s.Name, s.Revision, model.LatestBackup)
 	case whole:
 		return segments, nil
 	case c.LogEnd(s.Token) >= revision:
 		return nil, gapError(end, endTime)
 	}
-	return nil, refuse("revision %d is outside the span that can be restored: from backup %s it ends at revision %d", revision, s.Name, end)
+	return nil, Refuse("revision %d is outside the span that can be restored: from backup %s it ends at revision %d", revision, s.Name, end)
 }
 
 func (r *Repository) toRevision(ctx context.Context, c *catalog.Catalog, s catalog.Snapshot, revision int64, res *Resolved) error {
-	segments, err := cover(c, s, revision)
+	segments, err := Cover(c, s, revision)
 	if err != nil || len(segments) == 0 {
 		return err
 	}
 	last := segments[len(segments)-1]
 	res.Revision, res.Time = revision, last.LastTime
-	if !r.canRead(last.Encrypted) {
+	if !r.CanRead(last.Encrypted) {
 		return nil
 	}
-	txns, err := r.readSegment(ctx, last)
+	txns, err := r.ReadSegment(ctx, last)
 	if err == nil {
 		res.Time = txns[revision-last.First].Time
 	}
@@ -259,10 +256,10 @@ func (r *Repository) toRevision(ctx context.Context, c *catalog.Catalog, s catal
 // after they are made, so none that was made later can be included.
 func (r *Repository) toTime(ctx context.Context, c *catalog.Catalog, s catalog.Snapshot, to time.Time, res *Resolved) error {
 	if to.Before(holdsUntil(s)) {
-		return refuse("%s is outside the span of backup %s, which starts at %s: choose an older backup, or %s", show(to), s.Name, show(holdsUntil(s)), Latest)
+		return Refuse("%s is outside the span of backup %s, which starts at %s: choose an older backup, or %s", show(to), s.Name, show(holdsUntil(s)), model.LatestBackup)
 	}
 	if s.Token == "" {
-		return refuse("%s is outside the span that can be restored: backup %s has no change log, so restore it by name alone", show(to), s.Name)
+		return Refuse("%s is outside the span that can be restored: backup %s has no change log, so restore it by name alone", show(to), s.Name)
 	}
 	run, _ := c.RunAt(s.Token, s.Revision)
 	// Segments overlap, so this takes each that starts within what is reached so far.
@@ -281,8 +278,8 @@ func (r *Repository) toTime(ctx context.Context, c *catalog.Catalog, s catalog.S
 			if err := r.within(ctx, seg, to, res); err != nil {
 				return err
 			}
-		case to.Sub(seg.LastTime) > clockSlack && res.Point.Until.IsZero():
-			return refuse("a wrong clock has dated the change log, so %s is after revision %d, but may be after %d too: give --to-revision", show(to), res.Revision, seg.Last)
+		case to.Sub(seg.LastTime) > ClockSlack && res.Point.Until.IsZero():
+			return Refuse("a wrong clock has dated the change log, so %s is after revision %d, but may be after %d too: give --to-revision", show(to), res.Revision, seg.Last)
 		}
 	}
 	return nil
@@ -291,13 +288,13 @@ func (r *Repository) toTime(ctx context.Context, c *catalog.Catalog, s catalog.S
 // within moves on through a segment that ends after the time. Without the key it leaves
 // that to whoever has it.
 func (r *Repository) within(ctx context.Context, seg catalog.Segment, to time.Time, res *Resolved) error {
-	if !r.canRead(seg.Encrypted) {
+	if !r.CanRead(seg.Encrypted) {
 		if !seg.FirstTime.After(to) {
 			res.Point.Until = to.UTC()
 		}
 		return nil
 	}
-	txns, err := r.readSegment(ctx, seg)
+	txns, err := r.ReadSegment(ctx, seg)
 	if err != nil {
 		return err
 	}
@@ -329,13 +326,14 @@ func afterLastChange(c *catalog.Catalog, s catalog.Snapshot, to time.Time, res *
 	case max(newest.Revision, c.LogEnd(s.Token)) > res.Revision:
 		return gapError(res.Revision, quietUntil)
 	case to.Sub(quietUntil) > quietLimit:
-		return refuse("%s is outside the span that can be restored, which ends at %s: --to-revision %d restores that state", show(to), show(quietUntil), res.Revision)
+		return Refuse("%s is outside the span that can be restored, which ends at %s: --to-revision %d restores that state", show(to), show(quietUntil), res.Revision)
 	}
 	res.Warning = fmt.Sprintf("no change is recorded after %s, so the state of that time is used", show(quietUntil))
 	return nil
 }
 
-func (r *Repository) readSegment(ctx context.Context, s catalog.Segment) ([]segment.Txn, error) {
+// ReadSegment returns the transactions of one segment of the change log.
+func (r *Repository) ReadSegment(ctx context.Context, s catalog.Segment) ([]segment.Txn, error) {
 	data, err := r.fetchSegment(ctx, s)
 	if err != nil {
 		return nil, err
@@ -345,4 +343,52 @@ func (r *Repository) readSegment(ctx context.Context, s catalog.Segment) ([]segm
 		return nil, refusal{err}
 	}
 	return decoded.Txns, nil
+}
+
+// Recipe is what makes up one restore point: a snapshot, and the segments that lead to a revision.
+type Recipe struct {
+	Catalog  *catalog.Catalog
+	Base     catalog.Snapshot
+	Revision int64
+	Segments []catalog.Segment
+}
+
+// Recipe finds the parts of a point, and refuses one that the target etcd could not open.
+func (r *Repository) Recipe(ctx context.Context, point model.RestorePoint, target model.Version) (rec Recipe, err error) {
+	if point.Backup == model.LatestBackup { // kOps' etcd-manager-ctl queues whatever was typed.
+		resolved, err := r.Resolve(ctx, Request{Name: model.LatestBackup, ToRevision: point.Revision, ToTime: point.Until})
+		if err != nil {
+			return rec, err
+		}
+		point = resolved.Point
+	}
+	if err := checkName(point.Backup); err != nil {
+		return rec, err
+	}
+	if rec.Catalog, err = r.Catalog(ctx); err != nil {
+		return rec, err
+	}
+	if rec.Base, err = r.find(rec.Catalog, point.Backup); err != nil {
+		return rec, err
+	}
+	version, err := r.check(ctx, rec.Base)
+	if err != nil {
+		return rec, err
+	}
+	if err := offline.CheckVersion(version, target); err != nil {
+		return rec, Refuse("backup %s cannot be used: %w", point.Backup, err)
+	}
+	if !point.Until.IsZero() {
+		resolved, err := r.resolve(ctx, rec.Catalog, Request{Name: point.Backup, ToTime: point.Until})
+		if err != nil {
+			return rec, err
+		}
+		if point = resolved.Point; !point.Until.IsZero() {
+			return rec, Refuse("the change log of backup %s cannot be used: %w", point.Backup, ErrNoIdentity)
+		}
+	}
+	if rec.Revision = point.Revision; rec.Revision != 0 {
+		rec.Segments, err = Cover(rec.Catalog, rec.Base, rec.Revision)
+	}
+	return rec, err
 }

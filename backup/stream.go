@@ -3,7 +3,6 @@ package backup
 import (
 	"context"
 	"fmt"
-	"io"
 	"time"
 )
 
@@ -31,17 +30,3 @@ func (w *stallWatch) stop() {
 	w.timer.Stop()
 	w.cancel(nil)
 }
-
-// until is w, failing once the context has ended.
-func until(ctx context.Context, w io.Writer) io.Writer {
-	return writerFunc(func(p []byte) (int, error) {
-		if err := ctx.Err(); err != nil {
-			return 0, err
-		}
-		return w.Write(p)
-	})
-}
-
-type writerFunc func([]byte) (int, error)
-
-func (f writerFunc) Write(p []byte) (int, error) { return f(p) }

@@ -17,7 +17,6 @@ import (
 
 	"etcd-manager/backup/internal/catalog"
 	"etcd-manager/backup/internal/dbstream"
-	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/wait"
 )
@@ -27,49 +26,49 @@ const (
 	gzipLevel     = 2
 	gzipBlockSize = 512 << 10
 	gzipBlocks    = 4
-	// lastWords bounds what is still written once the caller has given up.
-	lastWords = 2 * time.Second
+	// cleanupLimit bounds what is still written once the caller has given up.
+	cleanupLimit = 2 * time.Second
 )
 
-// source is a snapshot on its way to the store.
-type source struct {
-	token model.Token
-	spec  model.Spec
-	// open starts the stream. It sets the snapshot's Version and Time, and a
+// Source is a snapshot on its way to the store.
+type Source struct {
+	Token model.Token
+	Spec  model.Spec
+	// Open starts the stream. It sets the snapshot's Version and Time, and a
 	// Revision that it is known to have reached.
-	open func(context.Context, *catalog.Snapshot) (io.ReadCloser, error)
-	// room, if set, fails when the store must take no more.
-	room func() error
-	// fingerprint, if set, is called once the stream is open, and runs beside it.
-	fingerprint  func(context.Context) *fingerprint
-	authRevision uint64
+	Open func(context.Context, *catalog.Snapshot) (io.ReadCloser, error)
+	// Room, if set, fails when the store must take no more.
+	Room func() error
+	// Fingerprint, if set, is called once the stream is open, and runs beside it.
+	Fingerprint  func(context.Context) *Fingerprint
+	AuthRevision uint64
 }
 
-// write stores a backup: a mark that the folder is ours, the data, our facts,
+// Write stores a backup: a mark that the folder is ours, the data, our facts,
 // and last the metadata that makes it exist.
-func (r *Repository) write(ctx context.Context, src source) (catalog.Snapshot, error) {
-	c, err := r.snapshots(ctx, catalog.SnapshotPrefix)
+func (r *Repository) Write(ctx context.Context, src Source) (catalog.Snapshot, error) {
+	c, err := r.Snapshots(ctx, catalog.SnapshotPrefix)
 	if err != nil {
 		return catalog.Snapshot{}, err
 	}
-	to, err := r.recipientsFor(ctx, c, src.token != "")
+	to, err := r.RecipientsFor(ctx, c, src.Token != "")
 	if err != nil {
 		return catalog.Snapshot{}, err
 	}
-	s := catalog.Snapshot{Name: catalog.NewName(time.Now()), Token: src.token, Encrypted: len(to) > 0}
+	s := catalog.Snapshot{Name: catalog.NewName(time.Now()), Token: src.Token, Encrypted: len(to) > 0}
 	if err := r.markPending(ctx, s); err != nil {
 		return s, err
 	}
 	f, err := r.upload(ctx, &s, src, to)
 	if err != nil {
 		// What stays is found later, by its mark.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastWords)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupLimit)
 		defer cancel()
 		_ = r.delete(ctx, s.DataKey(), s.PendingKey())
 		return s, err
 	}
 	s.Order = c.OrderAfter(s.Time)
-	if err := r.publish(ctx, s, f, src.spec); err != nil {
+	if err := r.publish(ctx, s, f, src.Spec); err != nil {
 		return s, err
 	}
 	_ = r.delete(ctx, s.PendingKey()) // The backup is whole without this, and pruning tries again.
@@ -81,11 +80,7 @@ func (r *Repository) markPending(ctx context.Context, s catalog.Snapshot) error 
 }
 
 func (r *Repository) publish(ctx context.Context, s catalog.Snapshot, f facts, spec model.Spec) error {
-	ours, err := fsutil.EncodeJSON(f)
-	if err != nil {
-		return err
-	}
-	if err := r.put(ctx, s.FactsKey(), bytes.NewReader(ours)); err != nil {
+	if err := putJSON(ctx, r, s.FactsKey(), f); err != nil {
 		return err
 	}
 	if !s.Order.Equal(s.Time) {
@@ -102,20 +97,20 @@ func (r *Repository) publish(ctx context.Context, s catalog.Snapshot, f facts, s
 }
 
 // upload streams the snapshot to the store, which keeps it only if its checksum holds.
-func (r *Repository) upload(ctx context.Context, s *catalog.Snapshot, src source, to recipients) (facts, error) {
+func (r *Repository) upload(ctx context.Context, s *catalog.Snapshot, src Source, to Recipients) (facts, error) {
 	// A stalled stream holds a transaction open in etcd, which blocks defragmentation.
 	ctx, watch := watchStalls(ctx)
 	defer watch.stop()
-	in, err := src.open(ctx, s)
+	in, err := src.Open(ctx, s)
 	if err != nil {
 		return facts{}, fmt.Errorf("taking a snapshot: %w", err)
 	}
 	defer in.Close()
 	var hashing sync.WaitGroup
 	defer hashing.Wait()
-	var hashed *fingerprint
-	if src.fingerprint != nil {
-		hashing.Go(func() { wait.LogPanic(ctx, func() { hashed = src.fingerprint(ctx) }) })
+	var hashed *Fingerprint
+	if src.Fingerprint != nil {
+		hashing.Go(func() { wait.LogPanic(ctx, func() { hashed = src.Fingerprint(ctx) }) })
 	}
 
 	pipe, out := io.Pipe()
@@ -126,7 +121,7 @@ func (r *Repository) upload(ctx context.Context, s *catalog.Snapshot, src source
 		stored <- err
 	}()
 	checker, tracker := dbstream.NewChecker(), dbstream.NewTracker(s.Revision)
-	sink := &sink{w: out, room: src.room, fail: watch.cancel}
+	sink := &sink{w: out, room: src.Room, fail: watch.cancel}
 	var sum string
 	packErr := pack(sink, to, func(w io.Writer) error {
 		if _, err := io.Copy(io.MultiWriter(watch, checker, tracker, w), in); err != nil {
@@ -149,12 +144,12 @@ func (r *Repository) upload(ctx context.Context, s *catalog.Snapshot, src source
 	hashing.Wait()
 	return facts{
 		Generation: s.Token, Revision: s.Revision, Time: s.Time, EtcdVersion: s.Version,
-		Size: checker.Size(), SHA256: sum, StoredSize: s.Size, Fingerprint: hashed, AuthRevision: src.authRevision,
+		Size: checker.Size(), SHA256: sum, StoredSize: s.Size, Fingerprint: hashed, AuthRevision: src.AuthRevision,
 	}, nil
 }
 
 // pack compresses, and perhaps encrypts, what fill writes.
-func pack(out io.Writer, to recipients, fill func(io.Writer) error) error {
+func pack(out io.Writer, to Recipients, fill func(io.Writer) error) error {
 	sealed, err := to.encrypt(out)
 	if err != nil {
 		return err

@@ -8,7 +8,7 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"etcd-manager/backup"
+	"etcd-manager/backup/keeper"
 	"etcd-manager/controller/plan"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/wait"
@@ -59,9 +59,9 @@ func (b *backups) follow(ctx context.Context, o *plan.Observation, duties plan.D
 }
 
 // duty describes the running generation. The caller holds b.mu.
-func (b *backups) duty() backup.Duty {
+func (b *backups) duty() keeper.Duty {
 	client := b.opts.Member.Client()
-	return backup.Duty{
+	return keeper.Duty{
 		Client: client.Raw(), Feed: client.Feed, Token: b.token,
 		Spec: func() model.Spec {
 			b.mu.Lock()

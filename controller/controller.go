@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"etcd-manager/backup"
+	"etcd-manager/backup/keeper"
 	"etcd-manager/controller/member"
 	"etcd-manager/controller/plan"
 	"etcd-manager/discovery"
@@ -31,7 +32,7 @@ type Options struct {
 	Discovery  *discovery.Discovery
 	Files      *controlfile.Files
 	Repository *backup.Repository
-	Keeper     *backup.Keeper
+	Keeper     *keeper.Keeper
 	Metrics    *metrics.Cluster
 	// EtcdPeerTLS lets the manager ask another member's etcd whether it is alive.
 	EtcdPeerTLS *tls.Config

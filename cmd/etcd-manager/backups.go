@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"etcd-manager/backup"
+	"etcd-manager/backup/restore"
 	"etcd-manager/cmd/etcd-manager/internal/operator"
 	"etcd-manager/internal/model"
 )
@@ -39,12 +40,12 @@ func (g *globals) openBackups(cmd *cobra.Command, keys backup.Encryption) (*back
 
 // inWorkspace runs work in a private temporary directory, with a progress bar
 // if there is a terminal to draw it on.
-func inWorkspace(cmd *cobra.Command, doing string, work func(backup.Workspace) error) error {
+func inWorkspace(cmd *cobra.Command, doing string, work func(restore.Workspace) error) error {
 	dir, err := os.MkdirTemp("", "etcd-manager-")
 	if err != nil {
 		return fmt.Errorf("%w: set TMPDIR to a directory with room for the database", err)
 	}
-	w, bar := backup.Workspace{Dir: dir, Env: os.Environ()}, newProgressBar(cmd.ErrOrStderr())
+	w, bar := restore.Workspace{Dir: dir, Env: os.Environ()}, newProgressBar(cmd.ErrOrStderr())
 	defer bar.clear()
 	if bar.columns > 0 {
 		w.Progress = func(percent int) { bar.show(operator.Progress{Percent: percent, Message: doing}) }

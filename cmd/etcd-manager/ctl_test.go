@@ -9,11 +9,13 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+
+	"etcd-manager/test/need"
 )
 
 func TestCtlPrintsWhatUpstreamPrints(t *testing.T) {
 	o := newOperator(t).withSample("store.tar.gz")
-	sample, err := os.ReadFile(kopsSamples + "ctl-output.txt")
+	sample, err := os.ReadFile(need.Shared(t, "kops-etcd-manager/ctl-output.txt"))
 	o.must(err)
 	var got, stderr strings.Builder
 	for line := range strings.Lines(string(sample)) {

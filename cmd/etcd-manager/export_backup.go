@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"etcd-manager/backup"
+	"etcd-manager/backup/restore"
 	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/text"
 )
@@ -36,8 +36,8 @@ the database in TMPDIR.`,
 				return err
 			}
 			export := func(out io.Writer) error {
-				return inWorkspace(cmd, "exporting "+resolved.Point.Backup, func(w backup.Workspace) error {
-					return repo.Export(cmd.Context(), resolved.Point, out, w)
+				return inWorkspace(cmd, "exporting "+resolved.Point.Backup, func(w restore.Workspace) error {
+					return restore.Export(cmd.Context(), repo, resolved.Point, out, w)
 				})
 			}
 			file, stdout := args[1], cmd.OutOrStdout()

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"etcd-manager/backup"
+	"etcd-manager/backup/restore"
 )
 
 func newImportBackupCommand(g *globals) *cobra.Command {
@@ -46,8 +47,8 @@ is encrypted as the store's other backups are.`,
 				return nil
 			}
 			var name string
-			err = inWorkspace(cmd, "importing", func(w backup.Workspace) (err error) {
-				name, err = repo.Import(cmd.Context(), args[0], cluster.Spec, w)
+			err = inWorkspace(cmd, "importing", func(w restore.Workspace) (err error) {
+				name, err = restore.Import(cmd.Context(), repo, args[0], cluster.Spec, w)
 				return err
 			})
 			if err == nil {

@@ -11,7 +11,7 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"etcd-manager/backup"
+	"etcd-manager/backup/restore"
 	"etcd-manager/cmd/etcd-manager/internal/gorunner"
 	"etcd-manager/internal/etcd"
 )
@@ -20,8 +20,8 @@ func main() {
 	switch {
 	case etcd.IsBuiltIn(os.Args):
 		etcd.RunBuiltIn()
-	case backup.IsChild(os.Args):
-		backup.RunChild()
+	case restore.IsChild(os.Args):
+		restore.RunChild()
 	default:
 		os.Exit(dispatch(filepath.Base(os.Args[0]), os.Args[1:]))
 	}

@@ -4,7 +4,7 @@ import (
 	"os"
 	"testing"
 
-	"etcd-manager/backup"
+	"etcd-manager/backup/restore"
 	"etcd-manager/internal/etcd"
 )
 
@@ -12,7 +12,7 @@ import (
 const asMain = "TEST_BINARY_AS_MAIN"
 
 func TestMain(m *testing.M) {
-	if etcd.IsBuiltIn(os.Args) || backup.IsChild(os.Args) || os.Getenv(asMain) != "" {
+	if etcd.IsBuiltIn(os.Args) || restore.IsChild(os.Args) || os.Getenv(asMain) != "" {
 		main()
 		return
 	}

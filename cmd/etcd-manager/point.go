@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"etcd-manager/backup"
+	"etcd-manager/internal/model"
 	"etcd-manager/internal/text"
 )
 
@@ -39,7 +40,7 @@ func (p *pointFlags) resolve(cmd *cobra.Command, g *globals, names []string) (*b
 	if p.ToRevision != 0 && !p.ToTime.IsZero() {
 		return nil, backup.Resolved{}, usageError(errors.New("give --to-time or --to-revision, not both"))
 	}
-	if p.Name = backup.Latest; len(names) > 0 {
+	if p.Name = model.LatestBackup; len(names) > 0 {
 		p.Name = names[0]
 	}
 	if _, err := g.openStore(cmd); err != nil {

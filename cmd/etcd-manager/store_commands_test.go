@@ -20,10 +20,7 @@ import (
 	"etcd-manager/test/need"
 )
 
-const (
-	kopsSamples = "../../test/testdata/kops-etcd-manager/"
-	kopsBackup  = "2026-12-25T09:37:32Z-000002"
-)
+const kopsBackup = "2026-12-25T09:37:32Z-000002"
 
 // operator runs command lines against one directory store.
 type testOperator struct {
@@ -43,7 +40,7 @@ func newOperator(t *testing.T) *testOperator {
 
 // withSample unpacks a store of kOps' etcd-manager, without its queued restore.
 func (o *testOperator) withSample(archive string) *testOperator {
-	o.must(exec.Command(need.Program(o.t, "tar"), "-xzf", kopsSamples+archive, "-C", o.dir, "--exclude", "_command.json").Run())
+	o.must(exec.Command(need.Program(o.t, "tar"), "-xzf", need.Shared(o.t, "kops-etcd-manager/"+archive), "-C", o.dir, "--exclude", "_command.json").Run())
 	return o
 }
 
@@ -234,7 +231,7 @@ func TestListAndDeleteCommands(t *testing.T) {
 	o := newOperator(t)
 	o.run("list-commands", exitOK, "No command")
 	o.run("list-commands --json", exitOK, "[]")
-	o.must(exec.Command(need.Program(t, "tar"), "-xzf", kopsSamples+"store.tar.gz", "-C", o.dir).Run())
+	o.must(exec.Command(need.Program(t, "tar"), "-xzf", need.Shared(t, "kops-etcd-manager/store.tar.gz"), "-C", o.dir).Run())
 	o.run("defrag", exitOK)
 	o.run("list-commands", exitOK, "restore-backup "+kopsBackup, "queued by kOps")
 	o.run("delete-command ../etcd-cluster-spec", exitError, "no queued command")

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"etcd-manager/backup"
+	"etcd-manager/backup/restore"
 	"etcd-manager/internal/etcd"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/text"
@@ -35,10 +35,10 @@ it, and else the built-in one. TMPDIR needs room for the database twice.`,
 			if !found {
 				binary = etcd.BuiltIn()
 			}
-			var v backup.Verified
-			err = inWorkspace(cmd, "restoring "+resolved.Point.Backup, func(w backup.Workspace) (err error) {
+			var v restore.Verified
+			err = inWorkspace(cmd, "restoring "+resolved.Point.Backup, func(w restore.Workspace) (err error) {
 				w.Binary = binary
-				v, err = repo.Verify(cmd.Context(), resolved.Point, w)
+				v, err = restore.Verify(cmd.Context(), repo, resolved.Point, w)
 				return err
 			})
 			if err != nil {
@@ -47,7 +47,7 @@ it, and else the built-in one. TMPDIR needs room for the database twice.`,
 			if asJSON {
 				return printJSON(cmd.OutOrStdout(), struct {
 					Backup string `json:"backup"`
-					backup.Verified
+					restore.Verified
 				}{resolved.Point.Backup, v})
 			}
 			keys := text.Count(int(v.Keys), "key")

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"etcd-manager/backup"
+	"etcd-manager/backup/restore"
 	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/wait"
@@ -92,7 +93,7 @@ func (m *Member) Stage(job model.JobID, source model.Source, version model.Versi
 		update(func(j *model.Job) {
 			*j = j.End(time.Now(), err)
 			j.Refused = backup.IsRefusal(err) || errors.Is(err, errRefused)
-			j.MustChoose = errors.Is(err, backup.ErrMustChoose)
+			j.MustChoose = errors.Is(err, restore.ErrMustChoose)
 			if err == nil {
 				j.Snapshot = &snapshot
 			}
@@ -104,7 +105,7 @@ func (m *Member) makeSnapshot(ctx context.Context, source model.Source, version 
 	if err := m.opts.Mounted(); err != nil {
 		return s, err
 	}
-	w := backup.Workspace{Dir: m.dir.own("work"), Env: m.opts.Env, Progress: progress}
+	w := restore.Workspace{Dir: m.dir.own("work"), Env: m.opts.Env, Progress: progress}
 	defer func() { _ = os.RemoveAll(w.Dir) }()
 	switch {
 	case source.Snapshot != nil:
@@ -114,7 +115,7 @@ func (m *Member) makeSnapshot(ctx context.Context, source model.Source, version 
 		if w.Binary, found = model.Resolve(m.finder.Binaries(ctx), version); !found {
 			return s, fmt.Errorf("%w: %s has no etcd %s", errRefused, m.opts.Name, version)
 		}
-		s, err = from.Store.Prepare(ctx, source.Restore, w)
+		s, err = restore.Prepare(ctx, from.Store, source.Restore, w)
 	default:
 		s, err = m.replayOwn(ctx, source, from, w)
 	}
@@ -124,11 +125,11 @@ func (m *Member) makeSnapshot(ctx context.Context, source model.Source, version 
 	if err := fsutil.MkdirAll(m.dir.own("staged")); err != nil {
 		return s, err
 	}
-	return s, fsutil.Rename(filepath.Join(w.Dir, backup.SnapshotFile), m.dir.snapshot(s.SHA256))
+	return s, fsutil.Rename(filepath.Join(w.Dir, restore.SnapshotFile), m.dir.snapshot(s.SHA256))
 }
 
 // replayOwn makes a snapshot of this member's data, which a promise keeps still.
-func (m *Member) replayOwn(ctx context.Context, source model.Source, from Sources, w backup.Workspace) (s model.Snapshot, err error) {
+func (m *Member) replayOwn(ctx context.Context, source model.Source, from Sources, w restore.Workspace) (s model.Snapshot, err error) {
 	state := m.State()
 	if !state.Held() || state.Membership == nil {
 		return s, errors.New("the member is not held with data")
@@ -137,9 +138,10 @@ func (m *Member) replayOwn(ctx context.Context, source model.Source, from Source
 		return s, fmt.Errorf("%w: %w", errRefused, err)
 	}
 	if source.WithStore {
-		return from.Store.PrepareRecovery(ctx, m.dir.data(state.Membership.Token), state.Membership.Token, w)
+		w.Secret = m.opts.Authority.Secret(backup.FingerprintSecret)
+		return restore.PrepareRecovery(ctx, from.Store, m.dir.data(state.Membership.Token), state.Membership.Token, w)
 	}
-	return backup.PrepareSurvivor(ctx, m.dir.data(state.Membership.Token), w)
+	return restore.PrepareSurvivor(ctx, m.dir.data(state.Membership.Token), w)
 }
 
 // fetch copies a peer's snapshot into dir, and checks it.
@@ -158,7 +160,7 @@ func (m *Member) fetch(ctx context.Context, source model.Source, from Sources, d
 		return fmt.Errorf("fetching the snapshot from %s: %w", source.Peer, err)
 	}
 	defer body.Close()
-	f, err := os.OpenFile(filepath.Join(dir, backup.SnapshotFile), os.O_CREATE|os.O_WRONLY, 0o600)
+	f, err := os.OpenFile(filepath.Join(dir, restore.SnapshotFile), os.O_CREATE|os.O_WRONLY, 0o600)
 	if err != nil {
 		return err
 	}

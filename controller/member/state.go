@@ -7,7 +7,7 @@ import (
 	"os"
 	"slices"
 
-	"etcd-manager/backup"
+	"etcd-manager/backup/restore"
 	"etcd-manager/internal/etcd"
 	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
@@ -184,7 +184,7 @@ func (m *Member) install(ctx context.Context, g model.Generation) error {
 	if err := os.RemoveAll(fresh); err != nil {
 		return err
 	}
-	if err := backup.Install(ctx, m.dir.snapshot(g.Snapshot.SHA256), fresh, m.opts.Name, g); err != nil {
+	if err := restore.Install(ctx, m.dir.snapshot(g.Snapshot.SHA256), fresh, m.opts.Name, g); err != nil {
 		return fmt.Errorf("installing the snapshot: %w", err)
 	}
 	if err := errors.Join(m.setAside(), fsutil.MkdirAll(m.dir.path("data"))); err != nil {

@@ -71,3 +71,17 @@ func (c contextReader) Read(p []byte) (int, error) {
 	}
 	return c.r.Read(p)
 }
+
+// Fill reads up to buf's capacity. Unlike io.ReadFull, it tells the end of r
+// from a source that fails with io.ErrUnexpectedEOF.
+func Fill(buf []byte, r io.Reader) (data []byte, last bool, err error) {
+	for len(buf) < cap(buf) && err == nil {
+		var n int
+		n, err = r.Read(buf[len(buf):cap(buf)])
+		buf = buf[:len(buf)+n]
+	}
+	if err == io.EOF { //nolint:errorlint // A wrapped EOF is a source's failure, not its end.
+		return buf, true, nil
+	}
+	return buf, false, err
+}

@@ -7,7 +7,9 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
+	"fmt"
 	"hash"
+	"io"
 )
 
 // hasChecksum reports whether a file of this size ends in a checksum, by etcd's rule.
@@ -53,4 +55,12 @@ func (c *Checker) Finish() (string, error) {
 	}
 	c.hash.Write(c.tail)
 	return hex.EncodeToString(c.hash.Sum(nil)), nil
+}
+
+// Damage says what the error of a decoder means for the snapshot that it read.
+func Damage(err error) error {
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return errors.New("it is truncated")
+	}
+	return fmt.Errorf("it is corrupt: %w", err)
 }

@@ -14,6 +14,7 @@ import (
 	"go.etcd.io/etcd/server/v3/storage/schema"
 	"go.uber.org/zap"
 
+	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
 )
 
@@ -133,4 +134,10 @@ func encodeConfState(members *bolt.Bucket) ([]byte, error) {
 		return nil, err
 	}
 	return json.Marshal(state)
+}
+
+// ReserveAt is room for etcd's next log file, and for its database to grow.
+func ReserveAt(dir string) (int64, error) {
+	_, total, err := fsutil.Space(dir)
+	return WALSpace/2 + min(total/20, 1<<30), err
 }

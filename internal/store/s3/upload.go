@@ -93,9 +93,9 @@ func (b *bucket) Put(ctx context.Context, key string, r io.Reader) error {
 	}
 	r = store.ContextReader(ctx, r)
 	// Most objects are small, and should not cost a whole part's memory.
-	first, last, err := fill(make([]byte, 0, 64<<10), r)
+	first, last, err := store.Fill(make([]byte, 0, 64<<10), r)
 	if err == nil && !last {
-		first, last, err = fill(append(make([]byte, 0, b.partSize), first...), r)
+		first, last, err = store.Fill(append(make([]byte, 0, b.partSize), first...), r)
 	}
 	switch {
 	case err != nil:
@@ -108,20 +108,6 @@ func (b *bucket) Put(ctx context.Context, key string, r io.Reader) error {
 		_, err = client.PutObject(ctx, b.putInput(key, first))
 	}
 	return b.failure("writing", key, err)
-}
-
-// fill reads up to buf's capacity. Unlike io.ReadFull, it tells the end of r
-// from a source that fails with io.ErrUnexpectedEOF.
-func fill(buf []byte, r io.Reader) (data []byte, last bool, err error) {
-	for len(buf) < cap(buf) && err == nil {
-		var n int
-		n, err = r.Read(buf[len(buf):cap(buf)])
-		buf = buf[:len(buf)+n]
-	}
-	if err == io.EOF { //nolint:errorlint // A wrapped EOF is a source's failure, not its end.
-		return buf, true, nil
-	}
-	return buf, false, err
 }
 
 // upload is the note that a multipart upload keeps in the store while it runs,
@@ -183,7 +169,7 @@ func (b *bucket) sendParts(ctx context.Context, client *s3.Client, u upload, fir
 	group.Go(func() error {
 		send(first)
 		for {
-			data, last, err := fill(buffers.take(sizeOfPart(len(parts)+1, b.partSize)), store.ContextReader(ctx, r))
+			data, last, err := store.Fill(buffers.take(sizeOfPart(len(parts)+1, b.partSize)), store.ContextReader(ctx, r))
 			if len(data) > 0 && len(parts) == maxParts {
 				return fmt.Errorf("the object is larger than the 88 GiB that fit in %d parts: use a directory store", maxParts)
 			}

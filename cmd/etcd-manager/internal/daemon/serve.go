@@ -11,6 +11,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"etcd-manager/backup"
+	"etcd-manager/backup/keeper"
 	"etcd-manager/controller"
 	"etcd-manager/controller/member"
 	"etcd-manager/controller/plan"
@@ -104,11 +105,11 @@ func (n *node) controllerOptions(p place, m *member.Member, names *names, t *pee
 		Policy: plan.Policy{Cluster: cfg.Name, SetAsideRetention: cfg.SetAsideRetention, AutoRecover: cfg.AutoRecover, ReplaceAfter: cfg.ReplaceAfter, InitialSpec: cfg.InitialSpec, Static: cfg.Static != nil},
 		Member: m, Transport: t, Discovery: names.discovery, Files: n.files, Repository: n.repository, Metrics: n.metrics,
 		EtcdPeerTLS: n.authority.EtcdPeerTLS(), Wake: wake, Gossiping: g.Alive, ForLog: n.daemon.Locator(cfg.Name).Complete,
-		Keeper: backup.NewKeeper(n.repository, backup.KeeperOptions{
+		Keeper: keeper.New(n.repository, keeper.Options{
 			Interval: cfg.BackupInterval, LogInterval: cfg.ChangeLogInterval, LogRetention: cfg.ChangeLogRetention,
 			HourlyRetention: cfg.HourlyRetention, DailyRetention: cfg.DailyRetention, VerifyInterval: cfg.VerifyInterval,
-			Secret: n.authority.Secret("backup fingerprints"), WorkDir: m.DrillDir(), Env: n.daemon.Env, KeepAll: n.restoreQueued,
-			OnResult: func(op backup.Operation, err error) { n.metrics.Backup(string(op), err); wake.Send() },
+			Secret: n.authority.Secret(backup.FingerprintSecret), WorkDir: m.DrillDir(), Env: n.daemon.Env, KeepAll: n.restoreQueued,
+			OnResult: func(op keeper.Operation, err error) { n.metrics.Backup(string(op), err); wake.Send() },
 		}),
 		OnPeers: func(answered int) {
 			names.syncHosts(false)

@@ -33,7 +33,9 @@ func neverUsed(ctx context.Context, cluster string, files *controlfile.Files, re
 	defer cancel()
 	var r records
 	if r.view, err = files.Read(ctx); err == nil {
-		r.backup, err = repository.Newest(ctx)
+		var holdings model.Holdings
+		holdings, err = repository.Holdings(ctx)
+		r.backup = holdings.Newest
 	}
 	if err == nil {
 		if r.status, err = files.Status(ctx); errors.Is(err, store.ErrNotFound) {

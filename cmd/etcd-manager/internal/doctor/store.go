@@ -102,9 +102,9 @@ func (e *exam) checkBackups(ctx context.Context, s store.Store) {
 		e.add(Fail, check, err.Error(), storeFix)
 		return
 	}
-	newest, err := repo.Newest(ctx)
-	if err == nil && newest != "" {
-		_, err = repo.Resolve(ctx, backup.Request{Name: newest})
+	holdings, err := repo.Holdings(ctx)
+	if err == nil && holdings.Newest != "" {
+		_, err = repo.Resolve(ctx, backup.Request{Name: holdings.Newest})
 	}
 	if backup.IsRefusal(err) {
 		e.add(Fail, check, err.Error(), "put the key of the store's backups in --backup-identity-file, which can hold several; if the backup is damaged, `etcd-manager backup` takes another")

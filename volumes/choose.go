@@ -41,7 +41,7 @@ func standByFor(format string, args ...any) choice {
 	return choice{reason: fmt.Sprintf(format, args...)}
 }
 
-// choose decides what to do next. It is pure.
+// choose decides what to do next from the view alone, with no I/O.
 func choose(w view) choice {
 	switch here := w.here(w.mine); {
 	case len(here) > 1:

@@ -19,7 +19,7 @@ const (
 	// voterPatience is how long a spare volume is passed over for a voter's busy
 	// one. A detach takes about a minute.
 	voterPatience = 2 * time.Minute
-	// devicePoll costs no cloud call.
+	// devicePoll can be short, since looking for a device calls no cloud.
 	devicePoll = 50 * time.Millisecond
 )
 
@@ -50,7 +50,7 @@ func Claim(ctx context.Context, p Provider, o Options) (*Claimed, error) {
 	c.loadNote(ctx)
 	idle := wait.Backoff{Min: 100 * time.Millisecond, Max: 4 * time.Second}
 	failing := wait.Backoff{Min: 200 * time.Millisecond, Max: 15 * time.Second}
-	for last := ""; ; {
+	for last := ""; ctx.Err() == nil; {
 		claimed, err := c.try(ctx)
 		if err == nil {
 			return claimed, nil
@@ -70,9 +70,6 @@ func Claim(ctx context.Context, p Provider, o Options) (*Claimed, error) {
 		}
 		if c.pause(ctx, pace.Next()) {
 			idle.Reset()
-		}
-		if ctx.Err() != nil {
-			break
 		}
 	}
 	release(p, c.note.volume())

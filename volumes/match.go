@@ -36,13 +36,7 @@ func byName(a, b Volume) int {
 }
 
 func filter[T any](all []T, keep func(T) bool) []T {
-	var kept []T
-	for _, item := range all {
-		if keep(item) {
-			kept = append(kept, item)
-		}
-	}
-	return kept
+	return slices.DeleteFunc(slices.Clone(all), func(item T) bool { return !keep(item) })
 }
 
 func slotOf(v Volume, slotTag string) string { return Slot(v.Name, v.Tags, slotTag) }

@@ -128,8 +128,6 @@ type Provider interface {
 	// VolumeID is the ID from which a member's name was made. It is empty if the
 	// name does not tell, as when it comes from a tag.
 	VolumeID(member model.Name) string
-	// Get is Read by a member's name.
-	Get(ctx context.Context, member model.Name) (Volume, error)
 	// Attach asks for the volume to be attached here. Neither its success nor
 	// its failure is the outcome: only Read tells who holds the volume.
 	Attach(ctx context.Context, v Volume) error

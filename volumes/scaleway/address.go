@@ -14,7 +14,6 @@ import (
 
 	"etcd-manager/internal/model"
 	"etcd-manager/volumes"
-	"etcd-manager/volumes/internal/kit"
 )
 
 // Address is the server's private address, or its public one if so configured.
@@ -27,13 +26,8 @@ func (p *provider) lookUp(ctx context.Context, m volumes.Machine) (netip.Addr, e
 	if err != nil {
 		return netip.Addr{}, err
 	}
-	reply, err := kit.Call(ctx, p.caller, "get_server", func(ctx context.Context) (*instance.GetServerResponse, error) {
-		reply, err := p.instance.GetServer(&instance.GetServerRequest{Zone: scw.Zone(cmp.Or(m.Zone, self.machine.Zone)), ServerID: m.ID}, scw.WithContext(ctx))
-		if err == nil && reply.Server == nil {
-			err = errEmptyReply
-		}
-		return reply, err
-	})
+	request := &instance.GetServerRequest{Zone: scw.Zone(cmp.Or(m.Zone, self.machine.Zone)), ServerID: m.ID}
+	reply, err := call(ctx, p, "get_server", p.instance.GetServer, request, func(r *instance.GetServerResponse) bool { return r.Server != nil })
 	if err != nil {
 		return netip.Addr{}, err
 	}
@@ -109,16 +103,10 @@ func (p *provider) orderNICs(server *instance.Server, own bool) []*instance.Priv
 // nicIPs asks by NIC: the server itself owns only public addresses.
 func (p *provider) nicIPs(ctx context.Context, self *identity, nic string) ([]net.IP, error) {
 	listed, err := allPages(func(number int32) ([]*ipam.IP, uint64, error) {
-		reply, err := kit.Call(ctx, p.caller, "list_ips", func(ctx context.Context) (*ipam.ListIPsResponse, error) {
-			reply, err := p.ipam.ListIPs(&ipam.ListIPsRequest{
-				Region: self.region, ProjectID: &self.project, ResourceType: ipam.ResourceTypeInstancePrivateNic, ResourceID: &nic,
-				Page: &number, PageSize: new(uint32(pageSize)),
-			}, scw.WithContext(ctx))
-			if err == nil && reply.IPs == nil {
-				err = errEmptyReply
-			}
-			return reply, err
-		})
+		reply, err := call(ctx, p, "list_ips", p.ipam.ListIPs, &ipam.ListIPsRequest{
+			Region: self.region, ProjectID: &self.project, ResourceType: ipam.ResourceTypeInstancePrivateNic, ResourceID: &nic,
+			Page: &number, PageSize: new(uint32(pageSize)),
+		}, func(r *ipam.ListIPsResponse) bool { return r.IPs != nil })
 		if err != nil {
 			return nil, 0, err
 		}

@@ -1,6 +1,7 @@
 package scaleway
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -18,6 +19,18 @@ func newCaller(secret string, observe model.CallObserver) kit.Caller {
 		Tries: 5, CallLimit: 30 * time.Second, RequestLimit: 10 * time.Second, Backoff: wait.Backoff{Min: 200 * time.Millisecond, Max: 2 * time.Second},
 		Secret: secret, Observe: observe, Explain: explain,
 	}
+}
+
+// call makes a request through the SDK, which takes an empty reply for a success.
+// Whole tells whether the reply has what was asked for.
+func call[Request, Reply any](ctx context.Context, p *provider, operation string, method func(Request, ...scw.RequestOption) (Reply, error), request Request, whole func(Reply) bool) (Reply, error) {
+	return kit.Call(ctx, p.caller, operation, func(ctx context.Context) (Reply, error) {
+		reply, err := method(request, scw.WithContext(ctx))
+		if err == nil && !whole(reply) {
+			err = errors.New("the API gave an empty reply")
+		}
+		return reply, err
+	})
 }
 
 // explain makes one short line of the SDK's error.

@@ -29,8 +29,6 @@ const (
 // serialPart is how much of the ID is left of the serial "volume-<ID>" where that is cut to 20 bytes.
 const serialPart = 13
 
-var errEmptyReply = errors.New("the API gave an empty reply")
-
 // regionZones lists the zones of this server's region, its own first.
 func (id *identity) regionZones() []scw.Zone {
 	own := scw.Zone(id.machine.Zone)
@@ -64,16 +62,10 @@ func (p *provider) ListZone(ctx context.Context, zone string, tags []string) ([]
 		return nil, errors.New("the scaleway provider needs at least one --volume-tag, and none may be empty")
 	}
 	page := func(tag string, number int32, size uint32) ([]*block.Volume, uint64, error) {
-		reply, err := kit.Call(ctx, p.caller, "list_volumes", func(ctx context.Context) (*block.ListVolumesResponse, error) {
-			reply, err := p.block.ListVolumes(&block.ListVolumesRequest{
-				Zone: scw.Zone(zone), ProjectID: &self.project, Tags: []string{tag},
-				OrderBy: block.ListVolumesRequestOrderByCreatedAtAsc, Page: &number, PageSize: &size,
-			}, scw.WithContext(ctx))
-			if err == nil && reply.Volumes == nil {
-				err = errEmptyReply
-			}
-			return reply, err
-		})
+		reply, err := call(ctx, p, "list_volumes", p.block.ListVolumes, &block.ListVolumesRequest{
+			Zone: scw.Zone(zone), ProjectID: &self.project, Tags: []string{tag},
+			OrderBy: block.ListVolumesRequestOrderByCreatedAtAsc, Page: &number, PageSize: &size,
+		}, func(r *block.ListVolumesResponse) bool { return r.Volumes != nil })
 		if err != nil {
 			return nil, 0, fmt.Errorf("zone %s: %w", zone, err)
 		}
@@ -184,13 +176,7 @@ func (p *provider) Read(ctx context.Context, id string) (volumes.Volume, error) 
 	p.mu.Unlock()
 	var unknown error
 	for _, zone := range zones {
-		v, err := kit.Call(ctx, p.caller, "get_volume", func(ctx context.Context) (*block.Volume, error) {
-			v, err := p.block.GetVolume(&block.GetVolumeRequest{Zone: zone, VolumeID: id}, scw.WithContext(ctx))
-			if err == nil && v.ID != id {
-				err = errEmptyReply
-			}
-			return v, err
-		})
+		v, err := call(ctx, p, "get_volume", p.block.GetVolume, &block.GetVolumeRequest{Zone: zone, VolumeID: id}, func(v *block.Volume) bool { return v.ID == id })
 		if err == nil && v.Status != block.VolumeStatusDeleted {
 			return p.convert(v, zone), nil
 		}

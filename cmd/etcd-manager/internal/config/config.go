@@ -20,12 +20,6 @@ const (
 	HostRoot = "/rootfs"
 )
 
-// External and Local name two providers.
-const (
-	External providers.Name = "external"
-	Local    providers.Name = "local"
-)
-
 // Daemon is everything that one process runs.
 type Daemon struct {
 	Clusters    []Cluster

@@ -33,7 +33,8 @@ func WithEnvFile(environ []string, path string) ([]string, error) {
 	return mergeEnv(environ, added), nil
 }
 
-// Export makes env the process's environment, where the clouds' libraries look for their keys.
+// Export makes env the process's environment. Our packages take theirs as a value, but
+// Go and the AWS SDK read proxies, CA bundles and profiles only from there.
 func Export(env []string) error {
 	current := os.Environ()
 	for _, entry := range current {

@@ -20,8 +20,7 @@ type given struct {
 // layer is one source of settings, by name.
 type layer map[string]given
 
-// Load checks everything, and then adds --env-file to the process's
-// environment, where the clouds' libraries look for their keys.
+// Load checks everything, and then exports the variables of --env-file.
 func (f *Flags) Load() (Daemon, error) {
 	d, err := f.load(os.Environ())
 	if err != nil {

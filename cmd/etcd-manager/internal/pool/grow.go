@@ -39,7 +39,7 @@ func (plan *Plan) grow(s state) error {
 		}
 	}
 	plan.Steps = append(plan.Steps, waits...)
-	if s.checkStrangers(p.Instances) != nil {
+	if s.checkOtherClusters(p.Instances) != nil {
 		plan.Notes = append(plan.Notes, "the pool seems to host another etcd cluster, which will not grow: pass a --config that lists every cluster")
 	}
 	return nil

@@ -41,7 +41,7 @@ type Plan struct {
 	resumes bool // An earlier run of the request has not noted its end.
 }
 
-// makePlan is pure. Its error says why nothing may be changed.
+// makePlan does no I/O. Its error says why nothing may be changed.
 func makePlan(s state, r Request, quota volumes.Quota) (Plan, error) {
 	plan := Plan{request: r, resumes: s.journal.isFor(r) && !s.journal.Done}
 	var err error

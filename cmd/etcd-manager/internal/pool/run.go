@@ -78,7 +78,7 @@ func (m *Manager) Run(ctx context.Context, plan Plan) error {
 	for i, step := range plan.Steps {
 		m.progress(fmt.Sprintf("[%d/%d] %s", i+1, len(plan.Steps), step.Action))
 		err := m.checkAgain(ctx, plan, i)
-		if err == nil && !noted && step.kind != createVolume { // A volume speaks for itself.
+		if err == nil && !noted && step.kind != createVolume { // A second run sees a new volume without the journal.
 			noted, err = true, m.writeJournal(ctx, plan.journal)
 		}
 		if err == nil {
@@ -117,8 +117,8 @@ func (m *Manager) begin(ctx context.Context, plan Plan) error {
 	return err
 }
 
-// checkAgain gates a step on a fresh look. A removal also waits on the gates of
-// the removals after it: a machine is no use out of only one cluster.
+// checkAgain gates a step on a new observation. It also checks the removals that follow,
+// since a machine that has left only one of its clusters still cannot be evicted.
 func (m *Manager) checkAgain(ctx context.Context, plan Plan, i int) error {
 	if plan.Steps[i].waits() {
 		return nil

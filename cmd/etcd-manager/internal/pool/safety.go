@@ -115,7 +115,7 @@ func (s state) checkRemoval(c clusterState, names []model.Name) error {
 
 // checkEviction gives the first reason why the instances cannot go now.
 func (s state) checkEviction(instances []string) error {
-	return cmp.Or(s.checkNoRemoval(), s.checkStrangers(instances), s.checkLoss(instances))
+	return cmp.Or(s.checkNoRemoval(), s.checkOtherClusters(instances), s.checkLoss(instances))
 }
 
 // checkLoss requires every cluster to keep its quorum while the instances are
@@ -132,9 +132,9 @@ func (s state) checkLoss(instances []string) error {
 	return nil
 }
 
-// checkStrangers refuses instances that seem to host an etcd cluster of which
+// checkOtherClusters refuses instances that seem to host an etcd cluster of which
 // we were not told, since nothing would guard its quorum.
-func (s state) checkStrangers(instances []string) error {
+func (s state) checkOtherClusters(instances []string) error {
 	for _, v := range s.volumes {
 		if !slices.Contains(instances, v.Holder) || slices.ContainsFunc(s.clusters, func(c clusterState) bool { return v.Carries(c.Tags) }) {
 			continue

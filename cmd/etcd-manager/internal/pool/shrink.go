@@ -66,7 +66,7 @@ func (s state) chooseVictims(p volumes.Pool, n int) (victims []string, why strin
 
 // shrink takes the victims out of every cluster, and only then evicts them.
 func (plan *Plan) shrink(s state, victims []string, why string) error {
-	if err := s.checkStrangers(victims); err != nil {
+	if err := s.checkOtherClusters(victims); err != nil {
 		return err
 	}
 	for _, c := range s.clusters {

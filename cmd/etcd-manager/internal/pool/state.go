@@ -29,7 +29,7 @@ type clusterState struct {
 	status  model.Status // Zero if the store has none.
 }
 
-// member is a coordinator's account of a member, held against the cloud's.
+// member is what the coordinator reports of a member, checked against what the cloud shows.
 type member struct {
 	name    model.Name
 	role    model.Role

@@ -12,7 +12,8 @@ import (
 	"time"
 
 	"etcd-manager/internal/model"
-	"etcd-manager/test/scalewaysim"
+	"etcd-manager/test/fakecloud"
+	"etcd-manager/test/fakecloud/scalewaysim"
 	"etcd-manager/volumes"
 )
 
@@ -49,14 +50,14 @@ func TestHolderIsNamedAndNeverDetached(t *testing.T) {
 }
 
 func TestUnansweredAttachIsSettledFirst(t *testing.T) {
-	for name, knobs := range map[string]scalewaysim.Knobs{
+	for name, knobs := range map[string]fakecloud.Faults{
 		"lost reply":  {LostReplies: 1, AttachDelay: time.Second},
 		"slow attach": {AttachDelay: 10 * time.Minute},
 		"late effect": {LateAttach: 100 * time.Second},
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, 1, func(t *testing.T, w *world) {
-				w.SetKnobs(knobs)
+				w.SetFaults(knobs)
 				main, _ := w.slots(3)
 				n := w.node("pool")
 				n.claim("main").gets(main[0], 11*time.Minute)
@@ -69,7 +70,7 @@ func TestUnansweredAttachIsSettledFirst(t *testing.T) {
 
 func TestRestartedDaemonSettlesItsAttach(t *testing.T) {
 	simulate(t, 1, func(t *testing.T, w *world) {
-		w.SetKnobs(scalewaysim.Knobs{LateAttach: time.Minute})
+		w.SetFaults(fakecloud.Faults{LateAttach: time.Minute})
 		n, first := w.node("g"), w.volume("b", "main", "g")
 		a := n.claim("main")
 		a.waits(time.Second)
@@ -106,7 +107,7 @@ func TestVolumeThatNeverAttachesIsPassedOver(t *testing.T) {
 
 func TestWaitsForThePrivateAddress(t *testing.T) {
 	simulate(t, 1, func(t *testing.T, w *world) {
-		n := node{w: w, group: "g", id: w.AddServer(scalewaysim.Server{Public: netip.MustParseAddr("203.0.113.9")})}
+		n := node{w: w, group: "g", id: w.AddMachine(fakecloud.Machine{Public: netip.MustParseAddr("203.0.113.9")})}
 		v := w.volume("a", "main", "g")
 		a := n.claim("main")
 		a.waits(time.Minute, "Private Network", "--use-public-ip")
@@ -140,14 +141,14 @@ func TestIdleCallsAndThrottling(t *testing.T) {
 				t.Errorf("an idle poll made %d calls, want one for each zone", calls)
 			}
 		}
-		w.SetKnobs(scalewaysim.Knobs{Throttle: 1})
+		w.SetFaults(fakecloud.Faults{Throttle: 1})
 		before := w.APICalls()
 		a := w.node("pool").claim("main")
 		a.waits(5*time.Minute, "429")
 		if calls := w.APICalls() - before; calls > 150 {
 			t.Errorf("%d calls in five minutes of throttling", calls)
 		}
-		w.SetKnobs(scalewaysim.Knobs{})
+		w.SetFaults(fakecloud.Faults{})
 		a.within(20 * time.Second)
 	})
 }
@@ -155,7 +156,7 @@ func TestIdleCallsAndThrottling(t *testing.T) {
 func TestThousandUnrelatedVolumes(t *testing.T) {
 	simulate(t, 1, func(t *testing.T, w *world) {
 		for i := range 1000 {
-			w.AddVolume(scalewaysim.Volume{Name: fmt.Sprint("pvc-", i), Tags: []string{"cluster=alpha", "role=cp", "group=g"}})
+			w.AddVolume(fakecloud.Volume{Name: fmt.Sprint("pvc-", i), Tags: []string{"cluster=alpha", "role=cp", "group=g"}})
 		}
 		n, v := w.node("g"), w.volume("a", "main", "g")
 		p := n.provider()
@@ -170,10 +171,10 @@ func TestThousandUnrelatedVolumes(t *testing.T) {
 
 func TestOneZoneOrPeerDownHidesNoOther(t *testing.T) {
 	simulate(t, 1, func(t *testing.T, w *world) {
-		w.SetKnobs(scalewaysim.Knobs{Outage: http.StatusServiceUnavailable, OutageZone: "fr-par-2"})
+		w.SetFaults(fakecloud.Faults{Outage: http.StatusServiceUnavailable, OutageZone: "fr-par-2"})
 		main, _ := w.slots(2)
 		n := w.node("pool")
-		w.Attach(w.AddServer(scalewaysim.Server{Name: "no network"}), main[0])
+		w.Attach(w.AddMachine(fakecloud.Machine{Name: "no network"}), main[0])
 		n.claim("main").gets(main[1], moment)
 		all, err := volumes.Peers(t.Context(), n.provider(), clusterTags("main"))
 		if err == nil || len(all) != 2 || all[0].Address.IsValid() || all[1].Address != n.address {
@@ -183,7 +184,7 @@ func TestOneZoneOrPeerDownHidesNoOther(t *testing.T) {
 }
 
 func TestRebootWithTheCloudDown(t *testing.T) {
-	for name, knobs := range map[string]scalewaysim.Knobs{
+	for name, knobs := range map[string]fakecloud.Faults{
 		"failing":   {Outage: http.StatusServiceUnavailable, MetadataOutage: http.StatusServiceUnavailable},
 		"forbidden": {Outage: http.StatusForbidden},
 		"hanging":   {Hang: true},
@@ -194,7 +195,7 @@ func TestRebootWithTheCloudDown(t *testing.T) {
 				n := w.node("pool")
 				n.claim("main").within(time.Second)
 				n.claim("events").within(time.Second)
-				w.SetKnobs(knobs)
+				w.SetFaults(knobs)
 				for etcd, v := range map[string]string{"main": main[0], "events": events[0]} {
 					if c := n.claim(etcd).gets(v, 3*time.Second+moment); c.Address != n.address || c.Machine.ID != n.id {
 						t.Errorf("from the note: %+v", c)
@@ -222,7 +223,7 @@ func TestAnsweringCloudBeatsTheNote(t *testing.T) {
 		w.plug(n.id, v) // A stale link.
 		a := n.claim("main")
 		a.waits(time.Minute, "held by machine "+other.id)
-		w.SetKnobs(scalewaysim.Knobs{Outage: http.StatusServiceUnavailable})
+		w.SetFaults(fakecloud.Faults{Outage: http.StatusServiceUnavailable})
 		a.waits(time.Minute, "503")
 	})
 }
@@ -345,8 +346,8 @@ func TestCloneIsReportedUntilAdopted(t *testing.T) {
 func TestExplainNamesNearMisses(t *testing.T) {
 	simulate(t, 1, func(t *testing.T, w *world) {
 		w.volume("a", "main", "cp-10")
-		w.AddVolume(scalewaysim.Volume{Name: "b", Tags: []string{"cluster=Alpha ", "etcd=main", "role=cp", "group=cp-1"}})
-		w.AddVolume(scalewaysim.Volume{Name: "c", Tags: append(clusterTags("main"), "group=cp-1"), Zone: "fr-par-2"})
+		w.AddVolume(fakecloud.Volume{Name: "b", Tags: []string{"cluster=Alpha ", "etcd=main", "role=cp", "group=cp-1"}})
+		w.AddVolume(fakecloud.Volume{Name: "c", Tags: append(clusterTags("main"), "group=cp-1"), Zone: "fr-par-2"})
 		n := w.node("cp-1")
 		m, err := volumes.Explain(t.Context(), n.provider(), n.options("main"))
 		if err != nil || len(m.Mine) != 0 || len(m.Peers) != 2 || len(m.NearMisses) != 3 {

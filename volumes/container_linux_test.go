@@ -9,9 +9,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"etcd-manager/test/fakecloud"
+	"etcd-manager/test/fakecloud/scalewaysim"
 	"etcd-manager/test/loopdev"
 	"etcd-manager/test/need"
-	"etcd-manager/test/scalewaysim"
 )
 
 // The test runs three times over. The first makes a disk. The second is the
@@ -75,7 +76,7 @@ func inContainer(t *testing.T, dir, device string) {
 	w := newWorld(t, 1)
 	n, volume := w.node("g"), w.volume("a", "main", "g")
 	need.NoError(t, os.RemoveAll("/rootfs"+deviceDir))
-	need.NoError(t, scalewaysim.Link("/rootfs"+deviceDir, volume, "/rootfs"+device))
+	need.NoError(t, fakecloud.Link(scalewaysim.DevicePath("/rootfs"+deviceDir, volume), "/rootfs"+device))
 	o := n.options("main")
 	o.Containerized = true
 	c := start(t, n.scaleway("/rootfs"+deviceDir), o).within(patience)

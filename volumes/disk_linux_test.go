@@ -14,9 +14,10 @@ import (
 
 	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/kopsstate"
+	"etcd-manager/test/fakecloud"
+	"etcd-manager/test/fakecloud/scalewaysim"
 	"etcd-manager/test/loopdev"
 	"etcd-manager/test/need"
-	"etcd-manager/test/scalewaysim"
 	"etcd-manager/volumes"
 )
 
@@ -42,7 +43,7 @@ func newRig(t *testing.T, size int64) *rig {
 	r.opts = r.options("main")
 	r.opts.MountRoot = loopdev.MountRoot(t)
 	w.OnAttach(func(_, volume string) {
-		if err := scalewaysim.Link(r.deviceDir, volume, r.Path); err != nil {
+		if err := fakecloud.Link(scalewaysim.DevicePath(r.deviceDir, volume), r.Path); err != nil {
 			t.Error(err)
 		}
 	})
@@ -99,7 +100,7 @@ func wantFile(t *testing.T, path, content string) {
 
 func TestBlankDiskIsFormattedAndNoOtherIsTouched(t *testing.T) {
 	r, other := newRig(t, 32*mib), loopdev.New(t, 16*mib)
-	need.NoError(t, scalewaysim.Link(r.deviceDir, scalewaysim.Project, other.Path))
+	need.NoError(t, fakecloud.Link(scalewaysim.DevicePath(r.deviceDir, scalewaysim.Project), other.Path))
 	before := other.Sum(t)
 	c := r.mount()
 	if c.Dir != filepath.Join(r.opts.MountRoot, "scw-"+r.volume) || other.Sum(t) != before {
@@ -112,7 +113,7 @@ func TestBlankDiskIsFormattedAndNoOtherIsTouched(t *testing.T) {
 	if _, err := os.Stat(filepath.Join(c.Dir, "key")); err == nil {
 		t.Error("a second claim mounted the disk a second time")
 	}
-	r.w.SetKnobs(scalewaysim.Knobs{Outage: http.StatusForbidden})
+	r.w.SetFaults(fakecloud.Faults{Outage: http.StatusForbidden})
 	wantFile(t, filepath.Join(r.mount().Dir, "key"), "value")
 }
 
@@ -144,7 +145,7 @@ func TestDiskWithContentIsNeverChanged(t *testing.T) {
 		"until the cloud confirms": func(r *rig) {
 			need.NoError(r.t, unix.Unmount(r.mount().Dir, 0))
 			r.write(0, make([]byte, 32*mib))
-			r.w.SetKnobs(scalewaysim.Knobs{Outage: http.StatusForbidden})
+			r.w.SetFaults(fakecloud.Faults{Outage: http.StatusForbidden})
 		},
 	} {
 		t.Run(strings.NewReplacer(`"`, "", "/", " ").Replace(want), func(t *testing.T) {

@@ -7,7 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"etcd-manager/test/scalewaysim"
+	"etcd-manager/test/fakecloud"
+	"etcd-manager/test/fakecloud/scalewaysim"
 )
 
 // A pool of three races in group cp-1, beside a node of its own in cp-10.
@@ -23,7 +24,7 @@ func TestSeededRaces(t *testing.T) {
 
 func race(t *testing.T, w *world, seed uint64, shared bool) {
 	random := rand.New(rand.NewPCG(seed, 1))
-	w.SetKnobs(scalewaysim.Knobs{
+	w.SetFaults(fakecloud.Faults{
 		Latency: 200 * time.Millisecond, AttachDelay: time.Duration(random.IntN(2000)) * time.Millisecond,
 		PageSize: []int{2, 5, 100}[random.IntN(3)], Throttle: 0.1, LostReplies: 0.2, OneAttachAtATime: seed%2 == 0,
 	})
@@ -33,9 +34,9 @@ func race(t *testing.T, w *world, seed uint64, shared bool) {
 			groups[w.volume(fmt.Sprintf("etcd-%d-%s", slot+1, etcd), etcd, group)] = group
 		}
 		name := "etcd-1-" + etcd
-		w.AddVolume(scalewaysim.Volume{Name: name, Tags: []string{"cluster=alpha2", "etcd=" + etcd, "role=cp", "group=cp-1"}})
-		w.AddVolume(scalewaysim.Volume{Name: name, Tags: append(clusterTags(etcd), "group=cp-1"), Project: scalewaysim.Network})
-		w.AddVolume(scalewaysim.Volume{Name: name, Tags: append(clusterTags(etcd), "group=cp-1"), Zone: "fr-par-2"})
+		w.AddVolume(fakecloud.Volume{Name: name, Tags: []string{"cluster=alpha2", "etcd=" + etcd, "role=cp", "group=cp-1"}})
+		w.AddVolume(fakecloud.Volume{Name: name, Tags: append(clusterTags(etcd), "group=cp-1"), Project: scalewaysim.Network})
+		w.AddVolume(fakecloud.Volume{Name: name, Tags: append(clusterTags(etcd), "group=cp-1"), Zone: "fr-par-2"})
 	}
 	var nodes []node
 	var claims [][2]*attempt
@@ -75,7 +76,7 @@ func TestPoolBootsWithoutLongPauses(t *testing.T) {
 	var slowest time.Duration
 	for seed := range uint64(20) {
 		simulate(t, seed, func(t *testing.T, w *world) {
-			w.SetKnobs(scalewaysim.Knobs{Latency: 20 * time.Millisecond, AttachDelay: time.Second, PageSize: 2, Throttle: 0.1})
+			w.SetFaults(fakecloud.Faults{Latency: 20 * time.Millisecond, AttachDelay: time.Second, PageSize: 2, Throttle: 0.1})
 			w.slots(3)
 			begun := time.Now()
 			var all []*attempt

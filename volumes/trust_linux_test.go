@@ -13,9 +13,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"etcd-manager/internal/fsutil"
+	"etcd-manager/test/fakecloud"
+	"etcd-manager/test/fakecloud/scalewaysim"
 	"etcd-manager/test/loopdev"
 	"etcd-manager/test/need"
-	"etcd-manager/test/scalewaysim"
 	"etcd-manager/volumes"
 )
 
@@ -47,7 +48,7 @@ func TestRandomBytesAreFormattedOnlyOnANewVolume(t *testing.T) {
 		},
 		"made from the snapshot": func(r *rig) {
 			r.w.DeleteVolume(r.volume)
-			r.w.AddVolume(scalewaysim.Volume{Tags: append(clusterTags("main"), "group=g"), Snapshot: scalewaysim.Project})
+			r.w.AddVolume(fakecloud.Volume{Tags: append(clusterTags("main"), "group=g"), Snapshot: scalewaysim.Project})
 		},
 	} {
 		t.Run(want, func(t *testing.T) {

@@ -17,9 +17,10 @@ import (
 
 	"etcd-manager/controller/member"
 	"etcd-manager/internal/model"
+	"etcd-manager/test/fakecloud"
+	"etcd-manager/test/fakecloud/scalewaysim"
 	"etcd-manager/test/loopdev"
 	"etcd-manager/test/need"
-	"etcd-manager/test/scalewaysim"
 	"etcd-manager/volumes"
 	"etcd-manager/volumes/scaleway"
 )
@@ -73,7 +74,7 @@ func (w *world) plug(server, volume string) {
 func clusterTags(etcd string) []string { return []string{"cluster=alpha", "etcd=" + etcd, "role=cp"} }
 
 func (w *world) volume(name, etcd, group string, more ...string) string {
-	return w.AddVolume(scalewaysim.Volume{Name: name, Tags: slices.Concat(clusterTags(etcd), []string{"group=" + group}, more)})
+	return w.AddVolume(fakecloud.Volume{Name: name, Tags: slices.Concat(clusterTags(etcd), []string{"group=" + group}, more)})
 }
 
 // slots makes pairs etcd-1-main, etcd-1-events and so on in the group "pool".
@@ -95,7 +96,7 @@ type node struct {
 func (w *world) node(group string) node {
 	w.nodes++
 	address := netip.AddrFrom4([4]byte{10, 0, 0, byte(w.nodes)})
-	return node{w, w.AddServer(scalewaysim.Server{Name: fmt.Sprint("node-", w.nodes), Private: address}), address, group}
+	return node{w, w.AddMachine(fakecloud.Machine{Name: fmt.Sprint("node-", w.nodes), Private: address}), address, group}
 }
 
 // folders shows an attached volume as a folder.
@@ -122,7 +123,7 @@ type zonal interface {
 }
 
 func (n node) scaleway(deviceDir string) zonal {
-	p, err := scaleway.New(volumes.Settings{Env: scalewaysim.Env(simURL), Transport: n.w.Sim, MetadataURL: scalewaysim.MetadataURL(simURL, n.id), DeviceDir: deviceDir})
+	p, err := scaleway.New(volumes.Settings{Env: scalewaysim.Env(simURL), Transport: fakecloud.Transport{Handler: n.w.Sim}, MetadataURL: fakecloud.MetadataURL(simURL, n.id), DeviceDir: deviceDir})
 	need.NoError(n.w.t, err)
 	return p.(zonal)
 }

@@ -13,7 +13,8 @@ import (
 	"etcd-manager/internal/controlfile"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/store/stores"
-	"etcd-manager/test/exoscalesim"
+	"etcd-manager/test/fakecloud"
+	"etcd-manager/test/fakecloud/exoscalesim"
 )
 
 // poolFixture is a nodepool of three members and a standby, seen from a laptop.
@@ -31,14 +32,14 @@ func poolFixture(t *testing.T) (*exoscalesim.Sim, func(answer string, args ...st
 		t.Setenv(name, value)
 	}
 	sim.AddPool(exoscalesim.PoolSpec{InstanceSpec: exoscalesim.InstanceSpec{Name: "cp"}, Size: 4, Nodepool: true})
-	file := fmt.Sprintf("volume-provider: exoscale\nmetadata-url: %s\ndevice-dir: %s\nclusters:\n", exoscalesim.MetadataURL(url, "laptop"), dir)
+	file := fmt.Sprintf("volume-provider: exoscale\nmetadata-url: %s\ndevice-dir: %s\nclusters:\n", fakecloud.MetadataURL(url, "laptop"), dir)
 	for n, name := range []string{"main", "events"} {
 		file += fmt.Sprintf("- {cluster-name: %s, backup-store: %s/%[1]s, volume-tag: [etcd=%[1]s], grpc-port: 800%[3]d, "+
 			"client-urls: 'https://__address__:400%[3]d', peer-urls: 'https://__address__:238%[3]d'}\n", name, dir, n)
 		status := model.Status{Time: time.Now(), Verdict: model.Healthy}
 		for slot, i := range sim.Instances()[:3] {
-			v := sim.AddVolume(fmt.Sprintf("etcd-%d-%s", slot+1, name), map[string]string{"etcd": name})
-			sim.Attach(v.ID, i.ID)
+			v := sim.AddLabelled(fmt.Sprintf("etcd-%d-%s", slot+1, name), map[string]string{"etcd": name})
+			sim.AttachIfFree(i.ID, v.ID)
 			status.Members = append(status.Members, model.MemberStatus{
 				Name: model.Name("vol-" + v.ID), Role: model.RoleVoter, Healthy: true, Location: model.Location{MachineID: i.ID},
 			})

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"etcd-manager/test/exoscalesim"
+	"etcd-manager/test/fakecloud/exoscalesim"
 	"etcd-manager/test/need"
 	"etcd-manager/volumes"
 )
@@ -74,7 +74,7 @@ func TestARedirectIsNotFollowed(t *testing.T) {
 	defer server.Close()
 	t.Setenv("EXOSCALE_API_ENDPOINT", server.URL)
 	_, err := z.provider(i, volumes.Settings{}).Address(t.Context(), volumes.Machine{ID: i.ID})
-	if need.Error(t, err, "HTTP 302"); z.TotalCalls() != 0 {
+	if need.Error(t, err, "HTTP 302"); z.APICalls() != 0 {
 		t.Errorf("the redirect's target saw %v", z.Calls())
 	}
 }

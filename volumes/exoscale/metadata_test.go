@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"etcd-manager/test/exoscalesim"
+	"etcd-manager/test/fakecloud/exoscalesim"
 	"etcd-manager/test/need"
 	"etcd-manager/volumes"
 )
@@ -48,7 +48,7 @@ func TestTheDriveComesBeforeTheService(t *testing.T) {
 			t.Errorf("image %d says %+v", n, got)
 		}
 	}
-	if got := self(make([]byte, 1<<16)); got != (volumes.Machine{ID: i.ID, Name: i.Name, Zone: "ch-gva-2"}) || z.TotalCalls() != 0 {
+	if got := self(make([]byte, 1<<16)); got != (volumes.Machine{ID: i.ID, Name: i.Name, Zone: "ch-gva-2"}) || z.APICalls() != 0 {
 		t.Errorf("with a blank drive: %+v, after API calls %v", got, z.Calls())
 	}
 }

@@ -14,7 +14,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"etcd-manager/internal/model"
-	"etcd-manager/test/exoscalesim"
+	"etcd-manager/test/fakecloud"
+	"etcd-manager/test/fakecloud/exoscalesim"
 	"etcd-manager/test/need"
 	"etcd-manager/test/providertest"
 	"etcd-manager/volumes"
@@ -42,13 +43,10 @@ func newZone(t *testing.T, o exoscalesim.Options) *zone {
 			check(os.WriteFile(filepath.Join(z.dir, i.ID, "by-label", "cidata"), z.CIData(i), 0o400))
 		}
 	}
-	o.OnAttach = func(v exoscalesim.Volume, i exoscalesim.Instance) {
-		check(os.WriteFile(filepath.Join(z.dir, i.ID, "by-id", v.DeviceName()), nil, 0o600))
-	}
-	o.OnDetach = func(v exoscalesim.Volume, i exoscalesim.Instance) {
-		check(os.Remove(filepath.Join(z.dir, i.ID, "by-id", v.DeviceName())))
-	}
 	z.Sim = exoscalesim.New(t, o)
+	link := func(machine, volume string) string { return z.DevicePath(filepath.Join(z.dir, machine), volume) }
+	z.OnAttach(func(machine, volume string) { check(os.WriteFile(link(machine, volume), nil, 0o600)) })
+	z.OnDetach(func(machine, volume string) { check(os.Remove(link(machine, volume))) })
 	z.url = z.Serve()
 	z.network = z.AddNetwork("etcd", netip.MustParsePrefix("10.0.0.0/24"))
 	for _, entry := range z.Env(z.url) {
@@ -63,7 +61,7 @@ func (z *zone) instance() exoscalesim.Instance {
 }
 
 func (z *zone) provider(i exoscalesim.Instance, o volumes.Settings) *provider {
-	o.MetadataURL, o.DeviceDir = exoscalesim.MetadataURL(z.url, i.ID), filepath.Join(z.dir, i.ID)
+	o.MetadataURL, o.DeviceDir = fakecloud.MetadataURL(z.url, i.ID), filepath.Join(z.dir, i.ID)
 	o.Env = os.Environ()
 	p, err := newProvider(o)
 	need.NoError(z.t, err)
@@ -76,12 +74,7 @@ func (z *zone) AddMachine(string) (volumes.Provider, netip.Addr) {
 }
 
 func (z *zone) AddVolume(name string, tags []string) {
-	labels := map[string]string{}
-	for _, tag := range tags {
-		key, value, _ := strings.Cut(tag, "=")
-		labels[key] = value
-	}
-	z.Sim.AddVolume(name, labels)
+	z.Sim.AddVolume(fakecloud.Volume{Name: name, Tags: tags})
 }
 
 func (z *zone) DeleteMachine(m volumes.Machine) { z.DeleteInstance(m.ID) }
@@ -91,10 +84,10 @@ func TestContract(t *testing.T) {
 	const delay = 30 * time.Millisecond
 	for name, o := range map[string]exoscalesim.Options{
 		"Plain":     {},
-		"Throttled": {ThrottleEvery: 7, Variants: exoscalesim.Variants{Refusal: exoscalesim.RefuseAtOnce, LeasesInList: true}},
+		"Throttled": {Faults: fakecloud.Faults{ThrottleEvery: 7}, Variants: exoscalesim.Variants{Refusal: exoscalesim.RefuseAtOnce, LeasesInList: true}},
 		"Private":   {Variants: exoscalesim.Variants{Refusal: exoscalesim.Refuse409, QuotedCIData: true}},
-		"Slow": {AttachDelay: delay, Variants: exoscalesim.Variants{
-			Refusal: exoscalesim.RefuseInOperation, HideHolderInTransit: true, DeviceDelay: 5 * delay, ReleaseDelay: delay,
+		"Slow": {Faults: fakecloud.Faults{AttachDelay: delay, DeviceDelay: 5 * delay, ReleaseDelay: delay}, Variants: exoscalesim.Variants{
+			Refusal: exoscalesim.RefuseInOperation, HideHolderInTransit: true,
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -110,8 +103,8 @@ func TestContract(t *testing.T) {
 func TestNamesAndLabels(t *testing.T) {
 	z := newZone(t, exoscalesim.Options{})
 	p, _ := z.AddMachine("")
-	v := z.Sim.AddVolume("etcd-1-main", map[string]string{"k8s.io/etcd/main": "a/a,b", "empty": ""})
-	z.Sim.AddVolume("other", map[string]string{"k8s.io/etcd/main": "a/a"})
+	v := z.Sim.AddLabelled("etcd-1-main", map[string]string{"k8s.io/etcd/main": "a/a,b", "empty": ""})
+	z.Sim.AddLabelled("other", map[string]string{"k8s.io/etcd/main": "a/a"})
 	got, err := p.List(t.Context(), []string{"k8s.io/etcd/main=a/a,b", "empty"})
 	need.NoError(t, err)
 	want := []volumes.Volume{{
@@ -126,15 +119,15 @@ func TestNamesAndLabels(t *testing.T) {
 func TestVolumeStates(t *testing.T) {
 	z := newZone(t, exoscalesim.Options{})
 	i := z.instance()
-	p, free, held := z.provider(i, volumes.Settings{}), z.Sim.AddVolume("free", nil), z.Sim.AddVolume("held", nil)
-	z.Attach(held.ID, i.ID)
+	p, free, held := z.provider(i, volumes.Settings{}), z.Sim.AddLabelled("free", nil), z.Sim.AddLabelled("held", nil)
+	z.AttachIfFree(i.ID, held.ID)
 	for state, want := range map[string][2]volumes.State{
 		"detached": {volumes.Free, volumes.Busy}, "attached": {volumes.Busy, volumes.Attached},
 		"attaching": {volumes.Busy, volumes.Attaching}, "snapshotting": {volumes.Busy, volumes.Attached},
 		"detaching": {volumes.Busy, volumes.Busy}, "error": {volumes.Busy, volumes.Busy}, "deleting": {volumes.Busy, volumes.Busy},
 	} {
 		for n, id := range []string{free.ID, held.ID} {
-			z.SetVolumeState(id, state)
+			z.SetVolumeState(id, fakecloud.State(state))
 			if got, err := p.Read(t.Context(), id); err != nil || got.State != want[n] {
 				t.Errorf("%s, held %v: got %s, %v; want %s", state, n == 1, got.State, err, want[n])
 			}
@@ -145,18 +138,18 @@ func TestVolumeStates(t *testing.T) {
 func TestAListingOfFivePeersTakesTwoCalls(t *testing.T) {
 	z := newZone(t, exoscalesim.Options{})
 	for n := range 5 {
-		z.Attach(z.Sim.AddVolume(fmt.Sprint(n), map[string]string{"etcd": "main"}).ID, z.instance().ID)
+		z.AttachIfFree(z.instance().ID, z.Sim.AddLabelled(fmt.Sprint(n), map[string]string{"etcd": "main"}).ID)
 	}
 	p := z.provider(z.Instances()[0], volumes.Settings{})
-	if z.TotalCalls() != 0 {
+	if z.APICalls() != 0 {
 		t.Fatal("New called the API")
 	}
 	for _, want := range []int{7, 2, 2} { // The first one also reads each instance.
-		before := z.TotalCalls()
+		before := z.APICalls()
 		if peers, err := volumes.Peers(t.Context(), p, []string{"etcd"}); err != nil || len(peers) != 5 {
 			t.Fatal(peers, err)
 		}
-		if got := z.TotalCalls() - before; got != want {
+		if got := z.APICalls() - before; got != want {
 			t.Errorf("%d calls, want %d: %v", got, want, z.Calls())
 		}
 	}
@@ -166,22 +159,22 @@ func TestEveryRefusalOfAnAttachIsAnError(t *testing.T) {
 	for _, refusal := range []exoscalesim.Refusal{exoscalesim.Refuse400, exoscalesim.Refuse409, exoscalesim.RefuseInOperation, exoscalesim.RefuseAtOnce} {
 		z := newZone(t, exoscalesim.Options{Variants: exoscalesim.Variants{Refusal: refusal}})
 		p := z.provider(z.AddInstance(exoscalesim.InstanceSpec{Tiny: true}), volumes.Settings{})
-		need.Error(t, p.Attach(t.Context(), volumes.Volume{ID: z.Sim.AddVolume("v", nil).ID}), "too small")
+		need.Error(t, p.Attach(t.Context(), volumes.Volume{ID: z.Sim.AddLabelled("v", nil).ID}), "too small")
 	}
 }
 
 func TestAttachOutlastsPassingFailures(t *testing.T) {
 	z := newZone(t, exoscalesim.Options{})
 	var results []model.CallResult
-	i, v := z.instance(), z.Sim.AddVolume("v", nil)
+	i, v := z.instance(), z.Sim.AddLabelled("v", nil)
 	p := z.provider(i, volumes.Settings{Observe: func(operation string, r model.CallResult) {
 		if strings.HasPrefix(operation, "attach") {
 			results = append(results, r)
 		}
 	}})
-	z.Inject("attach-block-storage-volume-to-instance", exoscalesim.Fault{Times: 1, Status: 429})
-	z.Inject("attach-block-storage-volume-to-instance", exoscalesim.Fault{Times: 1, Status: 503})
-	z.Inject("get-operation", exoscalesim.Fault{Times: 2, LoseReply: true})
+	z.Inject("attach-block-storage-volume-to-instance", fakecloud.Fault{Times: 1, Status: 429})
+	z.Inject("attach-block-storage-volume-to-instance", fakecloud.Fault{Times: 1, Status: 503})
+	z.Inject("get-operation", fakecloud.Fault{Times: 2, LoseReply: true})
 	need.NoError(t, p.Attach(t.Context(), volumes.Volume{ID: v.ID}))
 	if diff := cmp.Diff([]model.CallResult{model.CallThrottled, model.CallError, model.CallOK}, results); diff != "" || z.Volumes()[0].Holder != i.ID {
 		t.Errorf("holder %q; %s", z.Volumes()[0].Holder, diff)
@@ -191,7 +184,7 @@ func TestAttachOutlastsPassingFailures(t *testing.T) {
 func TestRetryAfterIsObeyed(t *testing.T) {
 	z := newZone(t, exoscalesim.Options{Variants: exoscalesim.Variants{RetryAfter: 1}})
 	p, _ := z.AddMachine("")
-	z.Inject(exoscalesim.AnyOperation, exoscalesim.Fault{Times: 1, Status: 429})
+	z.Inject(fakecloud.AnyOperation, fakecloud.Fault{Times: 1, Status: 429})
 	began := time.Now()
 	if _, err := p.List(t.Context(), nil); err != nil || time.Since(began) < time.Second {
 		t.Errorf("List ended after %s with %v", time.Since(began), err)
@@ -200,13 +193,13 @@ func TestRetryAfterIsObeyed(t *testing.T) {
 
 func TestOnlyAConfirmedAbsenceIsADeletion(t *testing.T) {
 	z := newZone(t, exoscalesim.Options{})
-	i, id := z.instance(), z.Sim.AddVolume("v", nil).ID
+	i, id := z.instance(), z.Sim.AddLabelled("v", nil).ID
 	p := z.provider(i, volumes.Settings{})
-	z.Inject("get-block-storage-volume", exoscalesim.Fault{Status: 404})
+	z.Inject("get-block-storage-volume", fakecloud.Fault{Status: 404})
 	if v, err := p.Read(t.Context(), id); err != nil || v.ID != id {
 		t.Errorf("after a stray 404: %+v, %v", v, err)
 	}
-	z.Inject("list-block-storage-volumes", exoscalesim.Fault{Body: "{}"})
+	z.Inject("list-block-storage-volumes", fakecloud.Fault{Body: "{}"})
 	if _, err := p.Read(t.Context(), id); err == nil || errors.Is(err, volumes.ErrDeleted) {
 		t.Errorf("after a stray 404 and an empty reply: %v", err)
 	}
@@ -217,7 +210,7 @@ func TestOnlyAConfirmedAbsenceIsADeletion(t *testing.T) {
 
 func TestWrongZone(t *testing.T) {
 	z := newZone(t, exoscalesim.Options{})
-	i, v := z.instance(), z.Sim.AddVolume("v", nil)
+	i, v := z.instance(), z.Sim.AddLabelled("v", nil)
 
 	t.Setenv("EXOSCALE_ZONE", "de-fra-1")
 	need.Error(t, z.provider(i, volumes.Settings{}).Attach(t.Context(), volumes.Volume{ID: v.ID}), "EXOSCALE_ZONE is de-fra-1", "ch-gva-2")
@@ -230,17 +223,17 @@ func TestWrongZone(t *testing.T) {
 	if _, err := p.Read(t.Context(), v.ID); err == nil || errors.Is(err, volumes.ErrDeleted) {
 		t.Errorf("another zone's 404 gave %v", err)
 	}
-	if z.TotalCalls() != 0 || z.Volumes()[0].Holder != "" {
+	if z.APICalls() != 0 || z.Volumes()[0].Holder != "" {
 		t.Errorf("the right zone saw %v", z.Calls())
 	}
 }
 
 func TestBadKeysAndMissingPermissions(t *testing.T) {
 	z := newZone(t, exoscalesim.Options{})
-	i, v := z.instance(), volumes.Volume{ID: z.Sim.AddVolume("v", nil).ID}
-	z.Inject("attach-block-storage-volume-to-instance", exoscalesim.Fault{Status: http.StatusForbidden})
+	i, v := z.instance(), volumes.Volume{ID: z.Sim.AddLabelled("v", nil).ID}
+	z.Inject("attach-block-storage-volume-to-instance", fakecloud.Fault{Status: http.StatusForbidden})
 	need.Error(t, z.provider(i, volumes.Settings{}).Attach(t.Context(), v), "allow the operation attach-block-storage-volume-to-instance")
-	z.ClearFaults()
+	z.ClearInjected()
 
 	t.Setenv("EXOSCALE_API_SECRET", "mistyped")
 	p := z.provider(i, volumes.Settings{})
@@ -250,7 +243,7 @@ func TestBadKeysAndMissingPermissions(t *testing.T) {
 			t.Errorf("%v shows the secret", err)
 		}
 	}
-	if z.Volumes()[0].Holder != "" || z.TotalCalls() != 3 {
+	if z.Volumes()[0].Holder != "" || z.APICalls() != 3 {
 		t.Errorf("want three refused calls, and no retry: %v, %+v", z.Calls(), z.Volumes())
 	}
 }
@@ -260,20 +253,20 @@ func TestRepliesThatPanicTheSDK(t *testing.T) {
 	i := z.instance()
 	for _, c := range []struct {
 		operation string
-		fault     exoscalesim.Fault
+		fault     fakecloud.Fault
 	}{
-		{"get-instance", exoscalesim.Fault{Body: `{"template":{}}`}},
-		{"get-instance", exoscalesim.Fault{Body: `{"instance-type":{}}`}},
-		{"get-instance", exoscalesim.Fault{Body: `{"instance-type":{},"template":{},"manager":{}}`}},
-		{"get-instance", exoscalesim.Fault{Body: `{}`, ContentType: "text/plain"}},
-		{"get-instance", exoscalesim.Fault{Body: `<html>`, ContentType: "text/html"}},
-		{"get-private-network", exoscalesim.Fault{Body: `{"leases":[{}]}`}},
+		{"get-instance", fakecloud.Fault{Body: `{"template":{}}`}},
+		{"get-instance", fakecloud.Fault{Body: `{"instance-type":{}}`}},
+		{"get-instance", fakecloud.Fault{Body: `{"instance-type":{},"template":{},"manager":{}}`}},
+		{"get-instance", fakecloud.Fault{Body: `{}`, ContentType: "text/plain"}},
+		{"get-instance", fakecloud.Fault{Body: `<html>`, ContentType: "text/html"}},
+		{"get-private-network", fakecloud.Fault{Body: `{"leases":[{}]}`}},
 	} {
 		p := z.provider(i, volumes.Settings{})
 		z.Inject(c.operation, c.fault)
 		_, err := p.Address(t.Context(), volumes.Machine{ID: i.ID})
 		need.Error(t, err, c.operation, "unexpected reply")
-		z.ClearFaults()
+		z.ClearInjected()
 		if got, err := p.Address(t.Context(), volumes.Machine{ID: i.ID}); err != nil || got != i.Address {
 			t.Errorf("after %s: %v, %v", c.fault.Body, got, err)
 		}
@@ -325,18 +318,18 @@ func TestChoiceOfNetwork(t *testing.T) {
 }
 
 func TestTheVolumeOfADeletedInstanceIsBusyUntilItIsLetGo(t *testing.T) {
-	z := newZone(t, exoscalesim.Options{Variants: exoscalesim.Variants{ReleaseDelay: time.Hour}})
+	z := newZone(t, exoscalesim.Options{Faults: fakecloud.Faults{ReleaseDelay: time.Hour}})
 	want := map[string]volumes.State{"spare": volumes.Free, "running": volumes.Attached, "stopped": volumes.Attached, "destroying": volumes.Busy, "deleted": volumes.Busy}
 	for name := range want {
-		v := z.Sim.AddVolume(name, map[string]string{"etcd": "main"})
+		v := z.Sim.AddLabelled(name, map[string]string{"etcd": "main"})
 		if name == "spare" {
 			continue
 		}
 		holder := z.AddInstance(exoscalesim.InstanceSpec{})
-		if z.Attach(v.ID, holder.ID); name == "deleted" {
+		if z.AttachIfFree(holder.ID, v.ID); name == "deleted" {
 			z.DeleteInstance(holder.ID)
 		} else {
-			z.SetInstanceState(holder.ID, name)
+			z.SetMachineState(holder.ID, name)
 		}
 	}
 	all, err := z.provider(z.AddInstance(exoscalesim.InstanceSpec{}), volumes.Settings{}).List(t.Context(), []string{"etcd=main"})
@@ -354,12 +347,12 @@ func TestAFailedLookupIsNoAnswer(t *testing.T) {
 	i := z.AddInstance(exoscalesim.InstanceSpec{Networks: []string{z.network}})
 	for _, operation := range []string{"get-instance", "get-private-network"} {
 		for _, status := range []int{http.StatusForbidden, http.StatusNotFound} {
-			z.Inject(operation, exoscalesim.Fault{Status: status})
+			z.Inject(operation, fakecloud.Fault{Status: status})
 			_, err := z.provider(i, volumes.Settings{}).Address(t.Context(), volumes.Machine{ID: i.ID})
 			if err == nil || errors.Is(err, volumes.ErrNoAddress) {
 				t.Errorf("after %d to %s: %v", status, operation, err)
 			}
-			z.ClearFaults()
+			z.ClearInjected()
 		}
 	}
 }

@@ -16,8 +16,10 @@ import (
 
 	block "github.com/scaleway/scaleway-sdk-go/api/block/v1"
 
+	"etcd-manager/test/fakecloud"
+	"etcd-manager/test/fakecloud/scalewaysim"
+	"etcd-manager/test/need"
 	"etcd-manager/test/providertest"
-	"etcd-manager/test/scalewaysim"
 	"etcd-manager/volumes"
 )
 
@@ -26,7 +28,7 @@ const unusedURL = "http://127.0.0.1:1"
 
 func newProvider(t *testing.T, url, server string, o volumes.Settings) volumes.Provider {
 	t.Helper()
-	o.Env, o.MetadataURL = scalewaysim.Env(url), scalewaysim.MetadataURL(url, server)
+	o.Env, o.MetadataURL = scalewaysim.Env(url), fakecloud.MetadataURL(url, server)
 	p, err := New(o)
 	if err != nil {
 		t.Fatal(err)
@@ -50,22 +52,22 @@ type cloud struct {
 func (c *cloud) AddMachine(name string) (volumes.Provider, netip.Addr) {
 	c.machines++
 	address := netip.AddrFrom4([4]byte{10, 0, 0, c.machines})
-	id := c.AddServer(scalewaysim.Server{Name: name, Private: address, Public: netip.AddrFrom4([4]byte{203, 0, 113, c.machines})})
+	id := c.Sim.AddMachine(fakecloud.Machine{Name: name, Private: address, Public: netip.AddrFrom4([4]byte{203, 0, 113, c.machines})})
 	return newProvider(c.t, c.url, id, volumes.Settings{DeviceDir: filepath.Join(c.dir, id)}), address
 }
 
 func (c *cloud) AddVolume(name string, tags []string) {
-	c.Sim.AddVolume(scalewaysim.Volume{Name: name, Tags: tags})
+	c.Sim.AddVolume(fakecloud.Volume{Name: name, Tags: tags})
 }
-func (c *cloud) DeleteMachine(m volumes.Machine) { c.DeleteServer(m.ID) }
+func (c *cloud) DeleteMachine(m volumes.Machine) { c.Sim.DeleteMachine(m.ID) }
 func (c *cloud) DeleteVolume(v volumes.Volume)   { c.Sim.DeleteVolume(v.ID) }
 
 func TestContract(t *testing.T) {
 	providertest.Run(t, func(t *testing.T) providertest.Cloud {
 		c := &cloud{Sim: scalewaysim.New(1), t: t, dir: t.TempDir()}
-		c.SetKnobs(scalewaysim.Knobs{PageSize: 2, AttachDelay: 20 * time.Millisecond, ReleaseDelay: 20 * time.Millisecond})
+		c.SetFaults(fakecloud.Faults{PageSize: 2, AttachDelay: 20 * time.Millisecond, ReleaseDelay: 20 * time.Millisecond})
 		c.OnAttach(func(server, volume string) {
-			if err := scalewaysim.Link(filepath.Join(c.dir, server), volume, c.dir); err != nil {
+			if err := fakecloud.Link(scalewaysim.DevicePath(filepath.Join(c.dir, server), volume), c.dir); err != nil {
 				t.Error(err)
 			}
 		})
@@ -83,7 +85,7 @@ func TestStatesOfRecordedVolumes(t *testing.T) {
 		"attached": volumes.Attached, "updating-attached": volumes.Attached, "detaching": volumes.Busy, "in-use-no-reference": volumes.Busy,
 	} {
 		var v block.Volume
-		data, err := os.ReadFile("../../test/scalewaysim/testdata/block-volume-" + file + ".json")
+		data, err := os.ReadFile(need.Shared(t, "scaleway/block-volume-"+file+".json"))
 		if err := errors.Join(err, json.Unmarshal(data, &v)); err != nil {
 			t.Fatal(err)
 		}
@@ -98,8 +100,8 @@ func TestAddressChoice(t *testing.T) {
 	ip := netip.MustParseAddr
 	cidr := func(text string) []netip.Prefix { return []netip.Prefix{netip.MustParsePrefix(text)} }
 	sim := scalewaysim.New(1)
-	self := sim.AddServer(scalewaysim.Server{Private: ip("10.0.0.1")})
-	peer := sim.AddServer(scalewaysim.Server{Zone: "fr-par-2", Private: ip("10.0.0.2"), Public: ip("203.0.113.2")})
+	self := sim.AddMachine(fakecloud.Machine{Private: ip("10.0.0.1")})
+	peer := sim.AddMachine(fakecloud.Machine{Zone: "fr-par-2", Private: ip("10.0.0.2"), Public: ip("203.0.113.2")})
 	sim.SetAddresses(peer, later, ip("fd33::2"))
 	sim.SetAddresses(peer, earlier, ip("172.16.0.2"))
 	for want, o := range map[netip.Addr]volumes.Settings{
@@ -110,7 +112,7 @@ func TestAddressChoice(t *testing.T) {
 		ip("203.0.113.2"): {UsePublicIP: true},
 		{}:                {NetworkCIDR: cidr("203.0.113.0/24")},
 	} {
-		got, err := newProviderOn(t, sim, self, o).Address(t.Context(), volumes.Machine{ID: peer, Zone: "fr-par-2"})
+		got, err := newProviderOn(t, fakecloud.Transport{Handler: sim}, self, o).Address(t.Context(), volumes.Machine{ID: peer, Zone: "fr-par-2"})
 		if got != want || errors.Is(err, volumes.ErrNoAddress) == want.IsValid() {
 			t.Errorf("got %v, %v; want %v", got, err, want)
 		}
@@ -126,7 +128,7 @@ type garbled struct {
 
 func (g garbled) RoundTrip(r *http.Request) (*http.Response, error) {
 	if strings.HasPrefix(r.URL.Path, "/metadata/") {
-		return g.sim.RoundTrip(r)
+		return fakecloud.Transport{Handler: g.sim}.RoundTrip(r)
 	}
 	return &http.Response{
 		StatusCode: g.status, Header: http.Header{"Content-Type": {"application/json"}},
@@ -142,7 +144,7 @@ func TestOddRepliesProveNothing(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			g.sim = scalewaysim.New(1)
-			id := g.sim.AddServer(scalewaysim.Server{})
+			id := g.sim.AddMachine(fakecloud.Machine{})
 			p := newProviderOn(t, g, id, volumes.Settings{})
 			_, listErr := p.List(t.Context(), []string{"a"})
 			_, getErr := p.Read(t.Context(), id)

@@ -6,7 +6,8 @@ import (
 
 	"etcd-manager/cmd/etcd-manager/internal/pool"
 	"etcd-manager/internal/model"
-	"etcd-manager/test/exoscalesim"
+	"etcd-manager/test/fakecloud"
+	"etcd-manager/test/fakecloud/exoscalesim"
 	"etcd-manager/test/need"
 )
 
@@ -24,10 +25,10 @@ func TestBadInputChangesNothing(t *testing.T) {
 			}
 		}
 	}
-	fault := func(operation string, f exoscalesim.Fault) func(*world) {
+	fault := func(operation string, f fakecloud.Fault) func(*world) {
 		return func(w *world) { w.sim.Inject(operation, f) }
 	}
-	deny := func(operation string) func(*world) { return fault(operation, exoscalesim.Fault{Status: 403}) }
+	deny := func(operation string) func(*world) { return fault(operation, fakecloud.Fault{Status: 403}) }
 	quota := func(resource string, limit int) func(*world) {
 		return func(w *world) { w.sim.SetQuota(resource, limit) }
 	}
@@ -57,7 +58,7 @@ func TestBadInputChangesNothing(t *testing.T) {
 		"RollCostsQuorum":           {three(), sicken(1, 2), roll, "would cost cluster events its quorum"},
 		"RollOfOneOfTwo":            {setup{instances: 2, slots: 2, members: 2}, nil, roll, "needs 2 healthy voters and would have 1"},
 		"ScaleCostsQuorum":          {three(), func(w *world) { w.sicken(0, 1); w.sicken(1, 2) }, pool.Request{Size: 2}, "its quorum: 1 of the 2 voters"},
-		"StatusOutlivesAnInstance":  {three(), func(w *world) { w.sim.SetInstanceState(w.sim.Instances()[2].ID, "stopped") }, roll, "its instance is stopped"},
+		"StatusOutlivesAnInstance":  {three(), func(w *world) { w.sim.SetMachineState(w.sim.Instances()[2].ID, "stopped") }, roll, "its instance is stopped"},
 		"StatusOutlivesAVolume":     {three(), func(w *world) { w.sim.DeleteVolume(w.sim.Volumes()[2].ID) }, roll, "its volume is deleted"},
 		"NoQuorumNow":               {five(), sicken(0, 1, 2, 3), shrink, "cluster main has no quorum"},
 		"LastInstance":              {setup{instances: 1, slots: 1, members: 1}, nil, evict, "last instance"},
@@ -83,14 +84,14 @@ func TestBadInputChangesNothing(t *testing.T) {
 		"MayNotEvict":         {five(), deny("evict-instance-pool-members"), shrink, "allow the operation evict-instance-pool-members"},
 		"MayNotEvictToRoll":   {nodepool, deny("evict-sks-nodepool-members"), roll, "allow the operation evict-sks-nodepool-members"},
 		"MayNotListSKS":       {nodepool, deny("list-sks-clusters"), shrink, "allow the operation list-sks-clusters"},
-		"PoolPanicsTheSDK":    {three(), fault("get-instance-pool", exoscalesim.Fault{Body: "{}"}), grow, "the SDK could not read it"},
-		"SKSPanicsTheSDK":     {nodepool, fault("list-sks-clusters", exoscalesim.Fault{Body: `{"sks-clusters":[{"nodepools":[{}]}]}`}), shrink, "the SDK could not read it"},
+		"PoolPanicsTheSDK":    {three(), fault("get-instance-pool", fakecloud.Fault{Body: "{}"}), grow, "the SDK could not read it"},
+		"SKSPanicsTheSDK":     {nodepool, fault("list-sks-clusters", fakecloud.Fault{Body: `{"sks-clusters":[{"nodepools":[{}]}]}`}), shrink, "the SDK could not read it"},
 		"InstanceQuota":       {three(), quota(exoscalesim.QuotaInstances, 4), grow, "needs 2 more instances, and the quota has room for 1"},
 		"InstanceQuotaToRoll": {three(), quota(exoscalesim.QuotaInstances, 3), roll, "needs 1 more instance, and"},
 		"VolumeQuota":         {three(), quota(exoscalesim.QuotaVolumes, 9), grow, "needs 4 more volumes"},
 		"StorageQuota":        {three(), quota(exoscalesim.QuotaGiB, 99), grow, "needs 40 more GiB"},
 		"MissingVolumes":      {three(), nil, pool.Request{Size: 4}, "(etcd-4-events, etcd-4-main): add --create-volumes"},
-		"TwinVolumes":         {three(), func(w *world) { w.sim.AddVolume("etcd.1.main", map[string]string{"etcd": "main"}) }, grow, "in the same slot"},
+		"TwinVolumes":         {three(), func(w *world) { w.sim.AddLabelled("etcd.1.main", map[string]string{"etcd": "main"}) }, grow, "in the same slot"},
 
 		"StaleStatus":  {five(), dated(-5 * time.Minute), shrink, "has no coordinator"},
 		"FutureStatus": {five(), dated(time.Hour), shrink, "clock"},

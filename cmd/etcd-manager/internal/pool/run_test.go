@@ -14,7 +14,8 @@ import (
 	"etcd-manager/cmd/etcd-manager/internal/pool"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/store"
-	"etcd-manager/test/exoscalesim"
+	"etcd-manager/test/fakecloud"
+	"etcd-manager/test/fakecloud/exoscalesim"
 	"etcd-manager/test/need"
 	"etcd-manager/volumes"
 )
@@ -23,8 +24,8 @@ func TestGrowShrinkRollAndGrowAgain(t *testing.T) {
 	for name, s := range map[string]setup{
 		"InstancePool": {},
 		"Nodepool":     {nodepool: true},
-		"Awkward": {nodepool: true, variants: exoscalesim.Variants{
-			NodepoolManagesInstances: true, LateSize: true, RefuseNoChange: true, ReleaseDelay: 400 * time.Millisecond, StrictLabels: true,
+		"Awkward": {nodepool: true, faults: fakecloud.Faults{ReleaseDelay: 400 * time.Millisecond}, variants: exoscalesim.Variants{
+			NodepoolManagesInstances: true, LateSize: true, RefuseNoChange: true, StrictLabels: true,
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -47,7 +48,7 @@ func TestGrowShrinkRollAndGrowAgain(t *testing.T) {
 			if calls := w.sim.Calls(); s.nodepool && calls["scale-instance-pool"]+calls["evict-instance-pool-members"] > 0 {
 				t.Errorf("a nodepool was changed through its backing pool: %v", calls)
 			}
-			if v := w.sim.Volumes()[9]; v.Name != "etcd-5-main" || v.Labels["owner"] != "ops" || v.GiB != 10 {
+			if v := w.sim.Volumes()[9]; v.Name != "etcd-5-main" || v.Labels()["owner"] != "ops" || v.Size != 10<<30 {
 				t.Errorf("the last new volume is %+v", v)
 			}
 		})
@@ -195,9 +196,9 @@ func TestALostReplyChangesNothingTwice(t *testing.T) {
 				w := newWorld(t, s.setup)
 				w.live()
 				if !strings.HasPrefix(call, "create") {
-					w.sim.Inject(call, exoscalesim.Fault{Times: 1}) // Spares the check of the permission.
+					w.sim.Inject(call, fakecloud.Fault{Times: 1}) // Spares the check of the permission.
 				}
-				w.sim.Inject(call, exoscalesim.Fault{Times: 1, LoseReply: true})
+				w.sim.Inject(call, fakecloud.Fault{Times: 1, LoseReply: true})
 				need.Error(t, do(t.Context(), w.manager(), s.request), "no answer", "the same command goes on")
 				w.finish(s)
 			}
@@ -228,8 +229,8 @@ func TestAnEvictionThatEndsDuringALookCountsOnce(t *testing.T) {
 		was, err := w.cloud.Instance(t.Context(), w.sim.Instances()[0].ID)
 		need.NoError(t, err)
 		was.Leaving, s.request.Instance = leaving, was.ID
-		w.sim.Inject("evict-instance-pool-members", exoscalesim.Fault{Times: 1})
-		w.sim.Inject("evict-instance-pool-members", exoscalesim.Fault{Times: 1, Status: http.StatusForbidden})
+		w.sim.Inject("evict-instance-pool-members", fakecloud.Fault{Times: 1})
+		w.sim.Inject("evict-instance-pool-members", fakecloud.Fault{Times: 1, Status: http.StatusForbidden})
 		need.Error(t, do(t.Context(), w.manager(), s.request), "the same command goes on")
 		need.NoError(t, w.cloud.Evict(t.Context(), was.Pool, []string{was.ID}))
 
@@ -288,7 +289,7 @@ func TestAShrinkRemovesAMemberThatHasNoInstance(t *testing.T) {
 func TestAnUnhealthyMachineCanBeRolled(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, three())
-	w.sim.SetInstanceState(w.sim.Instances()[1].ID, "stopped")
+	w.sim.SetMachineState(w.sim.Instances()[1].ID, "stopped")
 	w.live()
 	w.do(pool.Request{Instance: strings.ToUpper(w.sim.Instances()[1].ID), Replace: true})
 	w.expect(outcome{3, 3, 3, 0})
@@ -301,13 +302,13 @@ func TestNewVolumesFollowTheSlotTag(t *testing.T) {
 		return fmt.Sprintf("%c.%d", cluster[0], slot), map[string]string{"etcd": cluster, "slot": fmt.Sprint(slot)}
 	}
 	w := newWorld(t, s)
-	w.sim.AddVolume(s.volume("main", 7))
+	w.sim.AddLabelled(s.volume("main", 7))
 	w.live()
 	w.do(pool.Request{Size: 5, CreateVolumes: true})
 	w.expect(outcome{5, 5, 5, 0})
 	var got []string
 	for _, v := range w.sim.Volumes()[7:] {
-		got = append(got, v.Labels["etcd"]+" "+v.Labels["slot"])
+		got = append(got, v.Labels()["etcd"]+" "+v.Labels()["slot"])
 	}
 	if want := []string{"events 7", "events 4", "main 4"}; !slices.Equal(got, want) {
 		t.Errorf("made %v, want %v", got, want)
@@ -319,7 +320,7 @@ func TestMembersOutsideThePoolCount(t *testing.T) {
 	w := newWorld(t, setup{instances: 2, slots: 3, members: 3})
 	outsider := w.sim.AddInstance(exoscalesim.InstanceSpec{Name: "alone"})
 	for _, e := range w.etcds {
-		w.sim.Attach(w.volumesOf(e)[2].ID, outsider.ID)
+		w.sim.AttachIfFree(outsider.ID, w.volumesOf(e)[2].ID)
 	}
 	w.publish()
 	plan, err := w.manager().Plan(t.Context(), pool.Request{Size: 4, CreateVolumes: true})

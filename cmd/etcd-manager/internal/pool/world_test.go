@@ -19,7 +19,8 @@ import (
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/store/stores"
 	"etcd-manager/internal/wait"
-	"etcd-manager/test/exoscalesim"
+	"etcd-manager/test/fakecloud"
+	"etcd-manager/test/fakecloud/exoscalesim"
 	"etcd-manager/test/need"
 	"etcd-manager/volumes"
 	"etcd-manager/volumes/exoscale"
@@ -54,6 +55,7 @@ type setup struct {
 	instances, slots, members int
 	nodepool, standalone      bool
 	variants                  exoscalesim.Variants
+	faults                    fakecloud.Faults
 	// volume names and labels the volume of a cluster in a slot, from 1.
 	volume  func(cluster string, slot int) (string, map[string]string)
 	slotTag string
@@ -64,7 +66,7 @@ func five() setup  { return setup{instances: 5, slots: 5, members: 5} }
 
 func newWorld(t *testing.T, s setup) *world {
 	w := &world{t: t, dir: t.TempDir(), sick: map[model.Name]bool{}, dead: map[string]bool{}}
-	w.sim = exoscalesim.New(t, exoscalesim.Options{OperationDelay: 40 * time.Millisecond, Variants: s.variants, Hooks: exoscalesim.Hooks{OnDeleteInstance: w.powerOff}})
+	w.sim = exoscalesim.New(t, exoscalesim.Options{OperationDelay: 40 * time.Millisecond, Faults: s.faults, Variants: s.variants, Hooks: exoscalesim.Hooks{OnDeleteInstance: w.powerOff}})
 	w.url = w.sim.Serve()
 	w.connect()
 	if s.volume == nil {
@@ -85,9 +87,9 @@ func newWorld(t *testing.T, s setup) *world {
 		e := &etcd{name: name, files: controlfile.New(st)}
 		need.NoError(t, e.files.SetSpec(t.Context(), model.Spec{MemberCount: s.members, EtcdVersion: model.Version{Major: 3, Minor: 6, Patch: 18}}))
 		for slot := range s.slots {
-			v := w.sim.AddVolume(s.volume(name, slot+1))
+			v := w.sim.AddLabelled(s.volume(name, slot+1))
 			if slot < s.instances {
-				w.sim.Attach(v.ID, w.sim.Instances()[slot].ID)
+				w.sim.AttachIfFree(w.sim.Instances()[slot].ID, v.ID)
 			}
 			if slot < s.members {
 				e.voters = append(e.voters, memberOf(v))
@@ -102,15 +104,15 @@ func newWorld(t *testing.T, s setup) *world {
 
 func (w *world) connect(overrides ...string) {
 	var err error
-	w.cloud, err = exoscale.NewPools(w.t.Context(), volumes.Settings{Env: append(w.sim.Env(w.url), overrides...), MetadataURL: exoscalesim.MetadataURL(w.url, "laptop"), DeviceDir: w.dir})
+	w.cloud, err = exoscale.NewPools(w.t.Context(), volumes.Settings{Env: append(w.sim.Env(w.url), overrides...), MetadataURL: fakecloud.MetadataURL(w.url, "laptop"), DeviceDir: w.dir})
 	need.NoError(w.t, err)
 }
 
-func memberOf(v exoscalesim.Volume) model.Name { return model.Name("vol-" + v.ID) }
+func memberOf(v fakecloud.Volume) model.Name { return model.Name("vol-" + v.ID) }
 
 // slotOf is the test's own rule: the label, or else the digits in the name.
-func slotOf(v exoscalesim.Volume) string {
-	if slot, ok := v.Labels["slot"]; ok {
+func slotOf(v fakecloud.Volume) string {
+	if slot, ok := v.Labels()["slot"]; ok {
 		return slot
 	}
 	return strings.Map(func(r rune) rune {
@@ -121,11 +123,11 @@ func slotOf(v exoscalesim.Volume) string {
 	}, v.Name)
 }
 
-func (w *world) volumesOf(e *etcd) []exoscalesim.Volume {
-	return slices.DeleteFunc(w.sim.Volumes(), func(v exoscalesim.Volume) bool { return v.Labels["etcd"] != e.name })
+func (w *world) volumesOf(e *etcd) []fakecloud.Volume {
+	return slices.DeleteFunc(w.sim.Volumes(), func(v fakecloud.Volume) bool { return v.Labels()["etcd"] != e.name })
 }
 
-func (w *world) up(v exoscalesim.Volume) bool {
+func (w *world) up(v fakecloud.Volume) bool {
 	return v.State == "attached" && !w.dead[v.Holder] && !w.sick[memberOf(v)]
 }
 
@@ -135,7 +137,7 @@ func (w *world) powerOff(i exoscalesim.Instance) {
 	defer w.mu.Unlock()
 	w.dead[i.ID] = true
 	for _, e := range w.etcds {
-		healthy := slices.DeleteFunc(w.volumesOf(e), func(v exoscalesim.Volume) bool { return !w.up(v) || !slices.Contains(e.voters, memberOf(v)) })
+		healthy := slices.DeleteFunc(w.volumesOf(e), func(v fakecloud.Volume) bool { return !w.up(v) || !slices.Contains(e.voters, memberOf(v)) })
 		if len(healthy) < model.Quorum(len(e.voters)) {
 			w.t.Errorf("deleting %s cost %s its quorum", i.Name, e.name)
 		}
@@ -167,18 +169,18 @@ func (w *world) claim() {
 		if i.State != "running" {
 			continue
 		}
-		if n := slices.IndexFunc(main, func(v exoscalesim.Volume) bool { return v.Holder == i.ID }); n >= 0 {
-			if m := slices.IndexFunc(events, func(v exoscalesim.Volume) bool { return slotOf(v) == slotOf(main[n]) }); m >= 0 && events[m].State == "detached" {
-				w.sim.Attach(events[m].ID, i.ID)
+		if n := slices.IndexFunc(main, func(v fakecloud.Volume) bool { return v.Holder == i.ID }); n >= 0 {
+			if m := slices.IndexFunc(events, func(v fakecloud.Volume) bool { return slotOf(v) == slotOf(main[n]) }); m >= 0 && events[m].State == fakecloud.Free {
+				w.sim.AttachIfFree(i.ID, events[m].ID)
 			}
 			continue
 		}
-		free := slices.DeleteFunc(main, func(v exoscalesim.Volume) bool { return v.State != "detached" })
+		free := slices.DeleteFunc(main, func(v fakecloud.Volume) bool { return v.State != fakecloud.Free })
 		if len(free) > 0 {
 			w.mu.Lock()
-			n := slices.IndexFunc(free, func(v exoscalesim.Volume) bool { return slices.Contains(w.etcds[0].voters, memberOf(v)) })
+			n := slices.IndexFunc(free, func(v fakecloud.Volume) bool { return slices.Contains(w.etcds[0].voters, memberOf(v)) })
 			w.mu.Unlock()
-			w.sim.Attach(free[max(n, 0)].ID, i.ID)
+			w.sim.AttachIfFree(i.ID, free[max(n, 0)].ID)
 		}
 	}
 }

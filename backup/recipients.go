@@ -60,6 +60,8 @@ func (r *Repository) RecipientsFor(ctx context.Context, c *catalog.Catalog, clus
 }
 
 // chooseKeys returns the public keys for the next backup, and those that the store remembers.
+// Whoever can write to the store can change the latter, so they are never added to a setting's
+// keys, and never start the encryption of a plain store.
 func (r *Repository) chooseKeys(ctx context.Context, c *catalog.Catalog) (keys, remembered []string, err error) {
 	remembered, damage := r.rememberedKeys(ctx)
 	switch {
@@ -69,22 +71,37 @@ func (r *Repository) chooseKeys(ctx context.Context, c *catalog.Catalog) (keys, 
 		return nil, remembered, nil
 	case len(r.keys) > 0:
 		return r.keys, remembered, nil
+	case len(r.identities) > 0:
+		keys, err = r.keysOfIdentities()
+		return keys, remembered, err
+	case damage != nil:
+		return nil, nil, Refuse("%w: %s", damage, plainFix)
+	case len(remembered) > 0 && !c.Encrypted(): // The log may be encrypted already, and c may lack it.
+		if c, err = r.Catalog(ctx); err != nil {
+			return nil, nil, err
+		}
 	}
-	for _, key := range slices.Concat(r.identityKeys, remembered) {
-		// age cannot mix post-quantum keys with others. The first are this node's own.
-		if _, err := parseRecipients(append(slices.Clip(keys), key)); err == nil && !slices.Contains(keys, key) {
+	switch {
+	case !c.Encrypted():
+		return nil, remembered, nil
+	case len(remembered) == 0:
+		return nil, nil, Refuse("the backups in %s are encrypted, and there is no key to encrypt this one to: %s", r.store, plainFix)
+	}
+	return remembered, remembered, nil
+}
+
+func (r *Repository) keysOfIdentities() (keys []string, err error) {
+	if len(r.identityKeys) < len(r.identities) {
+		return nil, Refuse("a key in --backup-identity-file does not tell its public key: give that with --backup-recipient")
+	}
+	for _, key := range r.identityKeys {
+		// age cannot mix post-quantum keys with others, so the first key's kind wins.
+		if _, err := parseRecipients(append(slices.Clip(keys), key)); err == nil {
 			keys = append(keys, key)
 		}
 	}
 	slices.Sort(keys)
-	switch {
-	case len(keys) > 0:
-	case damage != nil:
-		err = Refuse("%w: %s", damage, plainFix)
-	case c.Encrypted():
-		err = Refuse("the backups in %s are encrypted, and there is no key to encrypt this one to: %s", r.store, plainFix)
-	}
-	return keys, remembered, err
+	return slices.Compact(keys), nil
 }
 
 func (r *Repository) rememberedKeys(ctx context.Context) ([]string, error) {

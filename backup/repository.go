@@ -44,7 +44,7 @@ type Repository struct {
 // Encryption is the keys of a Repository.
 type Encryption struct {
 	// Recipients are the public keys to which backups are encrypted. Without any, they are
-	// encrypted to the identities and to the keys that the store remembers.
+	// encrypted to the identities; and without those, an encrypted store goes on with its keys.
 	Recipients []string
 	// IdentityFile holds the private keys that decrypt them.
 	IdentityFile string

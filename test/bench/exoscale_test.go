@@ -7,14 +7,16 @@ import (
 	"testing"
 	"time"
 
-	"etcd-manager/test/exoscalesim"
+	"etcd-manager/test/fakecloud/exoscalesim"
 	"etcd-manager/test/machines"
+
+	"etcd-manager/test/fakecloud"
 )
 
 // exoscalePool is three machines that are yet to start: those of a nodepool with one
 // daemon, or those of a private Instance Pool with two.
 func exoscalePool(b *testing.B, seed uint64, nodepool bool) *machines.Exoscale {
-	w := machines.NewExoscale(b, exoscalesim.Options{Seed: seed, AttachDelay: time.Second})
+	w := machines.NewExoscale(b, exoscalesim.Options{Seed: seed, Faults: fakecloud.Faults{AttachDelay: time.Second}})
 	w.OneDaemon, w.ByAddress = nodepool, nodepool
 	w.AddSlots()
 	w.AddPool(exoscalesim.PoolSpec{Nodepool: nodepool, InstanceSpec: exoscalesim.InstanceSpec{Private: !nodepool}})
@@ -37,9 +39,9 @@ func BenchmarkExoscaleManyVolumes(b *testing.B) {
 		w := exoscalePool(b, seed, true)
 		w.During(func() {
 			for i := range unrelated {
-				w.Sim.AddVolume(fmt.Sprint("pvc-", i), map[string]string{"cluster": "demo"})
+				w.Sim.AddLabelled(fmt.Sprint("pvc-", i), map[string]string{"cluster": "demo"})
 			}
 		})
-		return w.Fleet, w.Sim.TotalCalls
+		return w.Fleet, w.Sim.APICalls
 	})
 }

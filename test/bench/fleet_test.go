@@ -123,7 +123,7 @@ func BenchmarkIdleCloudCalls(b *testing.B) {
 		*machines.Fleet
 		name  string
 		calls func() int
-	}{{scaleway.Fleet, "Scaleway", scaleway.Sim.APICalls}, {exoscale.Fleet, "Exoscale", exoscale.Sim.TotalCalls}}
+	}{{scaleway.Fleet, "Scaleway", scaleway.Sim.APICalls}, {exoscale.Fleet, "Exoscale", exoscale.Sim.APICalls}}
 	for _, c := range clouds {
 		c.Start()
 		c.AwaitHealthy()

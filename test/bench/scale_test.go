@@ -121,7 +121,7 @@ func BenchmarkLongChangeLog(b *testing.B) {
 			listing.command(b, c, size, "list-backups")
 		}
 		for range samples(3) {
-			var v backup.Verified
+			var v restore.Verified
 			out := replaying.command(b, c, size, "verify-backup", "latest", "--json", "--etcd-dir="+c.EtcdDir)
 			if err := json.Unmarshal([]byte(out), &v); err != nil || v.Revision != revision || v.Keys != loggedKeys {
 				b.Fatalf("revision %d with %d keys did not come back: %s", revision, loggedKeys, out)

@@ -7,14 +7,15 @@ import (
 	"testing"
 	"time"
 
+	"etcd-manager/test/fakecloud"
+	"etcd-manager/test/fakecloud/scalewaysim"
 	"etcd-manager/test/machines"
-	"etcd-manager/test/scalewaysim"
 )
 
 // awkwardScaleway is three machines that are yet to start. Each lists a dead endpoint.
-func awkwardScaleway(b *testing.B, seed uint64) *machines.Scaleway {
-	w := machines.NewScaleway(b, seed)
-	w.Sim.SetKnobs(machines.Awkward())
+func awkwardScaleway(b *testing.B, seed uint64) *machines.Cloud {
+	w := machines.NewCloud(b, scalewaysim.New(seed))
+	w.Sim.SetFaults(machines.Awkward())
 	w.Flags = append(w.Flags, "--join="+w.NewAddress().String())
 	w.Populate()
 	return w
@@ -35,12 +36,12 @@ func BenchmarkScalewayBoot(b *testing.B) {
 
 func BenchmarkScalewayManyVolumes(b *testing.B) {
 	recordManyVolumes(b, "Scaleway", func(seed uint64, unrelated int) (*machines.Fleet, func() int) {
-		w := machines.NewScaleway(b, seed)
-		w.Sim.SetKnobs(scalewaysim.Knobs{AttachDelay: time.Second})
+		w := machines.NewCloud(b, scalewaysim.New(seed))
+		w.Sim.SetFaults(fakecloud.Faults{AttachDelay: time.Second})
 		w.OneDaemon = true
 		w.Populate()
 		for i := range unrelated {
-			w.Sim.AddVolume(scalewaysim.Volume{Name: fmt.Sprint("pvc-", i), Tags: w.Main.Tags[:1]})
+			w.Sim.AddVolume(fakecloud.Volume{Name: fmt.Sprint("pvc-", i), Tags: w.Main.Tags[:1]})
 		}
 		return w.Fleet, w.Sim.APICalls
 	})

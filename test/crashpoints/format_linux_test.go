@@ -11,10 +11,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"etcd-manager/test/fakecloud"
+	"etcd-manager/test/fakecloud/scalewaysim"
 	"etcd-manager/test/loopdev"
 	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
-	"etcd-manager/test/scalewaysim"
 )
 
 func TestMain(m *testing.M) { os.Exit(loopdev.InOwnMounts(m.Run)) }
@@ -81,11 +82,11 @@ func (w *walk) giveDisk(n *rig.Node) *loopdev.Device {
 	sim := scalewaysim.New(1)
 	api := httptest.NewServer(sim)
 	w.t.Cleanup(func() { sim.Close(); api.Close() })
-	server := sim.AddServer(scalewaysim.Server{Name: string(n.Name), Private: n.Address})
-	volume := sim.AddVolume(scalewaysim.Volume{Name: "main", Tags: []string{"etcd=main"}})
+	server := sim.AddMachine(fakecloud.Machine{Name: string(n.Name), Private: n.Address})
+	volume := sim.AddVolume(fakecloud.Volume{Name: "main", Tags: []string{"etcd=main"}})
 	sim.Attach(server, volume)
-	need.NoError(w.t, scalewaysim.Link(links, volume, disk.Path))
+	need.NoError(w.t, fakecloud.Link(scalewaysim.DevicePath(links, volume), disk.Path))
 	n.DataDir, n.Env = filepath.Join(mounts, "scw-"+volume), scalewaysim.Env(api.URL)
-	n.Args = []string{"--volume-provider=scaleway", "--metadata-url=" + scalewaysim.MetadataURL(api.URL, server), "--device-dir=" + links, "--mount-root=" + mounts}
+	n.Args = []string{"--volume-provider=scaleway", "--metadata-url=" + fakecloud.MetadataURL(api.URL, server), "--device-dir=" + links, "--mount-root=" + mounts}
 	return disk
 }

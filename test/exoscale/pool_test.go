@@ -11,7 +11,8 @@ import (
 	"time"
 
 	"etcd-manager/internal/model"
-	"etcd-manager/test/exoscalesim"
+	"etcd-manager/test/fakecloud"
+	"etcd-manager/test/fakecloud/exoscalesim"
 	"etcd-manager/test/machines"
 	"etcd-manager/test/rig"
 )
@@ -20,9 +21,9 @@ import (
 // drive, and a daemon for each cluster.
 func TestInstancePool(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, exoscalesim.Options{Seed: 1, Variants: exoscalesim.Variants{
-		Refusal: exoscalesim.RefuseInOperation, HideHolderInTransit: true, DeviceDelay: 200 * time.Millisecond, QuotedCIData: true,
-		ReleaseDelay: 2 * time.Second,
+	late := fakecloud.Faults{DeviceDelay: 200 * time.Millisecond, ReleaseDelay: 2 * time.Second}
+	w := newWorld(t, exoscalesim.Options{Seed: 1, Faults: late, Variants: exoscalesim.Variants{
+		Refusal: exoscalesim.RefuseInOperation, HideHolderInTransit: true, QuotedCIData: true,
 	}})
 	p := w.AddPool(exoscalesim.PoolSpec{InstanceSpec: exoscalesim.InstanceSpec{Private: true}})
 	w.form()
@@ -37,7 +38,7 @@ func TestInstancePool(t *testing.T) {
 // TestNodepool has the metadata service, and one daemon with --config.
 func TestNodepool(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, exoscalesim.Options{Seed: 2, ThrottleEvery: 10, Variants: exoscalesim.Variants{
+	w := newWorld(t, exoscalesim.Options{Seed: 2, Faults: fakecloud.Faults{ThrottleEvery: 10}, Variants: exoscalesim.Variants{
 		Refusal: exoscalesim.Refuse409, LateSize: true, RefuseNoChange: true,
 	}})
 	w.OneDaemon, w.ByAddress = true, true

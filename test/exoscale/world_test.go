@@ -13,7 +13,8 @@ import (
 	"time"
 
 	"etcd-manager/internal/model"
-	"etcd-manager/test/exoscalesim"
+	"etcd-manager/test/fakecloud"
+	"etcd-manager/test/fakecloud/exoscalesim"
 	"etcd-manager/test/machines"
 	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
@@ -26,7 +27,7 @@ type world struct {
 }
 
 func newWorld(t *testing.T, o exoscalesim.Options) *world {
-	o.AttachDelay, o.OperationDelay = 200*time.Millisecond, 100*time.Millisecond
+	o.Faults.AttachDelay, o.OperationDelay = 200*time.Millisecond, 100*time.Millisecond
 	w := &world{Exoscale: machines.NewExoscale(t, o)}
 	w.AddSlots()
 	return w
@@ -81,13 +82,13 @@ func (w *world) status(ctx context.Context, c *machines.Cluster) (model.Status, 
 	return w.Nodes[max(i, 0)].Status(ctx, c)
 }
 
-func (w *world) volume(member model.Name) exoscalesim.Volume {
+func (w *world) volume(member model.Name) fakecloud.Volume {
 	for _, v := range w.Sim.Volumes() {
 		if model.Name("vol-"+v.ID) == member {
 			return v
 		}
 	}
-	return exoscalesim.Volume{}
+	return fakecloud.Volume{}
 }
 
 // held is the sorted names of a node's volumes.
@@ -247,7 +248,7 @@ func (w *world) truth(ctx context.Context) (facts []string, err error) {
 			return nil, err
 		}
 		for _, v := range w.Sim.Volumes() {
-			if name := model.Name("vol-" + v.ID); v.Labels["etcd"] == c.Role {
+			if name := model.Name("vol-" + v.ID); v.Labels()["etcd"] == c.Role {
 				m := rig.Member(s, name)
 				facts = append(facts, fmt.Sprintln("member", c.Name, name, v.Name, v.Holder, m.Role, m.Healthy))
 			}

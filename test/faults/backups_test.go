@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"etcd-manager/backup"
+	"etcd-manager/internal/model"
 	"etcd-manager/internal/wait"
 	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
@@ -43,7 +44,7 @@ func (s *soak) export(c *cluster, name string, flags ...string) (state, error) {
 func (s *soak) checkLatest(c *cluster, revision int64) {
 	s.T.Helper()
 	need.Eventually(s.T, rig.Patience, fmt.Sprintf("the latest backup of %s to reach revision %d", c.Name, revision), func(ctx context.Context) error {
-		got, err := s.export(c, backup.Latest)
+		got, err := s.export(c, model.LatestBackup)
 		need.NoError(s.T, err)
 		live, err := c.states.judge(got)
 		if err != nil {

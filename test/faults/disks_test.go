@@ -20,7 +20,6 @@ import (
 	"etcd-manager/test/machines"
 	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
-	"etcd-manager/test/scalewaysim"
 )
 
 // dir is where the victim has its volume mounted.
@@ -47,7 +46,7 @@ func (s *soak) deleteVolume(at target) func() {
 func (s *soak) blankVolume(at target) {
 	at.node.PowerOff()
 	at.node.PowerOn()
-	at.node.Run("blkdiscard", "--force", scalewaysim.DevicePath(at.node.DeviceDir, s.VolumeOf(at.node, at.Cluster).ID))
+	at.node.Run("blkdiscard", "--force", s.VolumeOf(at.node, at.Cluster).Device(at.node))
 }
 
 // replaceVolume puts a blank volume, with another ID, in the slot.

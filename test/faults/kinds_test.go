@@ -12,10 +12,10 @@ import (
 
 	"etcd-manager/internal/model"
 	"etcd-manager/test/etcdbin"
+	"etcd-manager/test/fakecloud"
 	"etcd-manager/test/machines"
 	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
-	"etcd-manager/test/scalewaysim"
 )
 
 func kinds() []kind {
@@ -98,10 +98,10 @@ func (s *soak) request(at target, command string) func() {
 }
 
 func (s *soak) cloudOutage(at target) func() {
-	s.Sim.SetKnobs([]scalewaysim.Knobs{
+	s.Sim.SetFaults([]fakecloud.Faults{
 		{Outage: http.StatusServiceUnavailable, MetadataOutage: http.StatusServiceUnavailable}, {Hang: true}, {Throttle: 1},
 	}[at.variant(3)])
-	return func() { s.Sim.SetKnobs(scalewaysim.Knobs{}) }
+	return func() { s.Sim.SetFaults(fakecloud.Faults{}) }
 }
 
 // storeOutage leaves each store a link to nowhere, like a share that is not mounted.

@@ -18,17 +18,18 @@ import (
 	"etcd-manager/internal/store/stores"
 	"etcd-manager/internal/wait"
 	"etcd-manager/test/etcdbin"
+	"etcd-manager/test/fakecloud"
+	"etcd-manager/test/fakecloud/scalewaysim"
 	"etcd-manager/test/machines"
 	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
-	"etcd-manager/test/scalewaysim"
 )
 
 const group = "pool"
 
 // soak is one instance pool, with a machine and a slot more than it has voters.
 type soak struct {
-	*machines.Scaleway
+	*machines.Cloud
 	clusters []*cluster
 	// share holds the stores, which the daemons reach through links.
 	share string
@@ -125,7 +126,7 @@ func newSoak(t *testing.T, seed uint64, members int) *soak {
 	need.Program(t, "script")
 	s := &soak{share: filepath.Join(t.TempDir(), "share"), scratch: t.TempDir(), redated: map[string]bool{}, usage: map[*rig.Process]*lifetime{}, injected: map[string]int{}}
 	etcdDir := etcdbin.Dir(t, etcdbin.V36)
-	s.Scaleway = machines.NewScaleway(t, seed)
+	s.Cloud = machines.NewCloud(t, scalewaysim.New(seed))
 	s.Members, s.EtcdDir, s.OneDaemon, s.ByAddress = 0, etcdDir, seed&1 != 0, seed&2 != 0
 	s.Flags = append(s.Flags, "--backup-interval=1m", "--change-log-interval=1s", "--set-aside-retention=1m")
 	for slot := range members + 1 {
@@ -168,7 +169,7 @@ func (s *soak) addServer() *machines.Node {
 		b := netip.MustParseAddr(machines.Gateway).As4()
 		b[3] = byte(11 + host%240)
 		if address := netip.AddrFrom4(b); s.nodeAt(address) == nil {
-			n := s.AddServerAs(group, scalewaysim.Server{Private: address})
+			n := s.AddServerAs(group, fakecloud.Machine{Private: address})
 			n.Follows, s.ever = true, append(s.ever, n)
 			return n
 		}

@@ -32,7 +32,7 @@ func TestSampleVolumesAreAdoptedAndTheirStateKeptCurrent(t *testing.T) {
 			t.Errorf("the database was copied: %v", err)
 		}
 		c.wantState(sampleToken, sampleVersion, c.members...)
-		for line := range strings.Lines(read(t, samplePath("hosts.txt"))) {
+		for line := range strings.Lines(read(t, samplePath(t, "hosts.txt"))) {
 			if !strings.Contains(line, "localhost") && !strings.Contains(read(t, "/etc/hosts"), line) {
 				t.Errorf("/etc/hosts lacks %q", line)
 			}
@@ -63,7 +63,7 @@ func TestMigrationOneMemberAtATimeAndBack(t *testing.T) {
 		c := h.sampleCluster()
 		c.args = []string{"--replace-after=1s", "--backup-interval=1s"}
 		n1, n2, n3 := c.members[0], c.members[1], c.members[2]
-		write(t, "/etc/hosts", read(t, samplePath("hosts.txt")))
+		write(t, "/etc/hosts", read(t, samplePath(t, "hosts.txt")))
 		for _, m := range c.members {
 			m.startPlain()
 		}
@@ -236,7 +236,7 @@ func TestQueuedRestoreWaitsForTheLastMember(t *testing.T) {
 	onHost(t, func(h *host) {
 		c := h.sampleCluster()
 		unpack(t, "store.tar.gz", c.store)
-		write(t, "/etc/hosts", read(t, samplePath("hosts.txt")))
+		write(t, "/etc/hosts", read(t, samplePath(t, "hosts.txt")))
 		n1, n2, n3 := c.members[0], c.members[1], c.members[2]
 		n1.start()
 		n2.start()

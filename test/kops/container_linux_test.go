@@ -9,11 +9,12 @@ import (
 	"strings"
 	"testing"
 
+	"etcd-manager/test/fakecloud"
+	"etcd-manager/test/fakecloud/scalewaysim"
 	"etcd-manager/test/kops/pod"
 	"etcd-manager/test/loopdev"
 	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
-	"etcd-manager/test/scalewaysim"
 )
 
 // As in a stock kOps cluster, the server is on no Private Network.
@@ -30,17 +31,17 @@ func TestPodFormatsMountsAndServes(t *testing.T) {
 		sim := scalewaysim.New(1)
 		api := httptest.NewServer(sim)
 		t.Cleanup(func() { sim.Close(); api.Close() })
-		server := sim.AddServer(scalewaysim.Server{Name: "cp", Public: netip.MustParseAddr(address)})
-		volume := sim.AddVolume(scalewaysim.Volume{Name: "etcd-1.etcd-main", Tags: pod.ScalewayTags(kubernetes, "main", "cp")})
+		server := sim.AddMachine(fakecloud.Machine{Name: "cp", Public: netip.MustParseAddr(address)})
+		volume := sim.AddVolume(fakecloud.Volume{Name: "etcd-1.etcd-main", Tags: pod.ScalewayTags(kubernetes, "main", "cp")})
 		sim.OnAttach(func(_, volume string) {
-			if err := scalewaysim.Link(devices, volume, device.Path); err != nil {
+			if err := fakecloud.Link(scalewaysim.DevicePath(devices, volume), device.Path); err != nil {
 				t.Error(err)
 			}
 		})
 
 		p := pod.Pod{Root: t.TempDir(), Host: "/proc/1", Binary: h.binary, PKI: pkiDir, Releases: "/opt", Log: filepath.Join(t.TempDir(), "etcd.log")}
 		args := append(pod.ScalewayArgs(kubernetes, "main", "cp", "file:///rootfs"+store),
-			"--metadata-url="+scalewaysim.MetadataURL(api.URL, server), "--device-dir="+devices)
+			"--metadata-url="+fakecloud.MetadataURL(api.URL, server), "--device-dir="+devices)
 		client := rig.Dial(t, rig.ClientTLS(t, pkiDir), []string{"https://127.0.0.1:4001"})
 		env := append(rig.Env(scalewaysim.Env(api.URL)...), "ETCD_MANAGER_USE_PUBLIC_IP=true")
 		dir := "/mnt/disks/scw-" + volume

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"etcd-manager/test/etcdbin"
+	"etcd-manager/test/fakecloud/scalewaysim"
 	"etcd-manager/test/machines"
 	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
@@ -19,7 +20,7 @@ import (
 // learn from the cloud where the members that are not migrated yet are.
 func TestMigrationOntoNewMachines(t *testing.T) {
 	t.Parallel()
-	w := machines.NewScaleway(t, 1)
+	w := machines.NewCloud(t, scalewaysim.New(1))
 	w.Clusters, w.EtcdDir = w.Clusters[:1], etcdbin.Dir(t, etcdbin.V36)
 	w.Flags = append(w.Flags, "--etcd-version="+etcdbin.V36)
 	w.Form()
@@ -33,7 +34,7 @@ func TestMigrationOntoNewMachines(t *testing.T) {
 		n.Daemon(w.Main).Stop()
 	}
 	need.NoError(t, os.RemoveAll(filepath.Join(w.Main.Store, "control", "etcd-manager")))
-	plains, volumes := map[*machines.Node]*rig.Process{}, map[string]*machines.ScalewayVolume{}
+	plains, volumes := map[*machines.Node]*rig.Process{}, map[string]*machines.Volume{}
 	for _, n := range old {
 		v := w.VolumeOf(n, w.Main)
 		n.Run("rm", "-r", v.Dir(n)+"/etcd-manager", v.Dir(n)+"/volume-identity.json")

@@ -23,7 +23,7 @@ import (
 	"etcd-manager/test/rig"
 )
 
-// What test/testdata/kops-etcd-manager/README.md says of the samples.
+// What ../shared/testdata/kops-etcd-manager/README.md says of the samples.
 const (
 	sampleToken     = "xkvWDb8PQJGOIPiMWeQASA"
 	sampleClusterID = 916505806487282306
@@ -37,14 +37,15 @@ func sampleIDs() map[model.Name]model.MemberID {
 	return map[model.Name]model.MemberID{"n1": 1042469694784336899, "n2": 16712328024200254801, "n3": 11310129492469401568}
 }
 
-func samplePath(name string) string {
-	return filepath.Join(rig.Root(), "test", "testdata", "kops-etcd-manager", name)
+func samplePath(t testing.TB, name string) string {
+	t.Helper()
+	return need.Shared(t, "kops-etcd-manager/"+name)
 }
 
 // unpack extracts a sample, and leaves holes where it has only zeros.
 func unpack(t *testing.T, name, dir string) {
 	t.Helper()
-	unzipped, err := gzip.NewReader(strings.NewReader(read(t, samplePath(name))))
+	unzipped, err := gzip.NewReader(strings.NewReader(read(t, samplePath(t, name))))
 	need.NoError(t, err)
 	block, zeros := make([]byte, 1<<16), make([]byte, 1<<16)
 	for archive := tar.NewReader(unzipped); ; {

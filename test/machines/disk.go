@@ -10,6 +10,8 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"etcd-manager/test/need"
 )
 
 // DiskSize leaves room for etcd's preallocated logs, and for data set aside.
@@ -28,10 +30,10 @@ type Disk struct {
 func (n *Network) NewDisk(size int64) *Disk {
 	n.T.Helper()
 	file, err := os.CreateTemp("", "etcd-manager-disk-")
-	n.must(err)
+	need.NoError(n.T, err)
 	d := &Disk{n: n, file: file}
 	n.disks = append(n.disks, d)
-	n.must(errors.Join(os.Remove(file.Name()), file.Truncate(size)))
+	need.NoError(n.T, errors.Join(os.Remove(file.Name()), file.Truncate(size)))
 	return d
 }
 
@@ -39,7 +41,7 @@ func (n *Network) NewDisk(size int64) *Disk {
 func (d *Disk) Size() int64 {
 	d.n.T.Helper()
 	info, err := d.file.Stat()
-	d.n.must(err)
+	need.NoError(d.n.T, err)
 	return info.Size()
 }
 
@@ -56,7 +58,7 @@ const NoisySize = 320 << 20
 func (d *Disk) Scramble() *Disk {
 	d.n.T.Helper()
 	_, err := io.CopyN(io.NewOffsetWriter(d.file, 0), rand.Reader, NoisySize)
-	d.n.must(errors.Join(err, d.file.Truncate(NoisySize)))
+	need.NoError(d.n.T, errors.Join(err, d.file.Truncate(NoisySize)))
 	return d
 }
 
@@ -69,11 +71,11 @@ func (d *Disk) Clone() *Disk {
 		if errors.Is(err, unix.ENXIO) {
 			return clone
 		}
-		d.n.must(err)
+		need.NoError(d.n.T, err)
 		end, err = d.file.Seek(start, unix.SEEK_HOLE)
-		d.n.must(err)
+		need.NoError(d.n.T, err)
 		_, err = io.Copy(io.NewOffsetWriter(clone.file, start), io.NewSectionReader(d.file, start, end-start))
-		d.n.must(err)
+		need.NoError(d.n.T, err)
 	}
 }
 

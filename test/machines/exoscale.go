@@ -9,74 +9,48 @@ import (
 	"net/netip"
 	"path/filepath"
 	"slices"
-	"sync"
 	"testing"
 
-	"etcd-manager/test/exoscalesim"
+	"etcd-manager/test/fakecloud"
+	"etcd-manager/test/fakecloud/exoscalesim"
 	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 )
 
-// Exoscale is a Fleet on the simulated Exoscale. Its machines and disks come and go
-// with the simulator's instances and volumes, but only within During.
+// Exoscale is a Cloud with Exoscale's pools. Its machines and disks come and go with
+// the simulator's instances and volumes, but only within During.
 type Exoscale struct {
-	*Fleet
+	*Cloud
 	Sim *exoscalesim.Sim
 	// Boots makes a new instance start its daemons.
 	Boots bool
 
-	// The simulator as the machines reach it, and as the pool commands do.
-	inside, outside string
-	network         string
+	// outside is where the pool commands reach the simulator.
+	outside string
+	network string
 	// laptop has only a directory, for the pool commands' --config.
 	laptop *Node
 	jobs   chan func()
-
-	mu        sync.Mutex
-	instances map[string]*Node
-	disks     map[string]*Disk
 }
 
 // NewExoscale makes an account with a managed private network, and nothing else. It
 // sets the options' hooks.
 func NewExoscale(t testing.TB, o exoscalesim.Options) *Exoscale {
 	t.Helper()
-	w := &Exoscale{Fleet: newFleet(t), jobs: make(chan func()), instances: map[string]*Node{}, disks: map[string]*Disk{}}
-	o.Hooks = w.hooks()
+	w := &Exoscale{jobs: make(chan func())}
+	o.Hooks = exoscalesim.Hooks{
+		OnCreateInstance: func(i exoscalesim.Instance) { w.handOver(func() { w.build(i) }) },
+		OnDeleteInstance: func(i exoscalesim.Instance) { w.handOver(func() { w.Remove(w.Node(i.ID)) }) },
+		OnCreateVolume:   func(v fakecloud.Volume) { w.handOver(func() { w.keepVolume(v, w.NewDisk(DiskSize)) }) },
+	}
 	w.Sim = exoscalesim.New(t, o)
-	w.inside, w.outside = w.Serve(w.Sim), w.Sim.Serve()
+	w.Cloud, w.outside = NewCloud(t, w.Sim), w.Sim.Serve()
 	w.network = w.Sim.AddNetwork("etcd", netip.MustParsePrefix(Gateway+"/24"))
 	w.laptop = &Node{Machine: &Machine{Dir: t.TempDir()}, f: w.Fleet}
-	w.Flags, w.Env = []string{"--volume-provider=exoscale"}, w.Sim.Env(w.inside)
 	for _, c := range w.Clusters {
 		c.Tags = []string{"cluster=demo", "etcd=" + c.Role}
 	}
 	return w
-}
-
-func (w *Exoscale) hooks() exoscalesim.Hooks {
-	return exoscalesim.Hooks{
-		OnCreateInstance: func(i exoscalesim.Instance) { w.handOver(func() { w.build(i) }) },
-		OnDeleteInstance: func(i exoscalesim.Instance) { w.handOver(func() { w.Remove(w.Node(i.ID)) }) },
-		OnCreateVolume: func(v exoscalesim.Volume) {
-			w.handOver(func() {
-				disk := w.NewDisk(DiskSize)
-				w.mu.Lock()
-				defer w.mu.Unlock()
-				w.disks[v.ID] = disk
-			})
-		},
-		OnAttach: func(v exoscalesim.Volume, i exoscalesim.Instance) {
-			if n := w.Node(i.ID); w.T.Context().Err() == nil {
-				n.Plug(w.Disk(v.ID), filepath.Join(n.DeviceDir, "by-id", v.DeviceName()))
-			}
-		},
-		OnDetach: func(v exoscalesim.Volume, i exoscalesim.Instance) {
-			if w.T.Context().Err() == nil {
-				w.Node(i.ID).unplug(w.Disk(v.ID))
-			}
-		},
-	}
 }
 
 // handOver has the test's goroutine do a job, since only it may make machines.
@@ -119,35 +93,18 @@ func (w *Exoscale) During(change func()) {
 // build makes an instance's machine. A private one has a cidata drive, and gets no
 // answer from the metadata service.
 func (w *Exoscale) build(i exoscalesim.Instance) {
-	n := w.Add(w.newMachine(i.Name, i.Address))
-	n.ID, n.Follows, n.Flags = i.ID, true, []string{"--metadata-url=" + exoscalesim.MetadataURL(w.inside, i.ID)}
+	n := w.keepNode(i.ID, w.newMachine(i.Name, i.Address))
+	n.Follows = true
 	if i.Private {
 		image := w.Sim.CIData(i)
 		drive := w.NewDisk(int64(len(image)))
 		_, err := drive.file.WriteAt(image, 0)
-		w.must(err)
+		need.NoError(w.T, err)
 		n.Plug(drive, filepath.Join(n.DeviceDir, "by-label", "cidata"))
 	}
-	w.mu.Lock()
-	w.instances[i.ID] = n
-	w.mu.Unlock()
 	if w.Boots {
 		n.Start()
 	}
-}
-
-// Node is an instance's, even after its deletion.
-func (w *Exoscale) Node(instance string) *Node {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.instances[instance]
-}
-
-// Disk is a volume's.
-func (w *Exoscale) Disk(volume string) *Disk {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.disks[volume]
 }
 
 // AddSlots makes Members pairs of blank volumes, named like etcd-2-main. The events
@@ -155,7 +112,7 @@ func (w *Exoscale) Disk(volume string) *Disk {
 func (w *Exoscale) AddSlots() {
 	w.T.Helper()
 	add := func(c *Cluster, slot int) {
-		w.Sim.AddVolume(fmt.Sprintf("etcd-%d-%s", slot, c.Role), map[string]string{"cluster": "demo", "etcd": c.Role})
+		w.Sim.AddLabelled(fmt.Sprintf("etcd-%d-%s", slot, c.Role), map[string]string{"cluster": "demo", "etcd": c.Role})
 	}
 	w.During(func() {
 		for slot := 1; slot <= w.Members; slot++ {
@@ -194,7 +151,7 @@ func (w *Exoscale) Delete(n *Node) {
 func (w *Exoscale) TryPool(args ...string) (out string, err error) {
 	w.T.Helper()
 	argv := slices.Concat([]string{w.Binary, "pool"}, args, w.Flags, []string{
-		"--config=" + w.laptop.writeConfig(), "--device-dir=" + w.laptop.Dir, "--metadata-url=" + exoscalesim.MetadataURL(w.outside, "none"),
+		"--config=" + w.laptop.writeConfig(), "--device-dir=" + w.laptop.Dir, "--metadata-url=" + fakecloud.MetadataURL(w.outside, "none"),
 	})
 	if !w.ByAddress {
 		argv = append(argv, "--dns-suffix="+DNSSuffix)
@@ -209,8 +166,5 @@ func (w *Exoscale) TryPool(args ...string) (out string, err error) {
 func (w *Exoscale) Pool(args ...string) string {
 	w.T.Helper()
 	out, err := w.TryPool(args...)
-	if err != nil {
-		w.T.Fatalf("%v\n%s", err, out)
-	}
-	return out
+	return rig.Succeeded(w.T, out, err)
 }

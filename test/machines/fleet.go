@@ -4,7 +4,6 @@ package machines
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"path/filepath"
@@ -44,6 +43,7 @@ type Fleet struct {
 
 // Cluster is one etcd cluster of a Fleet, with kOps' name and ports.
 type Cluster struct {
+	rig.Driver
 	Name string // etcd or etcd-events.
 	Role string // main or events.
 	// A node with one daemon has only the first cluster's MetricsPort.
@@ -65,10 +65,13 @@ func newFleet(t testing.TB) *Fleet {
 	f := &Fleet{Network: newNetwork(t), Members: 3, Binary: rig.Binary(t), PKI: rig.PKI(t), EtcdDir: t.TempDir()}
 	stores := t.TempDir()
 	cluster := func(name, role string, i int) *Cluster {
-		return &Cluster{
+		c := &Cluster{
 			Name: name, Role: role, Store: filepath.Join(stores, role), f: f,
 			ClientPort: rig.ClientPort + i, PeerPort: rig.PeerPort + i, ManagerPort: rig.ManagerPort + i, MetricsPort: 9300 + i,
 		}
+		// Commands run outside the machines.
+		c.Driver = rig.NewDriver(t, c.daemons, func() (env, argv []string) { return nil, []string{f.Binary, "--backup-store=" + c.Store} })
+		return c
 	}
 	f.Main, f.Events = cluster("etcd", "main", 0), cluster("etcd-events", "events", 1)
 	f.Clusters = []*Cluster{f.Main, f.Events}
@@ -110,36 +113,20 @@ func (f *Fleet) setNodes(nodes []*Node) {
 	}
 }
 
-// Status is the account of the oldest node whose daemon runs.
-func (c *Cluster) Status(ctx context.Context) (model.Status, error) {
+func (c *Cluster) daemons() (all []rig.Daemon) {
 	for _, n := range c.f.Nodes {
-		if n.Daemon(c).Running() {
-			return n.Status(ctx, c)
-		}
+		all = append(all, rig.Daemon{Process: n.Daemon(c), Status: func(ctx context.Context) (model.Status, error) { return n.Status(ctx, c) }})
 	}
-	return model.Status{}, errors.New("no daemon is running")
-}
-
-// Await waits until the cluster's status meets the conditions.
-func (c *Cluster) Await(conditions ...rig.Condition) model.Status {
-	c.f.T.Helper()
-	return rig.Await(c.f.T, c.Status, conditions...)
+	return all
 }
 
 // WithRole waits for a healthy member in the role, and returns the first one's node.
-func (c *Cluster) WithRole(role model.Role) (found *Node) {
+func (c *Cluster) WithRole(role model.Role) *Node {
 	c.f.T.Helper()
-	c.Await(rig.That("there is a "+string(role), func(s model.Status) bool {
-		for _, m := range s.Members {
-			i := slices.IndexFunc(c.f.Nodes, func(n *Node) bool { return n.Address == m.Address })
-			if m.Role == role && m.Healthy && i >= 0 {
-				found = c.f.Nodes[i]
-				return true
-			}
-		}
-		return false
-	}))
-	return found
+	index := func(m model.MemberStatus) int {
+		return slices.IndexFunc(c.f.Nodes, func(n *Node) bool { return n.Address == m.Address })
+	}
+	return c.f.Nodes[index(c.AwaitRole(role, func(m model.MemberStatus) bool { return index(m) >= 0 }))]
 }
 
 // Endpoints are the nodes' client URLs.
@@ -168,23 +155,6 @@ func (c *Cluster) Client(nodes ...*Node) *clientv3.Client {
 // DialOption makes a gRPC client connect from the Gateway.
 func (n *Network) DialOption() grpc.DialOption {
 	return grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) { return n.DialContext(ctx, "tcp", address) })
-}
-
-// Try runs a command against the cluster's store, from outside the machines.
-func (c *Cluster) Try(args ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), rig.Patience)
-	defer cancel()
-	return rig.Command(ctx, rig.Env(), append([]string{c.f.Binary, "--backup-store=" + c.Store}, args...)...)
-}
-
-// Run is Try for a command that must succeed.
-func (c *Cluster) Run(args ...string) string {
-	c.f.T.Helper()
-	out, err := c.Try(args...)
-	if err != nil {
-		c.f.T.Fatalf("%v\n%s", err, out)
-	}
-	return out
 }
 
 // flags are those that differ between clusters.

@@ -15,6 +15,7 @@ import (
 	"sync"
 	"syscall"
 
+	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 )
 
@@ -47,7 +48,7 @@ func (n *Network) newMachine(name string, address netip.Addr) *Machine {
 		Name: name, Address: address, Dir: dir, HostsFile: filepath.Join(dir, "hosts"), DeviceDir: filepath.Join(dir, "dev"),
 		MountRoot: filepath.Join(dir, "mnt"), StateDir: filepath.Join(dir, "state"), net: n, sockets: map[*Disk]*socket{},
 	}
-	n.must(errors.Join(os.WriteFile(m.HostsFile, []byte("127.0.0.1\tlocalhost\n"), 0o644), os.Mkdir(m.DeviceDir, 0o755), os.Mkdir(m.MountRoot, 0o755)))
+	need.NoError(n.T, errors.Join(os.WriteFile(m.HostsFile, []byte("127.0.0.1\tlocalhost\n"), 0o644), os.Mkdir(m.DeviceDir, 0o755), os.Mkdir(m.MountRoot, 0o755)))
 	n.T.Cleanup(func() { m.powerDisks(false) })
 	m.PowerOn()
 	return m
@@ -80,7 +81,7 @@ func (m *Machine) PowerOn() {
 // copies and would keep busy.
 func (m *Machine) dropForeignMounts() {
 	table, err := os.ReadFile(fmt.Sprintf("/proc/%d/mounts", m.holder.PID()))
-	m.net.must(err)
+	need.NoError(m.net.T, err)
 	for line := range strings.Lines(string(table)) {
 		f := strings.Fields(line)
 		if strings.HasPrefix(f[0], "/dev/loop") && strings.HasPrefix(f[1], os.TempDir()+"/") && !strings.HasPrefix(m.Dir, f[1]+"/") {
@@ -140,10 +141,7 @@ func (m *Machine) Run(argv ...string) string {
 	ctx, cancel := context.WithTimeout(context.Background(), rig.Patience)
 	defer cancel()
 	out, err := m.Try(ctx, rig.Env(), argv...)
-	if err != nil {
-		m.net.T.Fatalf("%v\n%s", err, out)
-	}
-	return out
+	return rig.Succeeded(m.net.T, out, err)
 }
 
 // Path is how the test reaches what the running machine sees at a path.

@@ -60,7 +60,7 @@ func TestPartitions(t *testing.T) {
 	n := newNetwork(t)
 	a, b := n.newMachine("a", n.NewAddress()), n.newMachine("b", n.NewAddress())
 	self, err := os.Executable()
-	n.must(err)
+	need.NoError(n.T, err)
 	for _, m := range []*Machine{a, b} {
 		for _, port := range []int{80, 81} {
 			m.Exec("server", rig.Env(listenVariable+"="+m.HostPort(port)), self)
@@ -89,8 +89,8 @@ func TestPartitions(t *testing.T) {
 	shut(b, a.HostPort(80))
 	open(a, n.Listen(0).Addr().String())
 	conn, err := n.DialContext(t.Context(), "tcp", b.HostPort(80))
-	n.must(err)
-	n.must(conn.Close())
+	need.NoError(n.T, err)
+	need.NoError(n.T, conn.Close())
 	n.Heal()
 	open(a, b.HostPort(80))
 }

@@ -57,7 +57,7 @@ func newNetwork(t testing.TB) *Network {
 	n.hub = n.hold("--net")
 	var err error
 	n.namespace, err = os.Open(fmt.Sprintf("/proc/%d/ns/net", n.hub.PID()))
-	n.must(err)
+	need.NoError(n.T, err)
 	t.Cleanup(func() {
 		_ = n.namespace.Close()
 		for _, d := range n.disks {
@@ -68,13 +68,6 @@ func newNetwork(t testing.TB) *Network {
 	n.script(n.hub, "ip -batch -", "link set lo up", "link add name br0 address "+mac(netip.MustParseAddr(Gateway))+" type bridge",
 		"address add "+Gateway+"/24 dev br0", "link set br0 up")
 	return n
-}
-
-func (n *Network) must(err error) {
-	n.T.Helper()
-	if err != nil {
-		n.T.Fatal(err)
-	}
 }
 
 // hold starts a process that only keeps new namespaces alive.
@@ -101,7 +94,7 @@ func (n *Network) script(holder *rig.Process, command string, lines ...string) {
 		n.T.Fatal("the namespace is gone")
 	}
 	argv := append([]string{"--net", "--target", strconv.Itoa(holder.PID())}, strings.Fields(command)...)
-	n.must(feed(strings.Join(lines, "\n")+"\n", "nsenter", argv...))
+	need.NoError(n.T, feed(strings.Join(lines, "\n")+"\n", "nsenter", argv...))
 }
 
 // mac follows the address, so that no neighbour cache is stale after a reboot.
@@ -151,7 +144,7 @@ func setns(namespace *os.File) error {
 // Listen listens on a port of the Gateway, or on a free one for 0.
 func (n *Network) Listen(port int) (l net.Listener) {
 	n.T.Helper()
-	n.must(n.enter(func() (err error) {
+	need.NoError(n.T, n.enter(func() (err error) {
 		l, err = net.Listen("tcp4", net.JoinHostPort(Gateway, strconv.Itoa(port)))
 		return err
 	}))

@@ -16,6 +16,7 @@ import (
 	"strings"
 
 	"etcd-manager/internal/model"
+	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 )
 
@@ -131,9 +132,9 @@ func (n *Node) writeConfig() string {
 		clusters = append(clusters, keys)
 	}
 	data, err := json.MarshalIndent(map[string]any{"clusters": clusters}, "", "  ")
-	n.f.must(err)
+	need.NoError(n.f.T, err)
 	path := filepath.Join(n.Dir, "config.yaml")
-	n.f.must(os.WriteFile(path, data, 0o644))
+	need.NoError(n.f.T, os.WriteFile(path, data, 0o644))
 	return path
 }
 
@@ -150,18 +151,7 @@ func (n *Node) Await(c *Cluster, conditions ...rig.Condition) model.Status {
 
 // EtcdPID is that of the node's member of a cluster, or 0 while none runs.
 func (n *Node) EtcdPID(c *Cluster) int {
-	if !n.Daemon(c).Running() {
-		return 0
-	}
-	for _, pid := range n.Daemon(c).Children() {
-		env, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid))
-		for variable := range strings.SplitSeq(string(env), "\x00") {
-			if strings.HasPrefix(variable, "ETCD_LISTEN_PEER_URLS=") && strings.HasSuffix(variable, fmt.Sprintf(":%d", c.PeerPort)) {
-				return pid
-			}
-		}
-	}
-	return 0
+	return n.Daemon(c).Child("ETCD_LISTEN_PEER_URLS", func(urls string) bool { return strings.HasSuffix(urls, fmt.Sprintf(":%d", c.PeerPort)) })
 }
 
 // Get asks the metrics port of a cluster's daemon for a path, such as /readyz.

@@ -14,10 +14,11 @@ import (
 	"time"
 
 	"etcd-manager/internal/model"
+	"etcd-manager/test/fakecloud"
+	"etcd-manager/test/fakecloud/scalewaysim"
 	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 	"etcd-manager/test/s3server"
-	"etcd-manager/test/scalewaysim"
 )
 
 // cloudNode is a machine of the Scaleway simulator, with one free volume.
@@ -33,13 +34,13 @@ func newCloudNode(t *testing.T, c *rig.Cluster, address netip.Addr, name string)
 	n := cloudNode{sim: scalewaysim.New(1), devices: t.TempDir(), stateDir: t.TempDir()}
 	api := httptest.NewServer(n.sim)
 	t.Cleanup(func() { n.sim.Close(); api.Close() })
-	server := n.sim.AddServer(scalewaysim.Server{Name: "cp-1", Private: address})
-	n.sim.AddVolume(scalewaysim.Volume{Name: "etcd-1", Tags: []string{"etcd=" + name}})
+	server := n.sim.AddMachine(fakecloud.Machine{Name: "cp-1", Private: address})
+	n.sim.AddVolume(fakecloud.Volume{Name: "etcd-1", Tags: []string{"etcd=" + name}})
 	n.env = rig.Env(scalewaysim.Env(api.URL)...)
 	n.argv = []string{
 		c.Binary, "--cluster-name=" + name, "--backup-store=" + t.TempDir(), "--pki-dir=" + c.PKI, "--etcd-dir=" + c.EtcdDir, "--member-count=1",
 		"--state-dir=" + n.stateDir, "--etcd-address=" + address.String(), "--volume-provider=scaleway", "--volume-tag=etcd=" + name,
-		"--metadata-url=" + scalewaysim.MetadataURL(api.URL, server), "--device-dir=" + n.devices,
+		"--metadata-url=" + fakecloud.MetadataURL(api.URL, server), "--device-dir=" + n.devices,
 	}
 	return n
 }
@@ -61,12 +62,12 @@ func TestPrometheusWatchesACluster(t *testing.T) {
 
 	// The cloud throttles this node at first, and then never finishes the attach.
 	stuck := newCloudNode(t, c, c.Address(20), "stuck")
-	stuck.sim.SetKnobs(scalewaysim.Knobs{Throttle: 1})
+	stuck.sim.SetFaults(fakecloud.Faults{Throttle: 1})
 	rig.Start(t, filepath.Join(rig.Logs(t), "stuck.log"), stuck.env, append(stuck.argv, fmt.Sprint("--etcd-manager-metrics-port=", ports+3))...)
 	p := startPrometheus(t, targets...)
 	c.Form(3)
 	p.fires("EtcdCloudAPIFailing", `cluster="stuck"`)
-	stuck.sim.SetKnobs(scalewaysim.Knobs{AttachDelay: time.Hour})
+	stuck.sim.SetFaults(fakecloud.Faults{AttachDelay: time.Hour})
 	p.await(`etcd_manager_cloud_calls_total{operation=~".*attach.*", result="ok"} > 0`)
 	p.fires("EtcdVolumeNotAttached", `cluster="stuck"`)
 

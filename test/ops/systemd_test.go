@@ -15,10 +15,11 @@ import (
 	"time"
 
 	"etcd-manager/internal/model"
+	"etcd-manager/test/fakecloud"
+	"etcd-manager/test/fakecloud/scalewaysim"
 	"etcd-manager/test/loopdev"
 	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
-	"etcd-manager/test/scalewaysim"
 )
 
 const unitFile = "deploy/systemd/etcd-manager.service"
@@ -76,7 +77,7 @@ func TestTheUnitsCapabilitiesFormatMountAndWriteHosts(t *testing.T) {
 	disk, mounts, c := loopdev.New(t, 1<<30), loopdev.MountRoot(t), rig.NewCluster(t, 0)
 	n := newCloudNode(t, c, c.Address(11), "etcd")
 	n.sim.OnAttach(func(_, volume string) {
-		if err := scalewaysim.Link(n.devices, volume, disk.Path); err != nil {
+		if err := fakecloud.Link(scalewaysim.DevicePath(n.devices, volume), disk.Path); err != nil {
 			t.Error(err)
 		}
 	})

@@ -76,7 +76,7 @@ func wantLatestIsLive(c *rig.Cluster, client *clientv3.Client, generations int, 
 	c.T.Helper()
 	live := rig.ReadAll(c.T, client)
 	awaitStored(c, live.Revision)
-	wantEntries(c.T, "the latest backup", exported(c, backup.Latest, flags...), entries(live))
+	wantEntries(c.T, "the latest backup", exported(c, model.LatestBackup, flags...), entries(live))
 	histories := map[model.Token]bool{}
 	for _, b := range listing[backup.Info](c, "list-backups") {
 		if histories[b.Generation] = true; b.Fork != nil {

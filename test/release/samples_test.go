@@ -13,7 +13,6 @@ import (
 	"filippo.io/age"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"etcd-manager/backup"
 	"etcd-manager/internal/model"
 	"etcd-manager/test/etcdbin"
 	"etcd-manager/test/need"
@@ -117,7 +116,7 @@ func (s sample) write(t *testing.T) {
 	client := c.Client()
 	for generation := range 2 {
 		if generation > 0 {
-			c.Run("restore-backup", backup.Latest, "--wait")
+			c.Run("restore-backup", model.LatestBackup, "--wait")
 		}
 		c.Await(rig.Voters(s.voters), rig.Healthy())
 		f.change(t, client, fmt.Sprintf("/%d/snapshot/", generation))
@@ -136,7 +135,7 @@ func (s sample) write(t *testing.T) {
 	for _, n := range c.Nodes {
 		n.Kill()
 	}
-	c.Run("restore-backup", backup.Latest)
+	c.Run("restore-backup", model.LatestBackup)
 	for _, request := range listing[model.Command](c, "list-commands") {
 		if request.Result.Done() {
 			f.Ended = append(f.Ended, request.ID)

@@ -62,8 +62,8 @@ func (s sample) testPoints(t *testing.T) {
 		at := append(s.keyFlags(c), fmt.Sprint("--to-revision=", p.Revision))
 		wantEntries(t, fmt.Sprint(p.Backup, " at revision ", p.Revision), exported(c, p.Backup, at...), p.Keys)
 	}
-	wantEntries(t, "the latest backup", exported(c, backup.Latest, s.keyFlags(c)...), f.last())
-	c.Run(append([]string{"verify-backup", backup.Latest}, s.keyFlags(c)...)...)
+	wantEntries(t, "the latest backup", exported(c, model.LatestBackup, s.keyFlags(c)...), f.last())
+	c.Run(append([]string{"verify-backup", model.LatestBackup}, s.keyFlags(c)...)...)
 	states := map[model.CommandID]model.CommandState{}
 	for _, request := range listing[model.Command](c, "list-commands") {
 		if states[request.ID] = ""; request.Result != nil {
@@ -112,7 +112,7 @@ func (s sample) testRestore(t *testing.T, queued bool) {
 	start(c)
 	if !queued {
 		c.Await(rig.Says("restore-backup latest"))
-		c.Run("restore-backup", backup.Latest, "--wait")
+		c.Run("restore-backup", model.LatestBackup, "--wait")
 	}
 	c.Await(rig.Voters(s.voters), rig.Healthy(), rig.That("it was restored", func(now model.Status) bool { return now.Generation != f.Generation }))
 	s.wantWhole(c, f, 3)

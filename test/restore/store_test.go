@@ -25,7 +25,7 @@ func TestARequestOfKopsRunsOnBlankDisks(t *testing.T) {
 	c := rig.NewCluster(t, 3)
 	c.EtcdDir = etcdbin.Dir(t, etcdbin.V36)
 	need.NoError(t, os.Mkdir(c.Store, 0o700))
-	_, err := rig.Command(t.Context(), rig.Env(), need.Program(t, "tar"), "-xzf", filepath.Join(rig.Root(), "test", "testdata", "kops-etcd-manager", "store.tar.gz"), "-C", c.Store)
+	_, err := rig.Command(t.Context(), rig.Env(), need.Program(t, "tar"), "-xzf", need.Shared(t, "kops-etcd-manager/store.tar.gz"), "-C", c.Store)
 	need.NoError(t, err)
 	start(c.Nodes...)
 	awaitQueue(c)

@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -42,10 +41,7 @@ func Binary(t testing.TB) string {
 }
 
 // Root is the top of the checkout.
-func Root() string {
-	_, file, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(file), "..", "..")
-}
+func Root() string { return need.Checkout() }
 
 // Build builds the binary with build tags into the user's cache. Test processes
 // take turns, so all but the first find it up to date.

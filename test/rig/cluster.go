@@ -34,6 +34,7 @@ const (
 // Cluster is one etcd cluster whose nodes are daemons with --data-dir, each on a
 // loopback address of its own. It needs no root. Change its fields before Start.
 type Cluster struct {
+	Driver
 	T     testing.TB
 	Nodes []*Node
 	// Store is the --backup-store, PKI the --pki-dir, and EtcdDir the --etcd-dir.
@@ -68,6 +69,7 @@ type Node struct {
 func NewCluster(t testing.TB, nodes int, args ...string) *Cluster {
 	t.Helper()
 	c := &Cluster{T: t, Binary: Binary(t), logs: Logs(t), Dir: t.TempDir(), PKI: PKI(t), subnet: claimSubnet(t), Args: args}
+	c.Driver = NewDriver(t, c.daemons, func() (env, argv []string) { return c.Env, []string{c.Binary, "--backup-store=" + c.Store} })
 	c.Store, c.EtcdDir = filepath.Join(c.Dir, "store"), filepath.Join(c.Dir, "opt")
 	for i := 1; i <= nodes; i++ {
 		name := fmt.Sprintf("n%d", i)
@@ -206,14 +208,11 @@ func (n *Node) Await(conditions ...Condition) model.Status {
 	return Await(n.c.T, n.Status, conditions...)
 }
 
-// Status is the account of the first node that runs.
-func (c *Cluster) Status(ctx context.Context) (model.Status, error) {
+func (c *Cluster) daemons() (all []Daemon) {
 	for _, n := range c.Nodes {
-		if n.Running() {
-			return n.Status(ctx)
-		}
+		all = append(all, Daemon{n.Process, n.Status})
 	}
-	return model.Status{}, errors.New("no daemon is running")
+	return all
 }
 
 // StoredStatus is the coordinator's account, as the store has it.
@@ -225,12 +224,6 @@ func (c *Cluster) StoredStatus(ctx context.Context) (model.Status, error) {
 	return controlfile.New(s).Status(ctx)
 }
 
-// Await waits until the cluster's status meets the conditions.
-func (c *Cluster) Await(conditions ...Condition) model.Status {
-	c.T.Helper()
-	return Await(c.T, c.Status, conditions...)
-}
-
 // Node finds a node by its member's name.
 func (c *Cluster) Node(name model.Name) *Node {
 	return c.Nodes[slices.IndexFunc(c.Nodes, func(n *Node) bool { return n.Name == name })]
@@ -239,9 +232,7 @@ func (c *Cluster) Node(name model.Name) *Node {
 // WithRole waits for a healthy member in the role, and returns the first.
 func (c *Cluster) WithRole(role model.Role) *Node {
 	c.T.Helper()
-	has := func(m model.MemberStatus) bool { return m.Role == role && m.Healthy }
-	s := c.Await(That("there is a "+string(role), func(s model.Status) bool { return slices.ContainsFunc(s.Members, has) }))
-	return c.Node(s.Members[slices.IndexFunc(s.Members, has)].Name)
+	return c.Node(c.AwaitRole(role, func(model.MemberStatus) bool { return true }).Name)
 }
 
 // Client reaches the given nodes, or all.
@@ -255,21 +246,4 @@ func (c *Cluster) Client(nodes ...*Node) *clientv3.Client {
 		endpoints = append(endpoints, n.ClientURL())
 	}
 	return Dial(c.T, ClientTLS(c.T, c.PKI), endpoints)
-}
-
-// Try runs a command against the cluster's store.
-func (c *Cluster) Try(args ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), Patience)
-	defer cancel()
-	return Command(ctx, Env(c.Env...), append([]string{c.Binary, "--backup-store=" + c.Store}, args...)...)
-}
-
-// Run is Try for a command that must succeed.
-func (c *Cluster) Run(args ...string) string {
-	c.T.Helper()
-	out, err := c.Try(args...)
-	if err != nil {
-		c.T.Fatalf("%v\n%s", err, out)
-	}
-	return out
 }

@@ -128,10 +128,20 @@ func (p *Process) Children() (pids []int) {
 
 // Etcd is the PID of the child that serves a data directory below dir, or 0.
 func (p *Process) Etcd(dir string) int {
+	return p.Child("ETCD_DATA_DIR", func(value string) bool { return strings.HasPrefix(value, filepath.Join(dir, "data")+"/") })
+}
+
+// Child is the PID of a child whose environment has a matching variable, or 0.
+func (p *Process) Child(variable string, matches func(value string) bool) int {
+	if !p.Running() {
+		return 0
+	}
 	for _, pid := range p.Children() {
 		env, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid))
-		if strings.Contains(string(env), "ETCD_DATA_DIR="+filepath.Join(dir, "data")+"/") {
-			return pid
+		for entry := range strings.SplitSeq(string(env), "\x00") {
+			if value, ok := strings.CutPrefix(entry, variable+"="); ok && matches(value) {
+				return pid
+			}
 		}
 	}
 	return 0

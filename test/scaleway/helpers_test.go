@@ -12,31 +12,7 @@ import (
 	"etcd-manager/internal/model"
 	"etcd-manager/test/machines"
 	"etcd-manager/test/rig"
-	"etcd-manager/test/scalewaysim"
 )
-
-// awkward adds every other bad habit of the service to the usual ones.
-func awkward() scalewaysim.Knobs {
-	k := machines.Awkward()
-	k.Latency, k.ReleaseDelay, k.LostReplies, k.OneAttachAtATime = 30*time.Millisecond, 500*time.Millisecond, 0.3, true
-	return k
-}
-
-func newWorld(t *testing.T, seed uint64) *machines.Scaleway {
-	t.Helper()
-	t.Parallel()
-	w := machines.NewScaleway(t, seed)
-	w.Sim.SetKnobs(awkward())
-	return w
-}
-
-// newMainOnly spares the events cluster, where a second one would show nothing more.
-func newMainOnly(t *testing.T, seed uint64) *machines.Scaleway {
-	t.Helper()
-	w := newWorld(t, seed)
-	w.Clusters = w.Clusters[:1]
-	return w
-}
 
 // holds checks all through a span of time that something stays true.
 func holds(t *testing.T, span time.Duration, what string, check func() error) {
@@ -70,7 +46,7 @@ func onEveryNode(nodes []*machines.Node) rig.Condition {
 }
 
 // awaitSame waits for health on all nodes, and expects the members that were before.
-func awaitSame(w *machines.Scaleway, c *machines.Cluster, before model.Status) {
+func awaitSame(w *machines.Cloud, c *machines.Cluster, before model.Status) {
 	w.T.Helper()
 	after := c.Await(onEveryNode(w.Nodes), rig.Voters(len(w.Nodes)), rig.Healthy())
 	expectSame(w.T, before, after)
@@ -101,7 +77,7 @@ func undisturbed(c *machines.Cluster, nodes ...*machines.Node) func() error {
 }
 
 // awaitMetric waits until a series of the main cluster passes a test.
-func awaitMetric(w *machines.Scaleway, n *machines.Node, ok func(float64) bool, name string, labels ...string) {
+func awaitMetric(w *machines.Cloud, n *machines.Node, ok func(float64) bool, name string, labels ...string) {
 	w.T.Helper()
 	rig.Try(w.T, name+" on "+n.Name, func(ctx context.Context) error {
 		value, err := n.Metric(ctx, w.Main, "etcd_manager_"+name, labels...)
@@ -116,7 +92,7 @@ func is(want float64) func(float64) bool { return func(got float64) bool { retur
 
 func positive(value float64) bool { return value > 0 }
 
-func awaitCode(w *machines.Scaleway, n *machines.Node, path string, want int) {
+func awaitCode(w *machines.Cloud, n *machines.Node, path string, want int) {
 	w.T.Helper()
 	rig.Try(w.T, path+" on "+n.Name, func(ctx context.Context) error {
 		code, body, err := n.Get(ctx, w.Main, path)

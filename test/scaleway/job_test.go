@@ -11,67 +11,69 @@ import (
 	"testing"
 
 	"etcd-manager/internal/model"
+	"etcd-manager/test/fakecloud"
 	"etcd-manager/test/machines"
 	"etcd-manager/test/rig"
-	"etcd-manager/test/scalewaysim"
 )
 
 func TestMainJobAndNewMachinesWithOneDaemonAndHostsFile(t *testing.T) {
-	w := newWorld(t, 1)
-	w.OneDaemon = true
-	mainJob(t, w)
+	onEveryCloud(t, 1, func(t *testing.T, w *machines.Cloud) {
+		w.OneDaemon = true
+		mainJob(t, w)
 
-	// With no member left to tell them, the new machines have only the cloud.
-	before := w.Main.Await(rig.Healthy())
-	writer := rig.Write(t, w.Main.Client())
-	replaceAll(w)
-	awaitSame(w, w.Main, before)
-	writer.Verify()
-	for _, n := range w.Nodes {
-		awaitHosts(w, n, w.Main)
-		awaitHosts(w, n, w.Events)
-	}
+		// With no member left to tell them, the new machines have only the cloud.
+		before := w.Main.Await(rig.Healthy())
+		writer := rig.Write(t, w.Main.Client())
+		replaceAll(w)
+		awaitSame(w, w.Main, before)
+		writer.Verify()
+		for _, n := range w.Nodes {
+			awaitHosts(w, n, w.Main)
+			awaitHosts(w, n, w.Events)
+		}
+	})
 }
 
 func TestMainJobAndNewMachinesWithADaemonEachAndAddresses(t *testing.T) {
-	w := newWorld(t, 2)
-	w.ByAddress = true
-	mainJob(t, w)
-	for _, c := range w.Clusters {
-		client := c.Client()
-		rig.Try(t, "the peer URLs to follow the members", func(ctx context.Context) error {
-			list, err := client.MemberList(ctx)
-			if err != nil {
-				return err
-			}
-			for _, n := range w.Nodes {
-				for _, m := range list.Members {
-					want := []string{"https://" + n.HostPort(c.PeerPort)}
-					if m.Name == string(w.VolumeOf(n, c).Member()) && !slices.Equal(m.PeerURLs, want) {
-						return fmt.Errorf("%s has %v, not %v", m.Name, m.PeerURLs, want)
+	onOneCloud(t, 2, func(t *testing.T, w *machines.Cloud) {
+		w.ByAddress = true
+		mainJob(t, w)
+		for _, c := range w.Clusters {
+			client := c.Client()
+			rig.Try(t, "the peer URLs to follow the members", func(ctx context.Context) error {
+				list, err := client.MemberList(ctx)
+				if err != nil {
+					return err
+				}
+				for _, n := range w.Nodes {
+					for _, m := range list.Members {
+						want := []string{"https://" + n.HostPort(c.PeerPort)}
+						if m.Name == string(w.VolumeOf(n, c).Member()) && !slices.Equal(m.PeerURLs, want) {
+							return fmt.Errorf("%s has %v, not %v", m.Name, m.PeerURLs, want)
+						}
 					}
 				}
-			}
-			return nil
-		})
-	}
-	for _, n := range w.Nodes {
-		if hosts, _ := os.ReadFile(n.HostsFile); strings.Contains(string(hosts), "etcd-manager") {
-			t.Errorf("%s wrote names that nothing uses:\n%s", n.Name, hosts)
+				return nil
+			})
 		}
-	}
+		for _, n := range w.Nodes {
+			if hosts, _ := os.ReadFile(n.HostsFile); strings.Contains(string(hosts), "etcd-manager") {
+				t.Errorf("%s wrote names that nothing uses:\n%s", n.Name, hosts)
+			}
+		}
 
-	// etcd needs a quorum to change a peer URL, so if all move at once it takes a recovery.
-	writer := rig.Write(t, w.Main.Client())
-	w.Clusters = w.Clusters[:1]
-	replaceAll(w)
-	awaitMetric(w, w.Nodes[0], is(2), "peer_alive")
-	w.Main.Run("recover", "--yes")
-	w.AwaitHealthy()
-	writer.Verify()
+		// etcd needs a quorum to change a peer URL, so if all move at once it takes a recovery.
+		writer := rig.Write(t, w.Main.Client())
+		w.Clusters = w.Clusters[:1]
+		replaceAll(w)
+		awaitMetric(w, w.Nodes[0], is(2), "peer_alive")
+		w.Main.Run("recover", "--yes")
+		w.AwaitHealthy()
+		writer.Verify()
+	})
 }
 
-func replaceAll(w *machines.Scaleway) {
+func replaceAll(w *machines.Cloud) {
 	for _, n := range w.Nodes {
 		w.AddServer(n.Group)
 		w.Delete(n)
@@ -80,7 +82,7 @@ func replaceAll(w *machines.Scaleway) {
 }
 
 // mainJob boots three machines among decoys, and then replaces each in turn.
-func mainJob(t *testing.T, w *machines.Scaleway) {
+func mainJob(t *testing.T, w *machines.Cloud) {
 	decoys := addDecoys(w)
 	own := map[string][]string{}
 	for i, group := range []string{"cp-1", "cp-2", "cp-3"} {
@@ -133,8 +135,8 @@ func mainJob(t *testing.T, w *machines.Scaleway) {
 			t.Errorf("the decoy %s was taken", v.Spec.Name)
 		}
 	}
-	if calls := w.Sim.Calls(); calls["unknown"] > 0 {
-		t.Errorf("the daemons made calls that they have no use for: %v", calls)
+	if w.Sim.CallsOf(fakecloud.Unwanted) > 0 {
+		t.Errorf("the daemons made calls that they have no use for: %v", w.Sim.Calls())
 	}
 }
 
@@ -150,13 +152,13 @@ func expectOnlyOwnKey(t *testing.T, c *machines.Cluster, n *machines.Node) {
 }
 
 // addDecoys adds free volumes that each differ from cp-1's in just one way.
-func addDecoys(w *machines.Scaleway) (decoys []*machines.ScalewayVolume) {
-	group := machines.GroupTag("cp-1")
+func addDecoys(w *machines.Cloud) (decoys []*machines.Volume) {
+	group := w.GroupTag("cp-1")
 	for _, c := range w.Clusters {
-		for name, spec := range map[string]scalewaysim.Volume{
-			"look-alike-group":   {Tags: append([]string{machines.GroupTag("cp-10")}, c.Tags...)},
-			"look-alike-cluster": {Tags: append(machines.KopsTags("demo.k8s.local.old", c.Role), group)},
-			"other-role":         {Tags: append(machines.KopsTags("demo.k8s.local", c.Role+"-2"), group)},
+		for name, spec := range map[string]fakecloud.Volume{
+			"look-alike-group":   {Tags: append([]string{w.GroupTag("cp-10")}, c.Tags...)},
+			"look-alike-cluster": {Tags: append(w.KopsTags("demo.k8s.local.old", c.Role), group)},
+			"other-role":         {Tags: append(w.KopsTags("demo.k8s.local", c.Role+"-2"), group)},
 			"tag-missing":        {Tags: append([]string{group}, c.Tags[:2]...)},
 			"other-project":      {Tags: append([]string{group}, c.Tags...), Project: "33333333-3333-4333-8333-333333333333"},
 		} {
@@ -168,7 +170,7 @@ func addDecoys(w *machines.Scaleway) (decoys []*machines.ScalewayVolume) {
 }
 
 // awaitHosts waits until a node resolves every member's name to its present address.
-func awaitHosts(w *machines.Scaleway, n *machines.Node, c *machines.Cluster) {
+func awaitHosts(w *machines.Cloud, n *machines.Node, c *machines.Cluster) {
 	w.T.Helper()
 	for _, peer := range w.Nodes {
 		rig.Try(w.T, "the cloud to show the volumes of "+peer.Name, func(context.Context) error {
@@ -188,24 +190,26 @@ func awaitHosts(w *machines.Scaleway, n *machines.Node, c *machines.Cluster) {
 	}
 }
 
-func TestSharedGroupPairsSlots(t *testing.T) {
-	t.Parallel()
-	for seed, name := range []string{"a daemon each", "one daemon"} {
-		t.Run(name, func(t *testing.T) {
-			w := newWorld(t, uint64(3+seed))
-			w.OneDaemon = name == "one daemon"
-			for slot := 1; slot <= 3; slot++ {
-				w.AddSlot("pool", slot)
-				w.AddServer("pool").Follows = true
-			}
-			w.Start()
-			w.AwaitHealthy()
-			for _, n := range w.Nodes {
-				main, events := w.VolumeOf(n, w.Main).Spec.Name, w.VolumeOf(n, w.Events).Spec.Name
-				if strings.TrimSuffix(main, "main") != strings.TrimSuffix(events, "events") {
-					t.Errorf("%s holds %s with %s", n.Name, main, events)
-				}
-			}
-		})
+func TestSharedGroupPairsSlotsWithADaemonEach(t *testing.T) { onEveryCloud(t, 3, sharedGroup) }
+
+func TestSharedGroupPairsSlotsWithOneDaemon(t *testing.T) {
+	onEveryCloud(t, 4, func(t *testing.T, w *machines.Cloud) {
+		w.OneDaemon = true
+		sharedGroup(t, w)
+	})
+}
+
+func sharedGroup(t *testing.T, w *machines.Cloud) {
+	for slot := 1; slot <= 3; slot++ {
+		w.AddSlot("pool", slot)
+		w.AddServer("pool").Follows = true
+	}
+	w.Start()
+	w.AwaitHealthy()
+	for _, n := range w.Nodes {
+		main, events := w.VolumeOf(n, w.Main).Spec.Name, w.VolumeOf(n, w.Events).Spec.Name
+		if strings.TrimSuffix(main, "main") != strings.TrimSuffix(events, "events") {
+			t.Errorf("%s holds %s with %s", n.Name, main, events)
+		}
 	}
 }

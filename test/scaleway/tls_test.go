@@ -50,33 +50,34 @@ func callers(t *testing.T, whose, dir string, clusters []*machines.Cluster, all 
 }
 
 func TestEachPortAdmitsOnlyItsOwnCertificates(t *testing.T) {
-	w := newWorld(t, 14)
-	w.Members, w.OneDaemon = 1, true
-	w.Form()
-	all := map[string]*tls.Config{"a caller with no certificate": {}}
-	callers(t, "our", w.PKI, w.Clusters, all)
-	callers(t, "another CA's", rig.PKI(t), w.Clusters, all)
-	for _, c := range w.Clusters {
-		for _, p := range portsOf(c) {
-			for name, config := range all {
-				reply, err := ask(w, p, config)
-				switch {
-				case name == p.owner && reply != p.reply:
-					t.Errorf("port %d gave %s %q: %v", p.number, name, reply, err)
-				case name != p.owner && (reply != "" || err == nil || !strings.Contains(err.Error(), "remote error: tls")):
-					t.Errorf("port %d did not refuse %s in the handshake: %q, %v", p.number, name, reply, err)
+	onOneCloud(t, 14, func(t *testing.T, w *machines.Cloud) {
+		w.Members, w.OneDaemon = 1, true
+		w.Form()
+		all := map[string]*tls.Config{"a caller with no certificate": {}}
+		callers(t, "our", w.PKI, w.Clusters, all)
+		callers(t, "another CA's", rig.PKI(t), w.Clusters, all)
+		for _, c := range w.Clusters {
+			for _, p := range portsOf(c) {
+				for name, config := range all {
+					reply, err := ask(w, p, config)
+					switch {
+					case name == p.owner && reply != p.reply:
+						t.Errorf("port %d gave %s %q: %v", p.number, name, reply, err)
+					case name != p.owner && (reply != "" || err == nil || !strings.Contains(err.Error(), "remote error: tls")):
+						t.Errorf("port %d did not refuse %s in the handshake: %q, %v", p.number, name, reply, err)
+					}
+				}
+				if reply, _ := ask(w, p, nil); reply == p.reply {
+					t.Errorf("port %d answers without TLS", p.number)
 				}
 			}
-			if reply, _ := ask(w, p, nil); reply == p.reply {
-				t.Errorf("port %d answers without TLS", p.number)
-			}
 		}
-	}
-	w.AwaitHealthy()
+		w.AwaitHealthy()
+	})
 }
 
 // ask accepts any server, so that a refusal is the server's own.
-func ask(w *machines.Scaleway, p port, config *tls.Config) (string, error) {
+func ask(w *machines.Cloud, p port, config *tls.Config) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), rig.Patience)
 	defer cancel()
 	raw, err := w.DialContext(ctx, "tcp", w.Nodes[0].HostPort(p.number))

@@ -18,12 +18,13 @@ import (
 
 	"etcd-manager/internal/model"
 	"etcd-manager/test/etcdbin"
+	"etcd-manager/test/fakecloud"
+	"etcd-manager/test/fakecloud/scalewaysim"
 	"etcd-manager/test/kops/pod"
 	"etcd-manager/test/machines"
 	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 	"etcd-manager/test/s3server"
-	"etcd-manager/test/scalewaysim"
 )
 
 // Naming is how etcd's members find each other.
@@ -38,7 +39,7 @@ const (
 
 // Cluster is a control plane. All of it ends with the test.
 type Cluster struct {
-	*machines.Scaleway
+	*machines.Cloud
 	// Machines has the current machine of each instance group.
 	Machines []*Machine
 
@@ -66,7 +67,7 @@ func Up(t testing.TB, size int, naming Naming) *Cluster {
 	need.Root(t)
 	need.Program(t, "kube-apiserver")
 	need.Program(t, "pivot_root")
-	c := &Cluster{Scaleway: machines.NewScaleway(t, 1), name: "demo.k8s.local", naming: naming, keys: newKeys(t), releases: etcdbin.Dir(t, etcdbin.V36)}
+	c := &Cluster{Cloud: machines.NewCloud(t, scalewaysim.New(1)), name: "demo.k8s.local", naming: naming, keys: newKeys(t), releases: etcdbin.Dir(t, etcdbin.V36)}
 	if c.Members = size; naming != Gossip {
 		c.name = "demo.example"
 	}
@@ -77,7 +78,7 @@ func Up(t testing.TB, size int, naming Naming) *Cluster {
 	for i := 1; i <= size; i++ {
 		group := fmt.Sprintf("control-plane-%d", i)
 		for _, etcd := range c.Clusters {
-			spec := scalewaysim.Volume{Name: fmt.Sprintf("etcd-%d.etcd-%s.%s", i, etcd.Role, c.name), Tags: pod.ScalewayTags(c.name, etcd.Role, group)}
+			spec := fakecloud.Volume{Name: fmt.Sprintf("etcd-%d.etcd-%s.%s", i, etcd.Role, c.name), Tags: pod.ScalewayTags(c.name, etcd.Role, group)}
 			c.zone.add(c.AddVolume(spec, c.NewDisk(machines.DiskSize)).Member(), group)
 		}
 		c.Machines = append(c.Machines, c.launch(group))
@@ -96,7 +97,7 @@ func (c *Cluster) createStores() {
 	c.Env = append(c.Env, s3server.Env(server.ProxyOn(c.T, c.Listen(0)).URL)...)
 	for _, etcd := range c.Clusters {
 		path := c.name + "/backups/etcd/" + etcd.Role
-		etcd.Store, etcd.Tags = "scw://"+bucket+"/"+path, machines.KopsTags(c.name, etcd.Role)
+		etcd.Store, etcd.Tags = "scw://"+bucket+"/"+path, c.KopsTags(c.name, etcd.Role)
 		spec := fmt.Sprintf(`{"memberCount": %d, "etcdVersion": %q}`, c.Members, etcdbin.V36)
 		_, err := server.Client.PutObject(c.T.Context(), &s3.PutObjectInput{Bucket: &bucket, Key: aws.String(path + "/control/etcd-cluster-spec"), Body: strings.NewReader(spec)})
 		need.NoError(c.T, err)
@@ -126,7 +127,7 @@ func (c *Cluster) launch(group string) *Machine {
 
 // args are kOps', and two that point at the simulator.
 func (c *Cluster) args(m *Machine, etcd *machines.Cluster) []string {
-	args := append(pod.ScalewayArgs(c.name, etcd.Role, m.Group, etcd.Store), "--metadata-url="+scalewaysim.MetadataURL(c.URL, m.ID), "--device-dir="+m.DeviceDir)
+	args := append(pod.ScalewayArgs(c.name, etcd.Role, m.Group, etcd.Store), "--metadata-url="+fakecloud.MetadataURL(c.URL, m.ID), "--device-dir="+m.DeviceDir)
 	switch c.naming {
 	case DNS:
 		args = append(args, "--hosts-file=")

@@ -120,7 +120,8 @@ func (e *bareControlPlane) leader() (found *kube.Machine) {
 // restart signals a machine's etcd, and starts it again once the others serve without it.
 func (e *bareControlPlane) restart(m *kube.Machine, signal syscall.Signal) {
 	i := slices.Index(e.machines, m)
-	if e.Nodes[i].Signal(signal); signal == syscall.SIGTERM {
+	e.Nodes[i].Signal(signal)
+	if signal == syscall.SIGTERM {
 		e.Nodes[i].Wait()
 	}
 	untilServing(e.b, time.Now(), slices.Delete(slices.Clone(e.clients), i, i+1)...)

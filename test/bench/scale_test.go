@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"etcd-manager/backup"
+	"etcd-manager/backup/restore"
 	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 )

@@ -37,12 +37,13 @@ func TestCertificatesAreRenewed(t *testing.T) {
 	for _, n := range c.Nodes {
 		rig.Put(t, c.Client(n), "/fresh", "connection")
 	}
-	if w.Verify(); c.Nodes[0].EtcdPID() != pid {
+	w.Verify()
+	if c.Nodes[0].EtcdPID() != pid {
 		t.Error("a renewal restarted etcd")
 	}
 }
 
-func TestCARotation(t *testing.T) {
+func TestCAsAreRotatedUnderWrites(t *testing.T) {
 	t.Parallel()
 	c := rig.StartCluster(t, 3)
 	names := []string{"etcd-manager-ca", "etcd-peers-ca", "etcd-clients-ca"}

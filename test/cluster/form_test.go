@@ -13,7 +13,7 @@ import (
 	"etcd-manager/test/rig"
 )
 
-func TestAllKilledAndRestartedInAnotherOrder(t *testing.T) {
+func TestAKilledClusterRestartsInAnyOrderWithoutItsStore(t *testing.T) {
 	t.Parallel()
 	c := rig.StartCluster(t, 3)
 	before := c.Await(rig.Healthy())
@@ -92,7 +92,8 @@ func TestSecondDaemonOnOneDirectoryIsRefused(t *testing.T) {
 	if code := second.Wait(); code == 0 || !strings.Contains(second.Log(), "another etcd-manager is running") {
 		t.Fatalf("exit code %d, after:\n%s", code, second.Log())
 	}
-	if c.Await(rig.Healthy()); n.EtcdPID() != pid {
+	c.Await(rig.Healthy())
+	if n.EtcdPID() != pid {
 		t.Error("the first daemon's etcd was disturbed")
 	}
 }
@@ -110,7 +111,8 @@ func TestBrokenSpecDisturbsNothing(t *testing.T) {
 	if err := os.WriteFile(spec, []byte("\ufeff{\"member_count\": \"1\"} \r\n"), 0o644); err != nil {
 		t.Fatal(err)
 	}
-	if c.Await(rig.Healthy()); c.Nodes[0].EtcdPID() != pid {
+	c.Await(rig.Healthy())
+	if c.Nodes[0].EtcdPID() != pid {
 		t.Error("etcd was restarted")
 	}
 }

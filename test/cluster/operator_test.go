@@ -120,7 +120,8 @@ func TestAnEtcdThatRefusesTLSIsNamedAndLeftAlone(t *testing.T) {
 	}
 	pid := n.EtcdPID()
 	emptyCRL(t, c.PKI, crl)
-	if c.Await(rig.Healthy()); n.EtcdPID() != pid {
+	c.Await(rig.Healthy())
+	if n.EtcdPID() != pid {
 		t.Error("etcd was restarted")
 	}
 }

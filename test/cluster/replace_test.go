@@ -125,7 +125,7 @@ func TestBlankCorruptAndRolledBackDisksAreReplaced(t *testing.T) {
 	w.Verify()
 }
 
-func TestReplaceMemberPauseAndSpare(t *testing.T) {
+func TestMembersAreReplacedOnRequestButNotUnaskedWhilePaused(t *testing.T) {
 	t.Parallel()
 	c := rig.NewCluster(t, 4, "--replace-after=3s")
 	c.Form(3)
@@ -200,7 +200,8 @@ func tamper(t *testing.T, path, key string) {
 		cursor := keys.Cursor()
 		for revision, data := cursor.First(); revision != nil; revision, data = cursor.Next() {
 			var kv mvccpb.KeyValue
-			if need.NoError(t, proto.Unmarshal(data, &kv)); string(kv.Key) == key {
+			need.NoError(t, proto.Unmarshal(data, &kv))
+			if string(kv.Key) == key {
 				kv.Value = []byte("tampered")
 				data, err := proto.Marshal(&kv)
 				need.NoError(t, err)

@@ -39,7 +39,8 @@ func TestGrowthSurvivesAFailingJoiner(t *testing.T) {
 	c.Await(hasRole(joiner.Name, model.RoleLearner), rig.Says("address already in use"))
 	need.NoError(t, taken.Close())
 	c.Await(rig.Voters(3), rig.Healthy())
-	if w.Verify(); first.EtcdPID() != pid {
+	w.Verify()
+	if first.EtcdPID() != pid {
 		t.Error("the first member's etcd was restarted")
 	}
 }

@@ -98,7 +98,7 @@ func TestADiskIsReplacedWhileADowngradeIsEnabled(t *testing.T) {
 	})
 }
 
-func TestOtherPatchesAndUnusableTargets(t *testing.T) {
+func TestAnotherPatchIsRunAndAnUnusableTargetRestartsNothing(t *testing.T) {
 	t.Parallel()
 	c := rig.NewCluster(t, 3, "--etcd-version="+etcdbin.V35Old)
 	c.EtcdDir = etcdbin.Dir(t, etcdbin.V35Old, etcdbin.V35, etcdbin.V36)
@@ -120,7 +120,8 @@ func TestOtherPatchesAndUnusableTargets(t *testing.T) {
 	// kOps writes the spec without asking.
 	writeSpec(c, `{"memberCount": 3, "etcdVersion": "`+etcdbin.V36+`"}`)
 	c.Await(rig.Says("etcd "+etcdbin.V36+" is missing on n3"), rig.Voters(3))
-	if w.Verify(); strings.Count(allLogs(c), "Started etcd") != starts {
+	w.Verify()
+	if strings.Count(allLogs(c), "Started etcd") != starts {
 		t.Error("a member was restarted for a version that cannot be reached")
 	}
 }
@@ -144,7 +145,8 @@ func TestASingleMembersFailedUpgradeCanBeTakenBack(t *testing.T) {
 	c.Await(rig.Says("this build is broken"))
 	c.Run("configure-cluster", "--etcd-version="+etcdbin.V35)
 	c.Await(rig.Runs(etcdbin.V35), rig.Healthy())
-	if w.Verify(); !strings.Contains(allLogs(c), "A short outage follows") {
+	w.Verify()
+	if !strings.Contains(allLogs(c), "A short outage follows") {
 		t.Error("the outage was not logged as one")
 	}
 }

@@ -71,7 +71,7 @@ func TestEveryCrashPointOfAMembersLife(t *testing.T) {
 		"staged/*", "/install", "mnt/data/*", "data-trashcan/*")
 }
 
-func TestDiesAtTheChosenPoint(t *testing.T) {
+func TestTheDaemonDiesAtTheChosenCrashPoint(t *testing.T) {
 	t.Parallel()
 	w := newWalk(t)
 	n := w.Nodes[0]

@@ -137,7 +137,8 @@ func (w *walk) await(n *rig.Node, conditions ...rig.Condition) (s model.Status) 
 func (w *walk) points(n *rig.Node) (points []string) {
 	data, _ := os.ReadFile(w.journal(n))
 	for line := range strings.Lines(string(data)) {
-		if line = strings.TrimSpace(line); !slices.Contains(points, line) {
+		line = strings.TrimSpace(line)
+		if !slices.Contains(points, line) {
 			points = append(points, line)
 		}
 	}

@@ -89,7 +89,8 @@ func TestARefusedDirectoryGainsNoFile(t *testing.T) {
 		for _, place := range []string{"directory", "volume"} {
 			t.Run(why+" on a "+place, func(t *testing.T) {
 				n := rig.NewCluster(t, 1, "--member-count=1").Nodes[0]
-				if n.DataDir = t.TempDir(); place == "volume" {
+				n.DataDir = t.TempDir()
+				if place == "volume" {
 					onVolume(t, n)
 				}
 				put(t, filepath.Join(n.DataDir, file.path), file.content)

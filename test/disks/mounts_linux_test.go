@@ -74,7 +74,8 @@ func TestAMissingMountIsWaitedFor(t *testing.T) {
 			n.Start()
 			f.awaitNamed(n)
 			f.mount()
-			if c.Await(rig.Healthy()); rig.Read(t, c.Client(), "/key")["/key"] != "kept" {
+			c.Await(rig.Healthy())
+			if rig.Read(t, c.Client(), "/key")["/key"] != "kept" {
 				t.Error("the key is lost")
 			}
 		})

@@ -19,8 +19,8 @@ import (
 
 const masterLeases = "/registry/masterleases/"
 
-func TestGossipClusterOfThree(t *testing.T) { lifeCycle(t, 3) }
-func TestGossipClusterOfOne(t *testing.T)   { lifeCycle(t, 1) }
+func TestKubernetesOutlivesRollsAndARestoreOnThreeMachines(t *testing.T) { lifeCycle(t, 3) }
+func TestKubernetesOutlivesRollsAndARestoreOnOneMachine(t *testing.T)    { lifeCycle(t, 1) }
 
 func lifeCycle(t *testing.T, size int) {
 	t.Parallel()
@@ -72,8 +72,8 @@ func lifeCycle(t *testing.T, size int) {
 	c.Down()
 }
 
-func TestDNS(t *testing.T)   { shortPass(t, kube.DNS) }
-func TestNoDNS(t *testing.T) { shortPass(t, kube.NoDNS) }
+func TestKubernetesOutlivesARollWithNamesFromDNS(t *testing.T)       { shortPass(t, kube.DNS) }
+func TestKubernetesOutlivesARollWithAddressesInItsURLs(t *testing.T) { shortPass(t, kube.NoDNS) }
 
 func shortPass(t *testing.T, naming kube.Naming) {
 	t.Parallel()
@@ -93,7 +93,8 @@ func shortPass(t *testing.T, naming kube.Naming) {
 		client := etcd.Client()
 		rig.Try(t, "the peer URLs", func(ctx context.Context) error {
 			list, err := client.MemberList(ctx)
-			if got = nil; err != nil {
+			got = nil
+			if err != nil {
 				return err
 			}
 			for _, m := range list.Members {
@@ -143,7 +144,8 @@ func roll(t *testing.T, c *kube.Cluster, old *kube.Machine, clean bool) {
 		all = append(all, m.API.Traffic(kube.ConfigMaps("traffic")))
 	}
 	own := slices.Index(c.Machines, old)
-	if all[own].Finish(); clean {
+	all[own].Finish()
+	if clean {
 		old.Shutdown(t)
 	}
 	m := c.Replace(old)

@@ -17,9 +17,9 @@ import (
 	"etcd-manager/test/rig"
 )
 
-// TestInstancePool has private instances, which know themselves by the cidata
+// TestAnInstancePoolScalesRollsAndHeals has private instances, which know themselves by the cidata
 // drive, and a daemon for each cluster.
-func TestInstancePool(t *testing.T) {
+func TestAnInstancePoolScalesRollsAndHeals(t *testing.T) {
 	t.Parallel()
 	late := fakecloud.Faults{DeviceDelay: 200 * time.Millisecond, ReleaseDelay: 2 * time.Second}
 	w := newWorld(t, exoscalesim.Options{Seed: 1, Faults: late, Variants: exoscalesim.Variants{
@@ -35,8 +35,8 @@ func TestInstancePool(t *testing.T) {
 	w.roll("it goes first")
 }
 
-// TestNodepool has the metadata service, and one daemon with --config.
-func TestNodepool(t *testing.T) {
+// TestANodepoolScalesRollsAndHeals has the metadata service, and one daemon with --config.
+func TestANodepoolScalesRollsAndHeals(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, exoscalesim.Options{Seed: 2, Faults: fakecloud.Faults{ThrottleEvery: 10}, Variants: exoscalesim.Variants{
 		Refusal: exoscalesim.Refuse409, LateSize: true, RefuseNoChange: true,
@@ -52,7 +52,7 @@ func TestNodepool(t *testing.T) {
 	w.want(4, 10)
 }
 
-func TestStandaloneInstances(t *testing.T) {
+func TestAStandaloneInstanceIsReplacedByHand(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, exoscalesim.Options{Seed: 3})
 	w.OneDaemon = true
@@ -143,7 +143,8 @@ func (w *world) standbyTakesOver(p exoscalesim.Pool) {
 	w.Boots = true
 	next := w.Newest()
 	next.Start()
-	if w.scale(3); next.On() {
+	w.scale(3)
+	if next.On() {
 		w.T.Fatalf("pool scale 3 spared the standby %s", next.Name)
 	}
 }

@@ -95,7 +95,8 @@ func (s *soak) checkRestorable(c *cluster, want state) backup.Info {
 	for _, b := range slices.Backward(all) {
 		if b.Revision <= want.revision && want.revision <= b.ToRevision {
 			got, err := s.export(c, b.Name, fmt.Sprint("--to-revision=", want.revision))
-			if need.NoError(s.T, err); got == want {
+			need.NoError(s.T, err)
+			if got == want {
 				return b
 			}
 		}

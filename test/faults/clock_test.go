@@ -32,7 +32,8 @@ const (
 func (s *soak) wrongClock(at target) func() {
 	by := []time.Duration{day + time.Hour, 3 * 365 * day, 10 * time.Minute}[at.variant(3)]
 	for _, c := range s.clusters {
-		if by = by.Abs(); c != at.cluster {
+		by = by.Abs()
+		if c != at.cluster {
 			by = -by
 		}
 		var written []backup.Info
@@ -78,7 +79,8 @@ func (s *soak) redateSnapshot(c *cluster, b backup.Info, by time.Duration) {
 		if errors.Is(err, os.ErrNotExist) {
 			continue // It was the pending mark.
 		}
-		if need.NoError(s.T, err); !strings.HasSuffix(f.Name(), ".gz") {
+		need.NoError(s.T, err)
+		if !strings.HasSuffix(f.Name(), ".gz") {
 			data = []byte(dates.Replace(string(data)))
 		}
 		s.writeDated(filepath.Join(next, dates.Replace(f.Name())), data, then)
@@ -147,7 +149,8 @@ func shiftTransactions(in []byte, by time.Duration) []byte {
 		number() // Whether it was seen late.
 		for range number() {
 			deleted := number() == 1
-			if raw(number()); !deleted {
+			raw(number())
+			if !deleted {
 				raw(number())
 				numbers(3)
 			}

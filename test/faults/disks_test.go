@@ -102,7 +102,8 @@ func (s *soak) damageFile(at target) func() {
 		}
 		return err
 	}))
-	if s.missed = len(files) == 0; s.missed {
+	s.missed = len(files) == 0
+	if s.missed {
 		return nil
 	}
 	dice := rand.New(rand.NewPCG(uint64(at.pick), 0))

@@ -198,7 +198,8 @@ func (s *soak) replaceMachine(at target) func() {
 func (s *soak) strikeAll(at target, strike func(*soak, target) func()) func() {
 	var heals []func()
 	for i := range s.Nodes {
-		if at.node = s.Nodes[(i+at.pick)%len(s.Nodes)]; at.node != s.elder {
+		at.node = s.Nodes[(i+at.pick)%len(s.Nodes)]
+		if at.node != s.elder {
 			heals = append(heals, strike(s, at))
 			continue
 		}

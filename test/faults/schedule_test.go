@@ -63,7 +63,8 @@ func (r round) String() string {
 func chooseKinds(list string) (chosen []int, err error) {
 	var names []string
 	for i, k := range kinds() {
-		if names = append(names, k.name); list == "" {
+		names = append(names, k.name)
+		if list == "" {
 			chosen = append(chosen, i)
 		}
 	}
@@ -111,7 +112,8 @@ func (s *schedule) next() round {
 			}
 			return 0
 		}
-		if s.decks++; s.decks == 1 {
+		s.decks++
+		if s.decks == 1 {
 			slices.SortStableFunc(s.deck, func(a, b int) int { return rank(a) - rank(b) })
 		}
 	}
@@ -120,7 +122,8 @@ func (s *schedule) next() round {
 	room := 2 + s.random.IntN(3)
 	s.deck = slices.DeleteFunc(s.deck, func(k int) bool {
 		with := held
-		if with[all[k].class]++; len(r.faults) == room || !s.survivable(with) {
+		with[all[k].class]++
+		if len(r.faults) == room || !s.survivable(with) {
 			return false
 		}
 		held = with

@@ -234,7 +234,8 @@ func (s *soak) aim(r round) []target {
 			if !m.Role.Votes() || k.class >= network && slices.Contains(taken, n) || k.lethal && n == s.elder {
 				continue
 			}
-			if candidates = append(candidates, n); f.leader && m.Role == model.RoleLeader {
+			candidates = append(candidates, n)
+			if f.leader && m.Role == model.RoleLeader {
 				candidates = []*machines.Node{n}
 				break
 			}

@@ -83,7 +83,8 @@ func (w *workload) run(ctx context.Context, id int) {
 		}
 		cancel()
 		w.calling.RUnlock()
-		if failures++; err == nil {
+		failures++
+		if err == nil {
 			failures = 0
 		}
 	}
@@ -121,7 +122,8 @@ func (w *workload) contend(ctx context.Context, c call) (string, error) {
 	}
 	c.begun = time.Since(w.begun)
 	saw, err := w.send(ctx, registerKey(number), c)
-	if c.saw, c.end = saw, time.Since(w.begun); err != nil {
+	c.saw, c.end = saw, time.Since(w.begun)
+	if err != nil {
 		c.end = unknown
 	}
 	if err == nil || c.verb != get {
@@ -158,7 +160,8 @@ func (w *workload) send(ctx context.Context, key string, c call) (saw string, er
 	case r.Succeeded:
 		return c.expected, nil
 	}
-	if saw = valueOf(r.Responses[0].GetResponseRange().Kvs); saw == c.expected {
+	saw = valueOf(r.Responses[0].GetResponseRange().Kvs)
+	if saw == c.expected {
 		w.t.Errorf("a swap of %s failed, although it held the expected %q", key, saw)
 	}
 	return saw, nil

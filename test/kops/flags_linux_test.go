@@ -91,7 +91,7 @@ func TestSeedsAreFoundWhenTheyAppear(t *testing.T) {
 }
 
 // Main has TLS and most settings, events is on plain HTTP, and cilium has no TLS at all.
-func TestThreeClustersAndEveryFlag(t *testing.T) {
+func TestEveryFlagOfKopsTakesEffectInThreeClusters(t *testing.T) {
 	onHost(t, func(h *host) {
 		h.addAddresses("10.1.0.5", "10.2.0.5")
 		for _, role := range []string{"main", "events", "cilium"} {
@@ -118,7 +118,8 @@ func TestThreeClustersAndEveryFlag(t *testing.T) {
 				config, address = rig.ClientTLS(t, pkiDir), "10.2.0.5"
 			}
 			client := rig.Dial(t, config, []string{endpoint})
-			if rig.Put(t, client, "/"+role, ""); len(rig.Read(t, client, "/")) != 1 {
+			rig.Put(t, client, "/"+role, "")
+			if len(rig.Read(t, client, "/")) != 1 {
 				t.Errorf("%s shares its keys", role)
 			}
 			block := fmt.Sprintf("managed by etcd-manager[%s] - do not edit\n%s\t%s-a%s\n", pod.Name(role), address, role, suffix)

@@ -86,7 +86,8 @@ func TestNewerOrForeignVolumeAndStoreAreLeftUntouched(t *testing.T) {
 		undo()
 
 		start("last", "etcd", store, external...)
-		if awaitStatus(t, stateDir, "etcd", rig.Healthy()); rig.Read(t, client, "/key")["/key"] != "kept" {
+		awaitStatus(t, stateDir, "etcd", rig.Healthy())
+		if rig.Read(t, client, "/key")["/key"] != "kept" {
 			t.Error("the key is lost")
 		}
 	})

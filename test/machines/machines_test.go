@@ -20,7 +20,8 @@ func TestPowerLossKeepsOnlyWhatWasSynced(t *testing.T) {
 	n := newNetwork(t)
 	m, disk := n.newMachine("a", n.NewAddress()), n.NewDisk(64<<20)
 	link := filepath.Join(m.DeviceDir, "disk")
-	if m.Plug(disk, link); !disk.Untouched() {
+	m.Plug(disk, link)
+	if !disk.Untouched() {
 		t.Error("a new disk counts as written")
 	}
 	m.Run("mkfs.ext4", "-q", link)
@@ -30,7 +31,8 @@ func TestPowerLossKeepsOnlyWhatWasSynced(t *testing.T) {
 		t.Errorf("the mount shows outside the machine (%v), or the disk counts as blank", outside)
 	}
 	program := m.Exec("sleep", rig.Env(), "sleep", "infinity")
-	if m.PowerOff(); program.Running() {
+	m.PowerOff()
+	if program.Running() {
 		t.Error("a program outlived the power")
 	}
 	m.unplug(disk)
@@ -44,7 +46,7 @@ func TestPowerLossKeepsOnlyWhatWasSynced(t *testing.T) {
 	}
 }
 
-// listenVariable makes this test binary a server, for TestPartitions.
+// listenVariable makes this test binary a server, for TestBlocksAndPartitionsDropOnlyWhatTheyName.
 const listenVariable = "MACHINES_TEST_LISTEN"
 
 func TestMain(m *testing.M) {
@@ -54,7 +56,7 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-func TestPartitions(t *testing.T) {
+func TestBlocksAndPartitionsDropOnlyWhatTheyName(t *testing.T) {
 	t.Parallel()
 	need.Program(t, "bash")
 	n := newNetwork(t)

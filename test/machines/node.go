@@ -124,7 +124,8 @@ func (n *Node) writeConfig() string {
 		keys, tags := map[string]any{}, []string{}
 		for _, flag := range append(c.flags(), n.ClusterFlags[c]...) {
 			key, value, _ := strings.Cut(strings.TrimLeft(flag, "-"), "=")
-			if keys[key] = value; key == "volume-tag" {
+			keys[key] = value
+			if key == "volume-tag" {
 				tags = append(tags, value)
 				keys[key] = tags
 			}

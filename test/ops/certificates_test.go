@@ -145,7 +145,8 @@ func TestAnExpiredClientCertificateIsSeenAndRenewed(t *testing.T) {
 	paste(t, c, s.Warnings[0])
 	rig.Put(t, c.Client(), "/renewed", "yes")
 	c.Await(lastsAYear(), rig.Healthy())
-	if wantFailure(t, examine(t, n, nil), ""); n.EtcdPID() != etcd {
+	wantFailure(t, examine(t, n, nil), "")
+	if n.EtcdPID() != etcd {
 		t.Error("etcd was restarted")
 	}
 }

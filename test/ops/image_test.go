@@ -31,7 +31,7 @@ import (
 
 const imageLimit = 80_000_000
 
-func TestImage(t *testing.T) {
+func TestTheImageHasItsFilesAndRunsACluster(t *testing.T) {
 	t.Parallel()
 	need.Root(t)
 	buildah, dir := need.Program(t, "buildah"), t.TempDir()
@@ -111,7 +111,8 @@ func checkImageFiles(t *testing.T, root string) {
 		}
 		return err
 	}))
-	if t.Logf("the image has %d bytes, with the symbols that a release drops", size); size >= imageLimit || len(files) != 1 {
+	t.Logf("the image has %d bytes, with the symbols that a release drops", size)
+	if size >= imageLimit || len(files) != 1 {
 		t.Errorf("the image has %d bytes in %v", size, files)
 	}
 	tmp, err := os.Stat(filepath.Join(root, "tmp"))

@@ -58,7 +58,8 @@ func freePorts(count int) int {
 		base, free := 20000+rand.N(10000), true
 		for port := base; free && port < base+count; port++ {
 			l, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port))
-			if free = err == nil; free {
+			free = err == nil
+			if free {
 				_ = l.Close()
 			}
 		}

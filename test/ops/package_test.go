@@ -32,7 +32,7 @@ func devRuns(t *testing.T, binary string) {
 	p.Stop()
 }
 
-func TestPackages(t *testing.T) {
+func TestThePackagesHoldTheirFilesAndAWorkingBinary(t *testing.T) {
 	t.Parallel()
 	dpkg, rpm, dist, root := need.Program(t, "dpkg-deb"), need.Program(t, "rpm"), t.TempDir(), t.TempDir()
 	need.Program(t, "rpmbuild")
@@ -63,7 +63,8 @@ func TestPackages(t *testing.T) {
 			inRPM = append(inRPM, strings.Replace(strings.Fields(line)[1], "zsh/site-functions", "zsh/vendor-completions", 1))
 		}
 	}
-	if slices.Sort(inDeb); !slices.Equal(inDeb, slices.Sorted(slices.Values(inRPM))) {
+	slices.Sort(inDeb)
+	if !slices.Equal(inDeb, slices.Sorted(slices.Values(inRPM))) {
 		t.Errorf("the .deb has %v, and the .rpm %v", inDeb, inRPM)
 	}
 	devRuns(t, root+"/usr/bin/etcd-manager")

@@ -48,7 +48,8 @@ func TestStraySignalsLeaveTheDaemonAndEtcdRunning(t *testing.T) {
 		return nil
 	})
 	rig.Put(t, c.Client(), "/after", "signals")
-	if c.Await(rig.Healthy()); etcdOf(t, daemon) != etcd {
+	c.Await(rig.Healthy())
+	if etcdOf(t, daemon) != etcd {
 		t.Error("etcd was restarted")
 	}
 
@@ -112,7 +113,8 @@ func TestACommandEndsOnHangUp(t *testing.T) {
 		}
 		return nil
 	})
-	if p.Signal(syscall.SIGHUP); p.Wait() != -1 {
+	p.Signal(syscall.SIGHUP)
+	if p.Wait() != -1 {
 		t.Errorf("it was not ended by the signal:\n%s", p.Log())
 	}
 }

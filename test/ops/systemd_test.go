@@ -37,7 +37,7 @@ func TestSystemdAcceptsTheUnit(t *testing.T) {
 	}
 }
 
-func TestNotifySocket(t *testing.T) {
+func TestSystemdIsToldOfReadinessHealthAndLife(t *testing.T) {
 	t.Parallel()
 	c := rig.NewCluster(t, 1, "--member-count=1")
 	n := c.Nodes[0]

@@ -85,7 +85,8 @@ func take(t *testing.T, p volumes.Provider, v volumes.Volume) {
 	if err := p.Attach(t.Context(), v); err != nil {
 		t.Fatalf("Attach: %v", err)
 	}
-	if v = await(t, p, v, volumes.Attached); v.Holder != self(t, p).ID {
+	v = await(t, p, v, volumes.Attached)
+	if v.Holder != self(t, p).ID {
 		t.Fatalf("the holder is %q, want %q", v.Holder, self(t, p).ID)
 	}
 	need.Eventually(t, limit, "the device", func(context.Context) error {

@@ -79,7 +79,8 @@ func wantLatestIsLive(c *rig.Cluster, client *clientv3.Client, generations int, 
 	wantEntries(c.T, "the latest backup", exported(c, model.LatestBackup, flags...), entries(live))
 	histories := map[model.Token]bool{}
 	for _, b := range listing[backup.Info](c, "list-backups") {
-		if histories[b.Generation] = true; b.Fork != nil {
+		histories[b.Generation] = true
+		if b.Fork != nil {
 			c.T.Errorf("the backup %s shows the fork %+v", b.Name, *b.Fork)
 		}
 	}

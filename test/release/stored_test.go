@@ -66,7 +66,8 @@ func (s sample) testPoints(t *testing.T) {
 	c.Run(append([]string{"verify-backup", model.LatestBackup}, s.keyFlags(c)...)...)
 	states := map[model.CommandID]model.CommandState{}
 	for _, request := range listing[model.Command](c, "list-commands") {
-		if states[request.ID] = ""; request.Result != nil {
+		states[request.ID] = ""
+		if request.Result != nil {
 			states[request.ID] = request.Result.State
 		}
 	}

@@ -40,7 +40,8 @@ func TestRollingUpgradeKeepsTheMembersAndEveryWrite(t *testing.T) {
 		for _, n := range c.Nodes {
 			n.Await(rig.Voters(3), rig.Healthy())
 		}
-		if lead(n); n != last {
+		lead(n)
+		if n != last {
 			lead(last)
 		}
 	}

@@ -238,7 +238,8 @@ func TestARequestThatHasBegunDoesNotExpire(t *testing.T) {
 	for _, want := range []model.CommandState{model.CommandSucceeded, model.CommandFailed} {
 		request, err := files.Queue(t.Context(), model.Command{Kind: model.CommandBackup, Generation: generation, Created: time.Now().Add(-25 * time.Hour)})
 		need.NoError(t, err)
-		if ids[want] = request.ID; want == model.CommandSucceeded {
+		ids[want] = request.ID
+		if want == model.CommandSucceeded {
 			need.NoError(t, files.SetResult(t.Context(), request, model.CommandResult{State: model.CommandRunning, Message: "begun"}))
 		}
 	}

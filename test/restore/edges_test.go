@@ -204,7 +204,8 @@ func TestABurstOfLeasesKeepsEveryTTL(t *testing.T) {
 		}
 		return nil
 	})
-	if t.Logf("the daemon's peak was %d MiB", peak>>20); peak > 128<<20 {
+	t.Logf("the daemon's peak was %d MiB", peak>>20)
+	if peak > 128<<20 {
 		t.Error("that is above 128 MiB")
 	}
 	loseDisks(n)
@@ -261,7 +262,8 @@ func TestABackupWithAuthenticationOnIsVerifiedAndRestored(t *testing.T) {
 	c.Run("restore-backup", "latest", "--wait")
 	holds(t, client, want)
 	status, err := client.AuthStatus(t.Context())
-	if need.NoError(t, err); !status.Enabled {
+	need.NoError(t, err)
+	if !status.Enabled {
 		t.Error("authentication is off")
 	}
 }

@@ -33,7 +33,7 @@ func keepReading(t *testing.T, client *clientv3.Client, prefix string, see func(
 	return stop
 }
 
-func TestTwoOfThreeDisksAreLost(t *testing.T) {
+func TestRecoverKeepsTheSurvivorsWritesWhenTwoOfThreeDisksAreLost(t *testing.T) {
 	t.Parallel()
 	// Without the log, the writes can come back only from the survivor.
 	c := rig.StartCluster(t, 3, "--change-log-interval=0")
@@ -104,7 +104,7 @@ func TestMembersNamedAsLostReturnAsLearners(t *testing.T) {
 	}
 }
 
-func TestAutoRecover(t *testing.T) {
+func TestAutoRecoverActsOnlyOnceTheDataIsKnownToBeLost(t *testing.T) {
 	t.Parallel()
 	c := rig.StartCluster(t, 3, quickLog, "--auto-recover")
 	client, first := c.Client(), c.Await().Generation

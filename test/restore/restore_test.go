@@ -93,7 +93,8 @@ func TestRevisionRisesAndOldWatchesFail(t *testing.T) {
 	// A second restore of the same backup must rise above the first.
 	for range 2 {
 		before := seen
-		if seen = rig.Put(t, client, "/k/b", ""); seen <= before+1 {
+		seen = rig.Put(t, client, "/k/b", "")
+		if seen <= before+1 {
 			t.Fatalf("the revision went from %d to %d", before, seen)
 		}
 		if r := <-client.Watch(ctx, "/k/", clientv3.WithPrefix(), clientv3.WithRev(before+1)); !errors.Is(r.Err(), rpctypes.ErrCompacted) {
@@ -145,7 +146,7 @@ func TestQueuedRestoreRunsUnaidedAndOnce(t *testing.T) {
 	}
 }
 
-func TestEveryDiskIsLost(t *testing.T) {
+func TestTheStoreBringsBackWritesAndLeasesWhenEveryDiskIsLost(t *testing.T) {
 	t.Parallel()
 	c := rig.StartCluster(t, 3, quickLog)
 	client, old := c.Client(), c.Await()

@@ -67,7 +67,8 @@ func (c onS3) probe() (stop func()) {
 				c.T.Errorf("/healthz: %v", err)
 				return
 			}
-			if _ = r.Body.Close(); r.StatusCode != http.StatusOK {
+			_ = r.Body.Close()
+			if r.StatusCode != http.StatusOK {
 				c.T.Errorf("/healthz: %s", r.Status)
 				return
 			}
@@ -78,7 +79,7 @@ func (c onS3) probe() (stop func()) {
 	return stop
 }
 
-func TestOnS3(t *testing.T) {
+func TestBackupsOutlastAThrottledOrFailingS3(t *testing.T) {
 	t.Parallel()
 	server := s3server.Start(t)
 	for name, test := range map[string]func(*testing.T, *s3server.Server){"a throttled store": testThrottledStore, "a failing store": testFailingStore} {
@@ -139,7 +140,8 @@ func testThrottledStore(t *testing.T, server *s3server.Server) {
 	}
 	rig.Put(t, client, "/k/b", "writable")
 	status, err := client.Status(t.Context(), n.ClientURL())
-	if need.NoError(t, err); status.DbSizeQuota != configured {
+	need.NoError(t, err)
+	if status.DbSizeQuota != configured {
 		t.Errorf("etcd runs with a quota of %d", status.DbSizeQuota)
 	}
 }

@@ -16,7 +16,8 @@ func (n *Node) Certificate(ctx context.Context, port uint16) (leaf *x509.Certifi
 		leaf = s.PeerCertificates[0]
 		return errors.New("seen enough")
 	}}}
-	if _, err = dialer.DialContext(ctx, "tcp", netip.AddrPortFrom(n.Address, port).String()); leaf != nil {
+	_, err = dialer.DialContext(ctx, "tcp", netip.AddrPortFrom(n.Address, port).String())
+	if leaf != nil {
 		return leaf, nil
 	}
 	return nil, err

@@ -148,7 +148,8 @@ func WriteEvery(t testing.TB, client *clientv3.Client, pause time.Duration) *Wri
 			attempt, cancel := context.WithTimeout(ctx, writeLimit<<min(failures/4, 4))
 			_, err := client.Put(attempt, key, key)
 			cancel()
-			if failures++; err == nil {
+			failures++
+			if err == nil {
 				failures = 0
 				w.mu.Lock()
 				w.acks = append(w.acks, Ack{key, time.Now()})

@@ -36,7 +36,8 @@ func Start(t testing.TB, log string, env []string, argv ...string) *Process {
 	go func() {
 		defer close(p.done)
 		err := startBound(p.cmd)
-		if started <- err; err == nil {
+		started <- err
+		if err == nil {
 			_ = p.cmd.Wait()
 		}
 	}()

@@ -67,7 +67,8 @@ func Voters(n int) Condition {
 			if m.Role == model.RoleSpare {
 				continue
 			}
-			if count++; !m.Healthy || !m.Role.Votes() {
+			count++
+			if !m.Healthy || !m.Role.Votes() {
 				return fmt.Errorf("%s is a %s: %s", m.Name, m.Role, m.Problem)
 			}
 		}

@@ -86,7 +86,8 @@ func launch(t testing.TB, program string) (*Server, <-chan error) {
 		defer close(gone)
 		runtime.LockOSThread() // The parent-death signal follows this thread.
 		err := cmd.Start()
-		if started <- err; err == nil {
+		started <- err
+		if err == nil {
 			err = errors.Join(errors.New("minio exited"), cmd.Wait())
 			exited <- fmt.Errorf("%w\n%s", err, output.String())
 		}

@@ -44,7 +44,7 @@ func TestRebootNeedsNeitherCloudNorStore(t *testing.T) {
 	})
 }
 
-func TestVolumeDetachedWhileMounted(t *testing.T) {
+func TestAVolumeDetachedWhileMountedStopsEtcdUntilItIsBack(t *testing.T) {
 	onEveryCloud(t, 12, func(t *testing.T, w *machines.Cloud) {
 		mainOnly(w)
 		w.Form()

@@ -88,7 +88,7 @@ func awaitLogged(w *machines.Cloud, n *machines.Node, message string, times int)
 	})
 }
 
-func TestNewAddressAndStaleHostsBlock(t *testing.T) {
+func TestPeersFollowANewAddressAndWarnOfAStaleHostsBlock(t *testing.T) {
 	onEveryCloud(t, 8, func(t *testing.T, w *machines.Cloud) {
 		mainOnly(w)
 		w.Form()
@@ -111,7 +111,8 @@ func TestNewAddressAndStaleHostsBlock(t *testing.T) {
 		foreign := "# Begin host entries managed by kops - do not edit\n" + stale + "\n# End host entries managed by kops\n"
 		need.NoError(t, os.WriteFile(others[0].HostsFile, append([]byte(foreign), hosts...), 0o644))
 		w.Main.Await(rig.Says("gives a member's name another address"), rig.Says(strings.Fields(stale)[0]), rig.Voters(3))
-		if hosts, _ = os.ReadFile(others[0].HostsFile); !strings.Contains(string(hosts), foreign) {
+		hosts, _ = os.ReadFile(others[0].HostsFile)
+		if !strings.Contains(string(hosts), foreign) {
 			t.Errorf("the foreign block was changed:\n%s", hosts)
 		}
 		writer.Verify()
@@ -119,7 +120,7 @@ func TestNewAddressAndStaleHostsBlock(t *testing.T) {
 	})
 }
 
-func TestIdleThenThrottled(t *testing.T) {
+func TestIdleNodesSpareTheCloudAndThrottledOnesBackOff(t *testing.T) {
 	onEveryCloud(t, 9, func(t *testing.T, w *machines.Cloud) {
 		mainOnly(w)
 		w.Form()

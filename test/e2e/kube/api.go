@@ -144,7 +144,8 @@ func (a *API) change(method, path string, o *Object, alreadyDone int) {
 	attempts := 0
 	rig.Try(a.t, method+" "+path, func(ctx context.Context) error {
 		_, err := a.call(ctx, method, path, o)
-		if attempts++; attempts > 1 && refusedWith(err, alreadyDone) {
+		attempts++
+		if attempts > 1 && refusedWith(err, alreadyDone) {
 			return nil
 		}
 		return err

@@ -160,7 +160,8 @@ func (m *Mirror) watch(ctx context.Context) error {
 		}
 		meta := event.Object.Metadata
 		m.mu.Lock()
-		if m.values[meta.Name], m.version = event.Object.Data["value"], meta.ResourceVersion; event.Type == "DELETED" {
+		m.values[meta.Name], m.version = event.Object.Data["value"], meta.ResourceVersion
+		if event.Type == "DELETED" {
 			delete(m.values, meta.Name)
 		}
 		m.mu.Unlock()
@@ -173,7 +174,8 @@ func (m *Mirror) Await(want map[string]string) (lists int) {
 	need.Eventually(m.api.t, rig.Patience, "a client's view of "+m.path, func(context.Context) error {
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		if lists = m.lists; !maps.Equal(m.values, want) {
+		lists = m.lists
+		if !maps.Equal(m.values, want) {
 			return fmt.Errorf("after %d lists it is %v, not %v", lists, m.values, want)
 		}
 		return nil

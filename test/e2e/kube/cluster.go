@@ -68,7 +68,8 @@ func Up(t testing.TB, size int, naming Naming) *Cluster {
 	need.Program(t, "kube-apiserver")
 	need.Program(t, "pivot_root")
 	c := &Cluster{Cloud: machines.NewCloud(t, scalewaysim.New(1)), name: "demo.k8s.local", naming: naming, keys: newKeys(t), releases: etcdbin.Dir(t, etcdbin.V36)}
-	if c.Members = size; naming != Gossip {
+	c.Members = size
+	if naming != Gossip {
 		c.name = "demo.example"
 	}
 	if naming == DNS {

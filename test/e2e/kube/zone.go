@@ -61,7 +61,8 @@ func (z *zone) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
 	z.mu.Lock()
 	address, known := z.addresses[z.groups[model.Name(member)]]
 	z.mu.Unlock()
-	if reply.Authoritative = true; !known {
+	reply.Authoritative = true
+	if !known {
 		reply.Rcode = dns.RcodeNameError
 	} else if question.Qtype == dns.TypeA {
 		reply.Answer = []dns.RR{&dns.A{Hdr: dns.RR_Header{Name: question.Name, Rrtype: dns.TypeA, Class: dns.ClassINET}, A: address.AsSlice()}}

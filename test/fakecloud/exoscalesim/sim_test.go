@@ -17,7 +17,7 @@ import (
 	"etcd-manager/test/need"
 )
 
-func TestSignatureVectors(t *testing.T) {
+func TestKnownSignaturesPassUnlessChangedOrExpired(t *testing.T) {
 	for _, c := range []struct{ method, target, body, fields string }{
 		{"GET", "/v2/block-storage?instance-id=abc", "", "signed-query-args=instance-id,expires=1700000000,signature=sbLYljB/uZ1lkbeEhmSwXMDPkFPRw7lQ+FLE2XVPdcQ="},
 		{"PUT", "/v2/block-storage/v1:attach", `{"instance":{"id":"i1"}}`, "expires=1700000000,signature=byjFK0Nxtd0+FlCQJ0+IQFF9Ig3yuSfGDHPWB4QZ7Z0="},

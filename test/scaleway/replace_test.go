@@ -16,10 +16,10 @@ import (
 	"etcd-manager/test/rig"
 )
 
-func TestMainJobAndNewMachinesWithOneDaemonAndHostsFile(t *testing.T) {
+func TestMembersOutliveTheirMachinesWithOneDaemonAndAHostsFile(t *testing.T) {
 	onEveryCloud(t, 1, func(t *testing.T, w *machines.Cloud) {
 		w.OneDaemon = true
-		mainJob(t, w)
+		formAndReplaceEach(t, w)
 
 		// With no member left to tell them, the new machines have only the cloud.
 		before := w.Main.Await(rig.Healthy())
@@ -34,10 +34,10 @@ func TestMainJobAndNewMachinesWithOneDaemonAndHostsFile(t *testing.T) {
 	})
 }
 
-func TestMainJobAndNewMachinesWithADaemonEachAndAddresses(t *testing.T) {
+func TestMembersOutliveTheirMachinesWithADaemonEachAndAddresses(t *testing.T) {
 	onOneCloud(t, 2, func(t *testing.T, w *machines.Cloud) {
 		w.ByAddress = true
-		mainJob(t, w)
+		formAndReplaceEach(t, w)
 		for _, c := range w.Clusters {
 			client := c.Client()
 			rig.Try(t, "the peer URLs to follow the members", func(ctx context.Context) error {
@@ -81,8 +81,8 @@ func replaceAll(w *machines.Cloud) {
 	w.Start()
 }
 
-// mainJob boots three machines among decoys, and then replaces each in turn.
-func mainJob(t *testing.T, w *machines.Cloud) {
+// formAndReplaceEach boots three machines among decoys, and then replaces each in turn.
+func formAndReplaceEach(t *testing.T, w *machines.Cloud) {
 	decoys := addDecoys(w)
 	own := map[string][]string{}
 	for i, group := range []string{"cp-1", "cp-2", "cp-3"} {

@@ -29,10 +29,6 @@ func (p *planner) voted() []*model.Report {
 	return p.Voting(func(v *model.Vote) bool { return v != nil })
 }
 
-func (p *planner) holding() []*model.Report {
-	return p.Voting(func(v *model.Vote) bool { return v != nil && v.Terms.Hold })
-}
-
 func (p *planner) highestBallot() (b model.Ballot) {
 	for _, r := range p.voted() {
 		if r.State.Vote.Promised.Compare(b) > 0 {

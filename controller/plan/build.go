@@ -14,10 +14,6 @@ func waitStep(r model.Rule, format string, args ...any) *Step {
 	return step(Wait{}, r, format, args...)
 }
 
-func waitBecause(r model.Rule, format string, args ...any) rule {
-	return func(*planner) *Step { return waitStep(r, format, args...) }
-}
-
 // at notes how far the step takes its command.
 func (s *Step) at(percent int) *Step {
 	s.Percent = percent

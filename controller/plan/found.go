@@ -57,7 +57,7 @@ func found(p *planner) *Step {
 func (p *planner) leaveToQuorum(c *model.Command) *Step {
 	s := quorumElsewhere(p)
 	switch {
-	case s == nil || len(p.holding()) > 0:
+	case s == nil || p.agreementOpen():
 		return nil
 	case c.Kind == model.CommandRecover && p.quorumReports():
 		return finish(c, model.CommandFailed, "there is nothing to recover, since %s", s.Reason)
@@ -81,7 +81,7 @@ func (p *planner) awaitStart(c *model.Command) *Step {
 }
 
 func (p *planner) foundFor(c *model.Command, superseded bool) *Step {
-	r, begun := ruleOf(c.Kind), len(p.holding()) > 0
+	r, begun := ruleOf(c.Kind), p.agreementOpen()
 	if !begun {
 		if s := p.awaitOutsideVoters(c, superseded); s != nil {
 			return s

@@ -43,6 +43,7 @@ func Gate(o *Observation, s Step) error {
 	return nil
 }
 
+// agreementOpen reports whether a promise keeps any member's etcd stopped.
 func (o *Observation) agreementOpen() bool {
 	return len(o.Voting(func(v *model.Vote) bool { return v != nil && v.Terms.Hold })) > 0
 }

@@ -54,7 +54,7 @@ func Next(o Observation) Step {
 
 // coordinate lists the coordinator's rules, most urgent first.
 func (p *planner) coordinate() *Step {
-	if s := p.first(found); s != nil || len(p.holding()) > 0 {
+	if s := p.first(found); s != nil || p.agreementOpen() {
 		return s
 	}
 	if p.cluster == nil {
@@ -64,8 +64,7 @@ func (p *planner) coordinate() *Step {
 		return p.first(runCommand, claimAsMember, recordGeneration, leaveToUpstream)
 	}
 	if p.Store.Paused && !p.ForeignStore() {
-		return p.first(runCommand, claimAsMember, recordGeneration, writeSpec, waitBecause(model.RulePaused,
-			"automatic steps are paused: run `etcd-manager resume` to release them"))
+		return p.first(runCommand, claimAsMember, recordGeneration, writeSpec, paused)
 	}
 	return p.first(
 		updateAddress, mendLinks, replaceLost, mendCorrupt, mendNoSpace, runCommand, tendLearner, grow, shrink,
@@ -75,9 +74,14 @@ func (p *planner) coordinate() *Step {
 
 func (p *planner) withoutQuorum() *Step {
 	if s := cmp.Or(etcdRefuses(p), quorumElsewhere(p)); s != nil {
-		return p.first(func(*planner) *Step { return s })
+		p.waiting = cmp.Or(p.waiting, s)
+		return nil
 	}
 	return p.first(claimAsMember, writeSpec, create, autoRecover, lostQuorum)
+}
+
+func paused(*planner) *Step {
+	return waitStep(model.RulePaused, "automatic steps are paused: run `etcd-manager resume` to release them")
 }
 
 // leaveToUpstream says why nothing is changed while another manager may be in charge of a voter.
@@ -131,7 +135,7 @@ func (p *planner) otherwise(s *Step) Step {
 // that is the leader's and it does not answer.
 func (p *planner) coordinator() model.Name {
 	// A proposer keeps the role although its promises have cost the quorum.
-	if b := p.highestBallot(); len(p.holding()) > 0 {
+	if b := p.highestBallot(); p.agreementOpen() {
 		if r := p.Report(b.Proposer); r != nil && r.Boot == b.Boot && r.State.Known.Same(p.Self.State.Known) {
 			return r.Name
 		}

@@ -24,7 +24,7 @@ func (p *planner) prepare(c *model.Command) *Step {
 		}
 	}
 	// A corrupt cluster may never yield a snapshot. Its data is set aside all the same.
-	if p.Self.Serves(p.Token()) && len(p.holding()) == 0 && !slices.Contains(p.Self.Etcd.Alarms, model.AlarmCorrupt) {
+	if p.Self.Serves(p.Token()) && !p.agreementOpen() && !slices.Contains(p.Self.Etcd.Alarms, model.AlarmCorrupt) {
 		const doing = "backing up the data that is about to be replaced"
 		if p.Self.Backup.ID == job && p.Self.Backup.Hopeless() {
 			return finish(c, model.CommandFailed, "%s: %s", doing, p.Self.Backup.Error)

@@ -1,3 +1,3 @@
-// Package exoscale tests the real binary on the simulated Exoscale, with namespaces
-// as instances, loop devices as volumes, and real etcd.
+// Package exoscale tests what only Exoscale has, its pools and the pool commands, with
+// namespaces as instances, loop devices as volumes, and real etcd.
 package exoscale

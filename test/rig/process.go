@@ -98,7 +98,10 @@ func (p *Process) Kill() {
 	for deadline := time.Now().Add(Patience); len(children) > 0; {
 		if gone(children[0]) {
 			children = children[1:]
-		} else if <-time.After(5 * time.Millisecond); time.Now().After(deadline) {
+			continue
+		}
+		<-time.After(5 * time.Millisecond)
+		if time.Now().After(deadline) {
 			p.t.Errorf("the child %d outlived %s", children[0], p.cmd.Path)
 			return
 		}

@@ -8,7 +8,7 @@ import (
 	"os"
 	"strings"
 
-	"etcd-manager/test/bench/figures"
+	"etcd-manager/test/suites/bench/figures"
 )
 
 func main() {

@@ -9,7 +9,7 @@ import (
 	"os"
 	"slices"
 
-	"etcd-manager/test/bench/figures"
+	"etcd-manager/test/suites/bench/figures"
 )
 
 const (

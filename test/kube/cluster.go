@@ -20,9 +20,9 @@ import (
 	"etcd-manager/test/etcdbin"
 	"etcd-manager/test/fakecloud"
 	"etcd-manager/test/fakecloud/scalewaysim"
-	"etcd-manager/test/kops/pod"
 	"etcd-manager/test/machines"
 	"etcd-manager/test/need"
+	"etcd-manager/test/pod"
 	"etcd-manager/test/rig"
 	"etcd-manager/test/s3server"
 )

@@ -12,7 +12,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"etcd-manager/internal/model"
-	"etcd-manager/test/e2e/kube"
+	"etcd-manager/test/kube"
 	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 )

@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"testing"
 
-	"etcd-manager/test/bench/figures"
 	"etcd-manager/test/need"
+	"etcd-manager/test/suites/bench/figures"
 )
 
 type figure = figures.Figure

@@ -1,6 +1,6 @@
 //go:build linux
 
-package scaleway
+package clouds
 
 import (
 	"context"

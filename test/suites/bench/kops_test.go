@@ -16,8 +16,8 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"etcd-manager/test/e2e/kube"
 	"etcd-manager/test/etcdbin"
+	"etcd-manager/test/kube"
 	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 )

@@ -2,7 +2,7 @@
 # Runs the end-to-end tests, which need root. Programs that are not on the PATH
 # are installed from conda-forge into the user's cache. Arguments go to "go test".
 set -euo pipefail
-cd "$(dirname "$0")/../.."
+cd "$(dirname "$0")/../../.."
 
 if [ "$(uname -s)" != Linux ] || [ "$(id -u)" != 0 ]; then
 	echo "The end-to-end tests make namespaces and loop devices: run them as root on Linux." >&2
@@ -31,4 +31,4 @@ provide kube-apiserver kubernetes-server
 provide minio minio-server
 
 # With CI=true, a test that lacks something fails instead of being skipped.
-CI=true AWS_EC2_METADATA_DISABLED=true exec go test ./test/e2e -count 1 -v -parallel 2 -timeout 30m "$@"
+CI=true AWS_EC2_METADATA_DISABLED=true exec go test ./test/suites/e2e -count 1 -v -parallel 2 -timeout 30m "$@"

@@ -11,9 +11,9 @@ import (
 
 	"etcd-manager/test/fakecloud"
 	"etcd-manager/test/fakecloud/scalewaysim"
-	"etcd-manager/test/kops/pod"
 	"etcd-manager/test/loopdev"
 	"etcd-manager/test/need"
+	"etcd-manager/test/pod"
 	"etcd-manager/test/rig"
 )
 

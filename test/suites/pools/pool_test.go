@@ -1,6 +1,6 @@
 //go:build linux
 
-package exoscale
+package pools
 
 import (
 	"fmt"

@@ -18,8 +18,8 @@ import (
 
 	"etcd-manager/internal/model"
 	"etcd-manager/test/etcdbin"
-	"etcd-manager/test/kops/pod"
 	"etcd-manager/test/need"
+	"etcd-manager/test/pod"
 	"etcd-manager/test/rig"
 )
 

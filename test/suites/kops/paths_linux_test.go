@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"etcd-manager/internal/model"
-	"etcd-manager/test/kops/pod"
 	"etcd-manager/test/need"
+	"etcd-manager/test/pod"
 	"etcd-manager/test/rig"
 )
 

@@ -82,6 +82,9 @@ func (r rig) wantUploads(t *testing.T, key string, want int) {
 }
 
 func TestS3(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it waits for timeouts and retries")
+	}
 	server := s3server.Start(t)
 	for name, check := range map[string]func(*testing.T, rig){
 		"memory":                  testUploadMemory,

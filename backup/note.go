@@ -30,7 +30,8 @@ func (r *Repository) PutSegment(ctx context.Context, s catalog.Segment, to Recip
 	if err != nil {
 		return err
 	}
-	if s.Encrypted = len(to) > 0; s.Encrypted {
+	s.Encrypted = len(to) > 0
+	if s.Encrypted {
 		to = append(Recipients{noted{to[0], text}}, to[1:]...)
 	}
 	var data bytes.Buffer

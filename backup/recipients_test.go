@@ -63,7 +63,8 @@ func TestLeavingAKeyOutNeverWritesPlain(t *testing.T) {
 	_, err := snapshot(backup.Encryption{})
 	WantRefusal(t, err, "--backup-unencrypted")
 	_, err = restore.Import(t.Context(), s.Repo(), file, model.Spec{}, restore.Workspace{Dir: t.TempDir()})
-	if WantRefusal(t, err, "--backup-recipient"); !maps.Equal(Checksums(s.Dir), before) {
+	WantRefusal(t, err, "--backup-recipient")
+	if !maps.Equal(Checksums(s.Dir), before) {
 		t.Error("a refusal changed the store")
 	}
 

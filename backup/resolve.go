@@ -77,7 +77,8 @@ func (r *Repository) resolve(ctx context.Context, c *catalog.Catalog, req Reques
 	case !req.ToTime.IsZero():
 		err = r.toTime(ctx, c, s, req.ToTime, &res)
 	case req.Name == model.LatestBackup:
-		if res.Revision, res.Time = c.Reach(s); c.LogEnd(s.Token) > res.Revision {
+		res.Revision, res.Time = c.Reach(s)
+		if c.LogEnd(s.Token) > res.Revision {
 			err = gapError(res.Revision, res.Time)
 		}
 	}
@@ -300,7 +301,8 @@ func (r *Repository) within(ctx context.Context, seg catalog.Segment, to time.Ti
 	}
 	for _, txn := range txns[res.Revision+1-seg.First:] {
 		if txn.Time.After(to) {
-			if res.Warning = ""; txn.Late {
+			res.Warning = ""
+			if txn.Late {
 				res.Warning = fmt.Sprintf("changes from revision %d on were recorded late, at %s, and are left out though some may precede the time asked for: --to-revision is exact", txn.Revision, show(txn.Time))
 			}
 			break
@@ -383,11 +385,13 @@ func (r *Repository) Recipe(ctx context.Context, point model.RestorePoint, targe
 		if err != nil {
 			return rec, err
 		}
-		if point = resolved.Point; !point.Until.IsZero() {
+		point = resolved.Point
+		if !point.Until.IsZero() {
 			return rec, Refuse("the change log of backup %s cannot be used: %w", point.Backup, ErrNoIdentity)
 		}
 	}
-	if rec.Revision = point.Revision; rec.Revision != 0 {
+	rec.Revision = point.Revision
+	if rec.Revision != 0 {
 		rec.Segments, err = Cover(rec.Catalog, rec.Base, rec.Revision)
 	}
 	return rec, err

@@ -124,7 +124,8 @@ func (c *Controller) permitOutage(ctx context.Context, step plan.Step) (done fun
 	done = func() {}
 	if step.Kind() == model.StepDefrag {
 		var held bool
-		if done, held = c.opts.Keeper.HoldSnapshots(); !held {
+		done, held = c.opts.Keeper.HoldSnapshots()
+		if !held {
 			return nil, errSnapshotUnderWay
 		}
 	}

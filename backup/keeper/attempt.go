@@ -32,7 +32,8 @@ func (k *Keeper) setFailure(ctx context.Context, op Operation, err error) {
 	var failing bool
 	k.locked(func() {
 		failing = k.failures[op] != ""
-		if delete(k.failures, op); err != nil {
+		delete(k.failures, op)
+		if err != nil {
 			k.failures[op], _, _ = strings.Cut(err.Error(), "\ngoroutine ") // A panic's stack is for the log.
 		}
 	})

@@ -96,7 +96,8 @@ func (k *Keeper) keepRecording(ctx context.Context, token model.Token, log *reco
 				failures = 0
 				retry.Reset()
 			}
-			if failures++; failures >= 8 {
+			failures++
+			if failures >= 8 {
 				k.setFailure(ctx, opWatch, fmt.Errorf("reading changes from etcd: %w", err))
 			}
 			_ = wait.For(ctx, retry.Next())
@@ -164,7 +165,8 @@ func (k *Keeper) flush(ctx context.Context, log *recorder, patience time.Duratio
 		}
 		log.dropOldest()
 		k.locked(func() {
-			if k.stored = b.Last; b.LastTime.After(k.to) {
+			k.stored = b.Last
+			if b.LastTime.After(k.to) {
 				k.to = b.LastTime.UTC()
 			}
 		})

@@ -97,7 +97,8 @@ func (s *session) retrace(ctx context.Context, stored *backup.Fingerprint) (*bac
 	if err == nil && t.Compacted == stored.Compacted && t.Revision < stored.Revision {
 		err = watch(ctx, s.conn(), t.Anchor, func(bool) {}, func(events []*mvccpb.Event, _ time.Time, _ bool) error {
 			t.Changes.Add(events)
-			if t.Revision++; t.Revision == stored.Revision {
+			t.Revision++
+			if t.Revision == stored.Revision {
 				return errReached
 			}
 			return nil

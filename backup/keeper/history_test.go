@@ -105,7 +105,8 @@ func TestOneWriteRolledBackStartsAnotherHistory(t *testing.T) {
 			}
 			AwaitLatest(t, reader, end)
 			first := live.Dump()
-			if s.Down.Store(true); !c.running {
+			s.Down.Store(true)
+			if !c.running {
 				stop()
 			}
 			putBack()

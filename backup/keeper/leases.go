@@ -46,7 +46,8 @@ func (r *recorder) takeLookups() (taken []leaseLookup) {
 	defer r.mu.Unlock()
 	n := min(len(r.lookups), lookupsAtATime)
 	taken = slices.Clone(r.lookups[:n])
-	if r.lookups = r.lookups[n:]; len(r.lookups) == 0 {
+	r.lookups = r.lookups[n:]
+	if len(r.lookups) == 0 {
 		r.lookups = nil
 	}
 	return taken

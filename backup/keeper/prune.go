@@ -70,7 +70,8 @@ func (k *Keeper) prune(ctx context.Context, generation, token model.Token) error
 func (k *Keeper) removeLeftovers(ctx context.Context, leftovers []catalog.Leftover) error {
 	before := time.Now().Add(-min(max(4*k.opts.Interval, 5*time.Second), time.Hour))
 	var writing time.Time
-	if k.locked(func() { writing = k.writing }); !writing.IsZero() && writing.Add(-time.Minute).Before(before) {
+	k.locked(func() { writing = k.writing })
+	if !writing.IsZero() && writing.Add(-time.Minute).Before(before) {
 		before = writing.Add(-time.Minute) // The store's clock may be behind ours.
 	}
 	return k.repo.RemoveLeftovers(ctx, leftovers, before)

@@ -70,7 +70,8 @@ func (r *recorder) add(events []*mvccpb.Event, now time.Time, late bool) error {
 		return errFull
 	}
 	// Times never go back within a segment. A clock that was set right starts a new one.
-	if now = now.Round(0); now.After(r.lastTime) {
+	now = now.Round(0)
+	if now.After(r.lastTime) {
 		r.lastTime = now
 	} else if r.lastTime.Sub(now) > backup.ClockSlack {
 		r.lastTime = now

@@ -75,7 +75,8 @@ func (k *Keeper) Snapshot(ctx context.Context, d Duty) (name string, err error) 
 	if err != nil {
 		return "", err
 	}
-	if s.history = k.runningHistory(ctx, d.Token); s.history != "" {
+	s.history = k.runningHistory(ctx, d.Token)
+	if s.history != "" {
 		release()
 		return k.snapshot(ctx, s)
 	}

@@ -60,7 +60,8 @@ func TestUsersAndRolesAreKept(t *testing.T) {
 					t.Errorf("a stranger got %v", err)
 				}
 				ctx := asRoot(t, s)
-				if Must(s.RoleGet(ctx, "later")); Must(s.Get(ctx, "/k")).Count != 1 {
+				Must(s.RoleGet(ctx, "later"))
+				if Must(s.Get(ctx, "/k")).Count != 1 {
 					t.Error("the key is missing")
 				}
 			}

@@ -106,7 +106,8 @@ func (w *work) assemble(ctx context.Context, r *backup.Repository, rec backup.Re
 			return err
 		})
 	}
-	if d.Close(); err != nil {
+	d.Close()
+	if err != nil {
 		return offline.Result{}, err
 	}
 

@@ -45,7 +45,8 @@ func TestRecoveryAddsWhatOnlyTheStoreHolds(t *testing.T) {
 		t.Helper()
 		_, err := restore.PrepareRecovery(t.Context(), r, dataDir, "first", Workspace(t, live.Binary))
 		WantRefusal(t, err, cause)
-		if WantRefusal(t, err, fmt.Sprint("the store, at revision ", end)); !errors.Is(err, restore.ErrMustChoose) {
+		WantRefusal(t, err, fmt.Sprint("the store, at revision ", end))
+		if !errors.Is(err, restore.ErrMustChoose) {
 			t.Errorf("%v leaves no choice", err)
 		}
 	}

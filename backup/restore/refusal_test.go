@@ -85,7 +85,8 @@ func TestBadBackupsAreRefused(t *testing.T) {
 			s, w := NewStore(t), Workspace(t, live.Binary)
 			Check(os.CopyFS(s.Dir, os.DirFS(good.Dir)))
 			for key, content := range c.files {
-				if s.Write(key, content); content == gone {
+				s.Write(key, content)
+				if content == gone {
 					Check(os.Remove(s.Path(key)))
 				}
 			}

@@ -67,7 +67,8 @@ func (w *work) applyLog(ctx context.Context, dataDir string, committedOnly bool)
 		return logged, err
 	}
 	_ = client.Close()
-	if process.Stop(ctx); ctx.Err() != nil {
+	process.Stop(ctx)
+	if ctx.Err() != nil {
 		return logged, ctx.Err()
 	}
 	if err := os.Rename(datadir.ToBackendFileName(job.DataDir), w.file()); err != nil {

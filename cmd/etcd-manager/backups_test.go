@@ -22,7 +22,8 @@ func TestListBackupsCommand(t *testing.T) {
 	o.run("list-backups --json", exitOK, "[]")
 	o.withSample("store.tar.gz").run("list-backups", exitOK, kopsBackup, "3.6.18")
 	var infos []backup.Info
-	if o.must(json.Unmarshal([]byte(o.run("list-backups --json", exitOK)), &infos)); len(infos) != 2 || infos[1].Name != kopsBackup {
+	o.must(json.Unmarshal([]byte(o.run("list-backups --json", exitOK)), &infos))
+	if len(infos) != 2 || infos[1].Name != kopsBackup {
 		t.Fatalf("listed %+v", infos)
 	}
 }

@@ -40,7 +40,8 @@ func (p *pointFlags) resolve(cmd *cobra.Command, g *globals, names []string) (*b
 	if p.ToRevision != 0 && !p.ToTime.IsZero() {
 		return nil, backup.Resolved{}, usageError(errors.New("give --to-time or --to-revision, not both"))
 	}
-	if p.Name = model.LatestBackup; len(names) > 0 {
+	p.Name = model.LatestBackup
+	if len(names) > 0 {
 		p.Name = names[0]
 	}
 	if _, err := g.openStore(cmd); err != nil {

@@ -88,7 +88,8 @@ func (f *queueFlags) submitTo(cmd *cobra.Command, g *globals, cluster *operator.
 		p.Message = g.advise(p.Message)
 		bar.show(p)
 	})
-	if bar.clear(); err == nil {
+	bar.clear()
+	if err == nil {
 		g.say(out, "Done: "+message)
 	}
 	return err

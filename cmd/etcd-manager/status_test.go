@@ -70,7 +70,8 @@ func TestWatchGoesOnThroughFailures(t *testing.T) {
 	ctx, interrupt := context.WithCancel(t.Context())
 	failures := 0
 	stderr := writerFunc(func(p []byte) {
-		if failures += strings.Count(string(p), "no etcd-manager is running"); failures == 2 {
+		failures += strings.Count(string(p), "no etcd-manager is running")
+		if failures == 2 {
 			interrupt()
 		}
 	})

@@ -188,7 +188,8 @@ func TestRecoverAndResetAskFirst(t *testing.T) {
 func TestPauseAndResumeCommands(t *testing.T) {
 	o := newOperator(t).withCluster()
 	for _, step := range [][2]string{{"resume", "not paused"}, {"pause", "Paused."}, {"pause", "already"}, {"resume", "Resumed."}} {
-		if o.run(step[0], exitOK, step[1]); o.view().Paused != (step[0] == "pause") {
+		o.run(step[0], exitOK, step[1])
+		if o.view().Paused != (step[0] == "pause") {
 			t.Fatalf("%s had no effect", step[0])
 		}
 	}

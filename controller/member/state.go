@@ -155,7 +155,8 @@ func (m *Member) Notice(o model.Findings) {
 		membership := *next.Membership
 		wanted, _ := model.Resolve(o.Self.Binaries, membership.Version)
 		if membership.Ran != ran || !membership.Started || wanted != ran && membership.Version != ran.Actual {
-			if membership.Ran, membership.Started = ran, true; wanted != ran {
+			membership.Ran, membership.Started = ran, true
+			if wanted != ran {
 				membership.Version = ran.Actual
 			}
 			next.Membership, urgent = &membership, true

@@ -81,13 +81,15 @@ func follow(path string) route {
 			if _, err := os.Stat(next); errors.Is(err, fs.ErrNotExist) {
 				r.dangling = next
 			}
-			if links++; filepath.IsAbs(target) {
+			links++
+			if filepath.IsAbs(target) {
 				r.end = "/"
 			}
 			rest = append(strings.Split(target, "/"), rest...)
 			continue
 		}
-		if r.end = next; next != "/" && !slices.Contains(r.places, next) {
+		r.end = next
+		if next != "/" && !slices.Contains(r.places, next) {
 			r.places = append(r.places, next)
 		}
 	}

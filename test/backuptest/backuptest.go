@@ -151,21 +151,24 @@ func StoreAt(dir string) *FaultyStore {
 }
 
 func (s *FaultyStore) Put(ctx context.Context, key string, r io.Reader) error {
-	if s.Puts.Add(1); s.Down.Load() {
+	s.Puts.Add(1)
+	if s.Down.Load() {
 		return ErrDown
 	}
 	return s.Store.Put(ctx, key, r)
 }
 
 func (s *FaultyStore) Get(ctx context.Context, key string) (io.ReadCloser, error) {
-	if s.Gets.Add(1); s.Down.Load() {
+	s.Gets.Add(1)
+	if s.Down.Load() {
 		return nil, ErrDown
 	}
 	return s.Store.Get(ctx, key)
 }
 
 func (s *FaultyStore) Delete(ctx context.Context, key string) error {
-	if s.Deletes.Add(1); s.Keeps.Load() {
+	s.Deletes.Add(1)
+	if s.Keeps.Load() {
 		return errors.New("403 Forbidden")
 	}
 	return s.Store.Delete(ctx, key)

@@ -127,7 +127,8 @@ func (c *Catalog) addFolder(name string, objects []store.Object) {
 	case has(s.PendingKey()) || !s.Foreign():
 		left = []string{s.DataKey(), s.OrderKey(), s.FactsKey(), s.PendingKey()}
 	}
-	if left = slices.DeleteFunc(left, func(key string) bool { return !has(key) }); len(left) > 0 {
+	left = slices.DeleteFunc(left, func(key string) bool { return !has(key) })
+	if len(left) > 0 {
 		c.Leftovers = append(c.Leftovers, Leftover{Name: name, Touched: touched, Keys: left})
 	}
 }

@@ -98,7 +98,8 @@ func TestCoverWithTwoWriters(t *testing.T) {
 		for _, s := range segments {
 			got += fmt.Sprintf("%d-%d ", s.First, s.Last)
 		}
-		if got += fmt.Sprint(whole); got != want.cover {
+		got += fmt.Sprint(whole)
+		if got != want.cover {
 			t.Errorf("got %s, want %+v", got, want)
 		}
 	}

@@ -50,7 +50,8 @@ func (c *Catalog) Arrange(last *model.Generation) {
 		if s.Token == "" || i > 0 && links[c.Snapshots[i-1].Token].chain != links[s.Token].chain {
 			reached = time.Time{}
 		}
-		if reached = later(reached, s.Order); source.Name != "" && placeOf(s.Token).generation == last.Token {
+		reached = later(reached, s.Order)
+		if source.Name != "" && placeOf(s.Token).generation == last.Token {
 			reached = later(reached, source.Order.Add(1)) // A generation follows what it was restored from.
 		}
 		s.rank = reached

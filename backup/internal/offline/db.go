@@ -57,7 +57,8 @@ func inspect(path string) (f facts, err error) {
 		return f, err
 	}
 	err = db.View(func(tx *bolt.Tx) error {
-		if f.Size = tx.Size(); info.Size() < f.Size {
+		f.Size = tx.Size()
+		if info.Size() < f.Size {
 			return fmt.Errorf("the database is truncated: it has %d of %d bytes", info.Size(), f.Size)
 		}
 		keys, meta := tx.Bucket(schema.Key.Name()), tx.Bucket(schema.Meta.Name())
@@ -171,7 +172,8 @@ func (w *writer) bucket(name []byte) (b *bolt.Bucket, err error) {
 			return nil, err
 		}
 	}
-	if b = w.tx.Bucket(name); b == nil {
+	b = w.tx.Bucket(name)
+	if b == nil {
 		return w.tx.CreateBucket(name)
 	}
 	return b, nil
@@ -186,7 +188,8 @@ func (w *writer) put(bucket, key, value []byte) error {
 	if err := b.Put(key, value); err != nil {
 		return err
 	}
-	if w.held += len(key) + len(value) + 64; w.held < commitEvery {
+	w.held += len(key) + len(value) + 64
+	if w.held < commitEvery {
 		return nil
 	}
 	return w.commit()

@@ -63,7 +63,8 @@ func digest(keys *bolt.Bucket, after, upTo int64) (d segment.Digest, err error) 
 			if err := proto.Unmarshal(v, e.Kv); err != nil {
 				return d, err
 			}
-			if e.Kv.ModRevision = int64(revision); mvcc.IsTombstone(k) {
+			e.Kv.ModRevision = int64(revision)
+			if mvcc.IsTombstone(k) {
 				e.Type = mvccpb.Event_DELETE
 			}
 			events = append(events, e)

@@ -174,7 +174,8 @@ type reader struct {
 
 func (r *reader) number() int64 {
 	v, n := binary.Varint(r.rest)
-	if r.bad = r.bad || n <= 0; r.bad {
+	r.bad = r.bad || n <= 0
+	if r.bad {
 		return 0
 	}
 	r.rest = r.rest[n:]
@@ -183,7 +184,8 @@ func (r *reader) number() int64 {
 
 func (r *reader) bytes() []byte {
 	n := r.number()
-	if r.bad = r.bad || n < 0 || n > int64(len(r.rest)); r.bad {
+	r.bad = r.bad || n < 0 || n > int64(len(r.rest))
+	if r.bad {
 		return nil
 	}
 	v := r.rest[:n:n]

@@ -52,7 +52,8 @@ func Open(scheme, location string, env model.Env) (store.Store, error) {
 		return nil, fmt.Errorf("the backup store's URL is malformed: write %s://bucket/path, and put the endpoint "+
 			"and keys in S3_ENDPOINT, S3_ACCESS_KEY_ID and S3_SECRET_ACCESS_KEY", scheme)
 	}
-	if prefix = strings.Trim(prefix, "/"); prefix != "" {
+	prefix = strings.Trim(prefix, "/")
+	if prefix != "" {
 		if store.CheckKey(prefix) != nil {
 			return nil, fmt.Errorf("the backup store's path %.140q has an empty, \".\" or \"..\" part: remove it", prefix)
 		}

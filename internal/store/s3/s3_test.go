@@ -227,7 +227,8 @@ func testCutDownload(t *testing.T, r rig) {
 		r.intercept(func(w http.ResponseWriter, req *http.Request, _ http.Handler) {
 			w.Header().Set("Content-Length", "100")
 			fmt.Fprint(w, "half")
-			if _ = http.NewResponseController(w).Flush(); key == "stalled" {
+			_ = http.NewResponseController(w).Flush()
+			if key == "stalled" {
 				<-req.Context().Done()
 			}
 		})
@@ -235,7 +236,8 @@ func testCutDownload(t *testing.T, r rig) {
 		need.NoError(t, err)
 		_, err = io.ReadAll(body)
 		need.NoError(t, body.Close())
-		if storetest.WantFailure(t, err, want); errors.Is(err, io.ErrUnexpectedEOF) {
+		storetest.WantFailure(t, err, want)
+		if errors.Is(err, io.ErrUnexpectedEOF) {
 			t.Fatal("an outage looks like a truncated object")
 		}
 	}

@@ -70,7 +70,8 @@ func readOwners(ctx context.Context, c config.Cluster, top store.Store, objects 
 			if err != nil {
 				return nil, err
 			}
-			if o.latest = g.Token; len(g.Founders) > 0 {
+			o.latest = g.Token
+			if len(g.Founders) > 0 {
 				o.generations[g.Token] = ownerIf(slices.ContainsFunc(g.Founders, func(f model.Founder) bool { return o.isMember(string(f.Name), f.PeerURLs) }))
 			}
 		}

@@ -18,7 +18,8 @@ const storeFix = "correct --backup-store; for S3, create the bucket, and set S3_
 func (e *exam) checkStore(ctx context.Context) {
 	const check = "store"
 	c := e.cluster
-	if e.spec = cmp.Or(e.status.Spec, c.InitialSpec); c.Static != nil {
+	e.spec = cmp.Or(e.status.Spec, c.InitialSpec)
+	if c.Static != nil {
 		e.spec = c.Static.Spec
 	}
 	s, err := stores.Open(c.BackupStore, e.daemon.Env)

@@ -38,7 +38,8 @@ func askDaemon(ctx context.Context, stateDir, cluster string) (runningDaemon, er
 	r := runningDaemon{Daemon: d.Seen(p.see), Apart: !sameFile(string(p)+"/ns/mnt", "/proc/self/ns/mnt")}
 	environ, environErr := p.environ()
 	env, err := config.WithEnvFile(environ, r.EnvFile)
-	if r.EnvError = errors.Join(environErr, err); err != nil {
+	r.EnvError = errors.Join(environErr, err)
+	if err != nil {
 		env = environ
 	}
 	for _, entry := range env {

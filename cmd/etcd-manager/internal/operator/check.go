@@ -99,7 +99,8 @@ func (c *Cluster) checkRemoval(name model.Name) error {
 	staying, healthy := 0, 0
 	for _, other := range c.status.Members {
 		if other.Role.Votes() && other.Name != name {
-			if staying++; other.Healthy {
+			staying++
+			if other.Healthy {
 				healthy++
 			}
 		}

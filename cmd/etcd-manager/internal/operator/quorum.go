@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// lastWords is how long a coordinator may go on reporting a quorum that has just gone.
-	lastWords = 3 * time.Second
+	// reportLag is how long a coordinator may go on reporting a quorum that has just gone.
+	reportLag = 3 * time.Second
 	// watchSlack is how long beyond the silence a store may fail to answer.
 	watchSlack = 30 * time.Second
 )
@@ -27,7 +27,7 @@ func (c *Cluster) AwaitSilence(ctx context.Context, command model.Command, waiti
 	}
 	waiting(silence(*c.status))
 	start := time.Now()
-	watch, cancel := context.WithTimeout(ctx, lastWords+model.Protocol(0).QuorumSilence()+watchSlack)
+	watch, cancel := context.WithTimeout(ctx, reportLag+model.Protocol(0).QuorumSilence()+watchSlack)
 	defer cancel()
 	var lastError error
 	for since := start; wait.For(watch, pollInterval) == nil; {
@@ -44,7 +44,7 @@ func (c *Cluster) AwaitSilence(ctx context.Context, command model.Command, waiti
 		switch {
 		case !overrules(command, report), !renewed && asked.Sub(since) >= silence(report):
 			return nil
-		case renewed && asked.Sub(start) > lastWords:
+		case renewed && asked.Sub(start) > reportLag:
 			return c.stillServes(command)
 		case renewed:
 			since = c.now

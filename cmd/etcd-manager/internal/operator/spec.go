@@ -68,7 +68,8 @@ func (c *Cluster) PlanSpec(change SpecChange, preview Previewer) (SpecPlan, erro
 		warn("%s is out of date, and the check rests on it", c.lastReport())
 	}
 	plan.Steps, err = preview(*c.status, plan.Spec)
-	if plan.Previewed = err == nil; err != nil {
+	plan.Previewed = err == nil
+	if err != nil {
 		// A version that was wrong before must not block a change of the count alone.
 		if change.EtcdVersion != nil && c.current() {
 			return SpecPlan{}, err

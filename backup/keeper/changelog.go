@@ -109,10 +109,10 @@ func (k *Keeper) keepFlushing(ctx context.Context, log *recorder) {
 	// Counting from the start of a flush keeps a slow store from widening what can be lost.
 	for began := time.Now(); log.ready.For(ctx, k.opts.LogInterval-time.Since(began)) == nil; {
 		began = time.Now()
-		if log.idle() {
-			k.locked(func() { k.to = began.UTC() })
-		}
-		if log.following() {
+		if log.current.Load() {
+			if log.pendingSince().IsZero() { // The store has every change that etcd has made.
+				k.locked(func() { k.to = began.UTC() })
+			}
 			k.setFailure(ctx, opWatch, nil)
 		}
 		if k.flushUntilStored(ctx, log) != nil {

@@ -19,7 +19,7 @@ func (k *Keeper) Recorded() (revision int64) {
 	return revision
 }
 
-func (k *Keeper) BufferFull() bool { return !k.log.following() && !k.log.hasRoom() }
+func (k *Keeper) BufferFull() bool { return !k.log.current.Load() && !k.log.hasRoom() }
 
 func (k *Keeper) Prune(ctx context.Context, generation, history model.Token) error {
 	return k.prune(ctx, generation, history)

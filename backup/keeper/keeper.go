@@ -13,6 +13,8 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"golang.org/x/sync/semaphore"
+
 	"etcd-manager/backup"
 	"etcd-manager/backup/internal/catalog"
 	"etcd-manager/internal/model"
@@ -74,9 +76,9 @@ type Keeper struct {
 	repo *backup.Repository
 	opts Options
 	// turn is held while a snapshot is written.
-	turn chan struct{}
+	turn *semaphore.Weighted
 	// choosing is held while a history is chosen, and until others can learn of the choice.
-	choosing                          chan struct{}
+	choosing                          *semaphore.Weighted
 	wakeSnapshots, wakeLog, wakePrune wait.Signal
 
 	mu sync.Mutex
@@ -111,7 +113,7 @@ func New(r *backup.Repository, opts Options) *Keeper {
 		opts.Interval = defaultInterval
 	}
 	return &Keeper{
-		repo: r, opts: opts, turn: make(chan struct{}, 1), choosing: make(chan struct{}, 1), failures: map[Operation]string{},
+		repo: r, opts: opts, turn: semaphore.NewWeighted(1), choosing: semaphore.NewWeighted(1), failures: map[Operation]string{},
 		wakeSnapshots: wait.NewSignal(), wakeLog: wait.NewSignal(), wakePrune: wait.NewSignal(),
 	}
 }
@@ -177,11 +179,10 @@ func (k *Keeper) serve(duty context.Context, s *session) error {
 // resume learns where the last Keeper stopped, and chooses the session's history. It
 // returns the revision after which the log goes on: zero if there is no snapshot yet.
 func (k *Keeper) resume(ctx context.Context, s *session) (position int64, err error) {
-	release, err := take(ctx, k.choosing)
-	if err != nil {
+	if err := k.choosing.Acquire(ctx, 1); err != nil {
 		return 0, err
 	}
-	defer release()
+	defer k.choosing.Release(1)
 	if k.opts.WorkDir != "" {
 		_ = os.RemoveAll(k.opts.WorkDir) // A killed drill's. The next drill reports what stays.
 	}
@@ -219,16 +220,6 @@ func (k *Keeper) resume(ctx context.Context, s *session) (position int64, err er
 		}
 	})
 	return position, nil
-}
-
-// take waits for a lock that is a channel of one.
-func take(ctx context.Context, lock chan struct{}) (release func(), err error) {
-	select {
-	case lock <- struct{}{}:
-		return func() { <-lock }, nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
 }
 
 // Status answers from memory.

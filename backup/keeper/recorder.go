@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -41,11 +42,12 @@ type recorder struct {
 	// ready is sent when a batch has reached segmentSize, drained when one has
 	// left the queue, and newLease when there is a lease to look up.
 	ready, drained, newLease wait.Signal
+	// current is true while a watch is open, and has caught up.
+	current atomic.Bool
 
 	mu       sync.Mutex
 	position int64 // The last revision recorded.
 	lastTime time.Time
-	current  bool // A watch is open, and has caught up.
 	queue    []*batch
 	size     int
 	lookups  []leaseLookup
@@ -60,7 +62,7 @@ func newRecorder(s *session, position int64) *recorder {
 
 // follow records until the watch fails.
 func (r *recorder) follow(ctx context.Context) error {
-	return watch(ctx, r.session.conn(), r.at(), r.setCurrent, r.add)
+	return watch(ctx, r.session.conn(), r.at(), r.current.Store, r.add)
 }
 
 func (r *recorder) add(events []*mvccpb.Event, now time.Time, late bool) error {
@@ -140,31 +142,13 @@ func (r *recorder) at() int64 {
 	return r.position
 }
 
-func (r *recorder) setCurrent(current bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.current = current
-}
-
-// idle reports whether the store has every change that etcd has made.
-func (r *recorder) idle() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.current && len(r.queue) == 0
-}
-
-func (r *recorder) following() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.current
-}
-
 func (r *recorder) hasRoom() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.size <= bufferSize/2
 }
 
+// pendingSince is the time of the oldest change that the store lacks, or zero.
 func (r *recorder) pendingSince() time.Time {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -71,16 +71,15 @@ func (k *Keeper) Snapshot(ctx context.Context, d Duty) (name string, err error) 
 		return "", err
 	}
 	defer s.feed.Close()
-	release, err := take(ctx, k.choosing)
-	if err != nil {
+	if err := k.choosing.Acquire(ctx, 1); err != nil {
 		return "", err
 	}
 	s.history = k.runningHistory(ctx, d.Token)
 	if s.history != "" {
-		release()
+		k.choosing.Release(1)
 		return k.snapshot(ctx, s)
 	}
-	defer release()
+	defer k.choosing.Release(1)
 	if err := k.attempt(ctx, opSnapshot, func() error {
 		c, err := k.repo.Catalog(ctx)
 		if err == nil {
@@ -107,11 +106,10 @@ func (k *Keeper) runningHistory(ctx context.Context, generation model.Token) mod
 }
 
 func (k *Keeper) snapshot(ctx context.Context, from *session) (name string, err error) {
-	release, err := take(ctx, k.turn)
-	if err != nil {
+	if err := k.turn.Acquire(ctx, 1); err != nil {
 		return "", err
 	}
-	defer release()
+	defer k.turn.Release(1)
 	defer releaseMemory()
 	src := backup.Source{Token: from.history, Spec: from.Spec(), Open: from.openSnapshot, Room: k.room()}
 	src.Fingerprint = func(ctx context.Context) *backup.Fingerprint {
@@ -173,12 +171,10 @@ func (s *session) openSnapshot(ctx context.Context, taken *catalog.Snapshot) (io
 // false while one is under way. A defragmentation needs this: it would wait for the
 // snapshot's upload, and hold up every write meanwhile.
 func (k *Keeper) HoldSnapshots() (release func(), ok bool) {
-	select {
-	case k.turn <- struct{}{}:
-		return func() { <-k.turn }, true
-	default:
+	if !k.turn.TryAcquire(1) {
 		return nil, false
 	}
+	return func() { k.turn.Release(1) }, true
 }
 
 // room guards etcd's last free space against a store on the same disk. It is nil

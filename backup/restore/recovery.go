@@ -28,13 +28,8 @@ func PrepareRecovery(ctx context.Context, r *backup.Repository, dataDir string, 
 	if err != nil {
 		return model.Snapshot{}, err
 	}
-	history := c.History(generation)
-	return w.recover(dataDir, func(w *work) (model.Snapshot, error) {
-		own, err := w.applyLog(ctx, dataDir, false)
-		if err != nil {
-			return model.Snapshot{}, err
-		}
-		snapshot, err := recovery{r, c, history, w, dataDir}.run(ctx, own)
+	return w.recover(ctx, dataDir, func(w *work, own offline.Result) (model.Snapshot, error) {
+		snapshot, err := recovery{r, c, c.History(generation), w, dataDir}.run(ctx, own)
 		snapshot.HighestRevision = max(snapshot.Revision, own.Revision, c.HighestRevision())
 		return snapshot, err
 	})

@@ -19,17 +19,11 @@ import (
 // committed, since the leader may have acknowledged it. The member may be a learner,
 // or may have been removed.
 func PrepareSurvivor(ctx context.Context, dataDir string, w Workspace) (model.Snapshot, error) {
-	return w.recover(dataDir, func(w *work) (model.Snapshot, error) {
-		own, err := w.applyLog(ctx, dataDir, false)
-		if err != nil {
-			return model.Snapshot{}, err
-		}
-		return w.sealSurvivor(ctx, own)
-	})
+	return w.recover(ctx, dataDir, func(w *work, own offline.Result) (model.Snapshot, error) { return w.sealSurvivor(ctx, own) })
 }
 
-// recover runs f, which makes the snapshot file from a survivor's data.
-func (w Workspace) recover(dataDir string, f func(*work) (model.Snapshot, error)) (snapshot model.Snapshot, err error) {
+// recover applies a survivor's whole log, and has finish make the snapshot file of the result.
+func (w Workspace) recover(ctx context.Context, dataDir string, finish func(*work, offline.Result) (model.Snapshot, error)) (snapshot model.Snapshot, err error) {
 	if err := w.apart(dataDir); err != nil {
 		return snapshot, err
 	}
@@ -42,7 +36,10 @@ func (w Workspace) recover(dataDir string, f func(*work) (model.Snapshot, error)
 		if err := w.checkSpace(2*db.Size() + offline.WALSpace); err != nil {
 			return err
 		}
-		snapshot, err = f(w)
+		own, err := w.applyLog(ctx, dataDir, false)
+		if err == nil {
+			snapshot, err = finish(w, own)
+		}
 		return err
 	})
 	if err != nil {

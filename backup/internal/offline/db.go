@@ -39,6 +39,16 @@ func open(path string, readOnly bool) (*bolt.DB, error) {
 	return db, nil
 }
 
+// view runs read on the database at path, which it does not change.
+func view(path string, read func(*bolt.Tx) error) error {
+	db, err := open(path, true)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	return db.View(read)
+}
+
 // facts are what a database says of itself.
 type facts struct {
 	Result
@@ -47,16 +57,11 @@ type facts struct {
 }
 
 func inspect(path string) (f facts, err error) {
-	db, err := open(path, true)
-	if err != nil {
-		return f, err
-	}
-	defer db.Close()
-	info, err := os.Stat(path)
-	if err != nil {
-		return f, err
-	}
-	err = db.View(func(tx *bolt.Tx) error {
+	err = view(path, func(tx *bolt.Tx) error {
+		info, err := os.Stat(path)
+		if err != nil {
+			return err
+		}
 		f.Size = tx.Size()
 		if info.Size() < f.Size {
 			return fmt.Errorf("the database is truncated: it has %d of %d bytes", info.Size(), f.Size)
@@ -103,12 +108,7 @@ func CheckVersion(data, target model.Version) error {
 
 // checkPages walks the whole database.
 func checkPages(path string) error {
-	db, err := open(path, true)
-	if err != nil {
-		return err
-	}
-	defer db.Close()
-	return db.View(func(tx *bolt.Tx) (first error) {
+	return view(path, func(tx *bolt.Tx) (first error) {
 		for err := range tx.Check() {
 			if first == nil {
 				first = fmt.Errorf("the database is corrupt: %w", err)

@@ -1,6 +1,7 @@
 package offline
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -62,23 +63,19 @@ func (j *Finish) run(input io.Reader) (Result, error) {
 	if changed {
 		f.SHA256, err = seal(j.File, f.Size)
 	}
-	if err == nil {
-		f.Size, err = fileSize(j.File)
+	info, statErr := os.Stat(j.File)
+	if err := cmp.Or(err, statErr); err != nil {
+		return Result{}, err
 	}
-	f.Time, f.UnknownTTLs = log.time, len(log.unknown)
-	return f.Result, err
+	f.Size, f.Time, f.UnknownTTLs = info.Size(), log.time, len(log.unknown)
+	return f.Result, nil
 }
 
 // shrink compacts and defragments in one copy. Replay keeps every revision, so
 // its result may pass a quota that the cluster itself never reached.
 func shrink(path string, revision, reserve int64) (facts, error) {
-	db, err := open(path, true)
-	if err != nil {
-		return facts{}, err
-	}
-	defer db.Close()
 	small := path + ".small"
-	err = db.View(func(tx *bolt.Tx) error {
+	err := view(path, func(tx *bolt.Tx) error {
 		live, err := liveRevisions(tx.Bucket(schema.Key.Name()), revision)
 		if err != nil {
 			return err
@@ -138,12 +135,4 @@ func copyLive(w *writer, from *bolt.Tx, live map[mvcc.Revision]bool, revision in
 		}
 	}
 	return err
-}
-
-func fileSize(path string) (int64, error) {
-	info, err := os.Stat(path)
-	if err != nil {
-		return 0, err
-	}
-	return info.Size(), nil
 }

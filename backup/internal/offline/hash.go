@@ -23,14 +23,9 @@ type Hash struct {
 }
 
 func (j *Hash) run() (result Result, err error) {
-	db, err := open(j.File, true)
-	if err != nil {
-		return result, err
-	}
-	defer db.Close()
 	sum := crc32.New(crc32.MakeTable(crc32.Castagnoli))
 	sum.Write(schema.Key.Name())
-	err = db.View(func(tx *bolt.Tx) error {
+	err = view(j.File, func(tx *bolt.Tx) error {
 		keys := tx.Bucket(schema.Key.Name())
 		var live map[mvcc.Revision]bool
 		if j.Compacted > 0 {

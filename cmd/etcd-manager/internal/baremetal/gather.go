@@ -64,7 +64,7 @@ func gather(ctx context.Context, c config.Cluster) error {
 			after.Shared = true
 		}
 	}
-	if err := linkAll(c, taken); err != nil {
+	if err := linkAll(ctx, c, taken); err != nil {
 		return err
 	}
 	if len(taken) > 0 || after.Shared {
@@ -94,7 +94,7 @@ func unitOf(key string) string {
 	return name
 }
 
-func linkAll(c config.Cluster, keys []string) error {
+func linkAll(ctx context.Context, c config.Cluster, keys []string) error {
 	if err := fsutil.MkdirAll(c.BackupStore); err != nil {
 		return err
 	}
@@ -104,7 +104,7 @@ func linkAll(c config.Cluster, keys []string) error {
 		if err := fsutil.MkdirAll(filepath.Dir(to)); err != nil {
 			return err
 		}
-		if err := link(filepath.Join(c.SharedDir, key), to); err != nil {
+		if err := link(ctx, filepath.Join(c.SharedDir, key), to); err != nil {
 			return err
 		}
 	}
@@ -112,7 +112,7 @@ func linkAll(c config.Cluster, keys []string) error {
 }
 
 // link copies where the filesystem has no hard links, or the folder is on another.
-func link(from, to string) error {
+func link(ctx context.Context, from, to string) error {
 	err := os.Link(from, to)
 	if err == nil || errors.Is(err, fs.ErrExist) {
 		return fsutil.SyncDir(filepath.Dir(to))
@@ -126,5 +126,5 @@ func link(from, to string) error {
 	if err != nil {
 		return err
 	}
-	return dir.Put(context.Background(), filepath.Base(to), source)
+	return dir.Put(ctx, filepath.Base(to), source)
 }

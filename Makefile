@@ -41,18 +41,18 @@ lint:
 	go vet ./...
 
 e2e:
-	test/e2e/run.sh
+	test/suites/e2e/run.sh
 
 # -v shows what is skipped, and why. The table and the chart are made even if a target is missed.
 bench: export PATH := $(PATH):$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/etcd-manager-test/tools/bin
 bench: etcd-releases
 	mkdir -p bin && : > bin/bench.jsonl
-	BENCH_OUT=$(CURDIR)/bin/bench.jsonl go test ./test/bench -v -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 2h; status=$$?; \
-	go run ./test/bench/chart < bin/bench.jsonl > bin/benchmarks.svg && \
-	go run ./test/bench/table < bin/bench.jsonl > bin/benchmarks.md && cat bin/benchmarks.md && exit $$status
+	BENCH_OUT=$(CURDIR)/bin/bench.jsonl go test ./test/suites/bench -v -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 2h; status=$$?; \
+	go run ./test/suites/bench/chart < bin/bench.jsonl > bin/benchmarks.svg && \
+	go run ./test/suites/bench/table < bin/bench.jsonl > bin/benchmarks.md && cat bin/benchmarks.md && exit $$status
 
 soak: etcd-releases
-	SOAK_SEED=$${SOAK_SEED:-$$(date +%s)} SOAK_DURATION=$(SOAK_DURATION) SOAK_MEMBERS=$(SOAK_MEMBERS) go test ./test/faults -run '^TestSoak$$' -count 1 -v -timeout 0
+	SOAK_SEED=$${SOAK_SEED:-$$(date +%s)} SOAK_DURATION=$(SOAK_DURATION) SOAK_MEMBERS=$(SOAK_MEMBERS) go test ./test/suites/faults -run '^TestSoak$$' -count 1 -v -timeout 0
 
 fuzz:
 	test/fuzz.sh

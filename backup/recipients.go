@@ -82,6 +82,7 @@ func (r *Repository) chooseKeys(ctx context.Context, c *catalog.Catalog) (keys, 
 		}
 	}
 	switch {
+	case len(c.Snapshots) == 0 && len(remembered) > 0: // Losing every backup must not turn encryption off.
 	case !c.Encrypted():
 		return nil, remembered, nil
 	case len(remembered) == 0:

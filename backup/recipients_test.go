@@ -77,14 +77,18 @@ func TestLeavingAKeyOutNeverWritesPlain(t *testing.T) {
 	}
 }
 
-func TestAPlantedKeyDoesNotEncryptAPlainStore(t *testing.T) {
+func TestRememberedKeysEncryptAnEmptiedStoreButNotAPlainOne(t *testing.T) {
 	t.Parallel()
-	live, s := Start(t, etcd.BuiltIn()), NewStore(t)
-	for _, store := range []string{"an empty store", "a plain store"} {
+	live := Start(t, etcd.BuiltIn())
+	for want, hasPlain := range map[string]bool{"/etcd.backup.gz.age": false, "/etcd.backup.gz": true} {
+		s := NewStore(t)
+		snapshot := func() string { return Must(keeper.New(s.Repo(), Options(t)).Snapshot(t.Context(), live.Duty())) }
+		if hasPlain {
+			snapshot()
+		}
 		s.Write("encryption/recipients.json", `{"format": 1, "recipients": ["`+Must(age.GenerateX25519Identity()).Recipient().String()+`"]}`)
-		name := Must(keeper.New(s.Repo(), Options(t)).Snapshot(t.Context(), live.Duty()))
-		if !s.Has(name + "/etcd.backup.gz") {
-			t.Errorf("%s got %v", store, s.Keys(name))
+		if name := snapshot(); !s.Has(name + want) {
+			t.Errorf("the store got %v, want %s", s.Keys(name), want)
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -14,7 +15,7 @@ import (
 const deletedLimit = 30 * time.Second
 
 // census tells who the members are, as far as the provider knows. A volume that
-// a listing lacks may only have lost its tags, so deletion is asked about by name.
+// a listing lacks may only have lost its tags, so deletion is asked about by its ID.
 type census struct {
 	opts *Options
 	ask  wait.Signal
@@ -22,6 +23,8 @@ type census struct {
 	mu       sync.Mutex
 	suspects []model.Name
 	deleted  []model.Name
+	// places is where each voter was last seen. It is replaced, never changed.
+	places map[model.Name]model.Location
 }
 
 func (c *census) current() plan.Census {
@@ -45,6 +48,14 @@ func (c *census) current() plan.Census {
 func (c *census) consider(o *plan.Observation, suspects []model.Name) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	places := map[model.Name]model.Location{}
+	for _, name := range o.Roster().Voters {
+		places[name] = cmp.Or(c.places[name], o.Store.Report.Places[name])
+		if r := o.Report(name); r != nil {
+			places[name] = r.Location
+		}
+	}
+	c.places = places
 	c.deleted = slices.DeleteFunc(slices.Clone(c.deleted), func(n model.Name) bool { return o.Report(n) != nil })
 	if !slices.Equal(suspects, c.suspects) {
 		c.suspects = suspects
@@ -57,23 +68,23 @@ func (c *census) run(ctx context.Context) {
 	var asked []model.Name
 	for c.ask.For(ctx, backoff.Next()) == nil {
 		c.mu.Lock()
-		suspects := c.suspects
+		suspects, places := c.suspects, c.places
 		c.mu.Unlock()
 		if !slices.Equal(suspects, asked) {
 			backoff.Reset()
 		}
 		asked = suspects
 		if len(suspects) > 0 && c.opts.Deleted != nil {
-			c.inquire(ctx, suspects)
+			c.inquire(ctx, suspects, places)
 		}
 	}
 }
 
-func (c *census) inquire(ctx context.Context, suspects []model.Name) {
+func (c *census) inquire(ctx context.Context, suspects []model.Name, places map[model.Name]model.Location) {
 	ctx, cancel := context.WithTimeout(ctx, deletedLimit)
 	defer cancel()
 	deleted := slices.DeleteFunc(slices.Clone(suspects), func(n model.Name) bool {
-		gone, err := c.opts.Deleted(ctx, n)
+		gone, err := c.opts.Deleted(ctx, n, places[n].Volume)
 		return err != nil || !gone
 	})
 	c.mu.Lock()

@@ -43,7 +43,7 @@ type Options struct {
 	Gossiping func() []model.Peer
 	// Deleted asks the provider whether a member's volume is gone. It is nil
 	// without a provider that can list the members.
-	Deleted func(context.Context, model.Name) (bool, error)
+	Deleted func(ctx context.Context, name model.Name, volumeID string) (bool, error)
 	// OnPeers runs after each round of calls to peers, with how many answered.
 	OnPeers func(answered int)
 	// ForLog completes the commands in a reason with the flags that they need on this node.

@@ -76,8 +76,8 @@ func (n *node) listMembers(ctx context.Context) (members []discovery.Member, err
 	return members, err
 }
 
-func (n *node) deleted(ctx context.Context, name model.Name) (bool, error) {
-	return volumes.Deleted(ctx, n.provider, name, "")
+func (n *node) deleted(ctx context.Context, name model.Name, volumeID string) (bool, error) {
+	return volumes.Deleted(ctx, n.provider, name, volumeID)
 }
 
 // beforeStart writes the block before etcd reads it: Go caches the file for 5 s.

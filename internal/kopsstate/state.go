@@ -3,11 +3,14 @@
 package kopsstate
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"unicode/utf8"
+	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/protoadapt"
 
 	"etcd-manager/internal/model"
 )
@@ -30,13 +33,36 @@ type Node struct {
 	TLS                                  bool
 }
 
-// The field numbers of the three messages.
-const (
-	stateNewCluster, stateCluster, stateVersion, stateQuarantined = 1, 2, 3, 4
-	clusterToken, clusterNode                                     = 5, 7
-	nodeName, nodePeerURL, nodeClientURL, nodeQuarantineURL       = 1, 2, 3, 4
-	nodeTLS                                                       = 5
+// These are the file's three messages. The library reads their layout from the tags, and
+// collects in XXX_unrecognized each field that has another number or another wire type.
+//
+//nolint:revive,staticcheck // The library requires that name.
+type (
+	stateMessage struct {
+		NewCluster       bool            `protobuf:"varint,1,opt,name=new_cluster"`
+		Cluster          *clusterMessage `protobuf:"bytes,2,opt,name=cluster"`
+		EtcdVersion      string          `protobuf:"bytes,3,opt,name=etcd_version"`
+		Quarantined      bool            `protobuf:"varint,4,opt,name=quarantined"`
+		XXX_unrecognized []byte
+	}
+	clusterMessage struct {
+		Token            model.Token    `protobuf:"bytes,5,opt,name=token"`
+		Nodes            []*nodeMessage `protobuf:"bytes,7,rep,name=nodes"`
+		XXX_unrecognized []byte
+	}
+	nodeMessage struct {
+		Name             model.Name `protobuf:"bytes,1,opt,name=name"`
+		PeerURLs         []string   `protobuf:"bytes,2,rep,name=peer_urls"`
+		ClientURLs       []string   `protobuf:"bytes,3,rep,name=client_urls"`
+		QuarantineURLs   []string   `protobuf:"bytes,4,rep,name=quarantine_urls"`
+		TLS              bool       `protobuf:"varint,5,opt,name=tls"`
+		XXX_unrecognized []byte
+	}
 )
+
+func (m *stateMessage) Reset()       { *m = stateMessage{} }
+func (*stateMessage) String() string { return "state" }
+func (*stateMessage) ProtoMessage()  {}
 
 // Decode reads a state file, passing over fields that it does not know. Upstream
 // writes in place, so the file may be cut short: that is an error, unless the
@@ -45,148 +71,49 @@ func Decode(data []byte) (State, error) {
 	if len(data) > MaxSize {
 		return State{}, fmt.Errorf("the state file is larger than the limit of %d bytes", MaxSize)
 	}
-	var s State
-	if err := eachField(data, s.set); err != nil {
+	var m stateMessage
+	wireErr := proto.Unmarshal(data, protoadapt.MessageV2Of(&m))
+	version, versionErr := model.ParseVersion(m.EtcdVersion)
+	cluster := cmp.Or(m.Cluster, &clusterMessage{})
+	errs := []error{wireErr, versionErr, checkTypes(m.XXX_unrecognized, 1, 2, 3, 4), checkTypes(cluster.XXX_unrecognized, 5, 7)}
+	if cluster.Token != "" {
+		errs = append(errs, cluster.Token.Validate())
+	}
+	s := State{NewCluster: m.NewCluster, Quarantined: m.Quarantined, Token: cluster.Token, EtcdVersion: version}
+	for _, n := range cluster.Nodes {
+		s.Nodes = append(s.Nodes, Node{n.Name, n.PeerURLs, n.ClientURLs, n.QuarantineURLs, n.TLS})
+		errs = append(errs, checkTypes(n.XXX_unrecognized, 1, 2, 3, 4, 5))
+	}
+	if err := cmp.Or(errs...); err != nil {
 		return State{}, fmt.Errorf("the state file is damaged: %w", err)
 	}
 	return s, nil
 }
 
-func (s *State) set(f field) (err error) {
-	switch f.number {
-	case stateNewCluster:
-		s.NewCluster, err = f.flag()
-	case stateCluster:
-		err = f.message(s.setCluster)
-	case stateVersion:
-		var text string
-		if text, err = f.text(); err == nil {
-			s.EtcdVersion, err = model.ParseVersion(text)
-		}
-	case stateQuarantined:
-		s.Quarantined, err = f.flag()
-	}
-	return err
-}
+var errWrongType = errors.New("it has the wrong type")
 
-func (s *State) setCluster(f field) error {
-	switch f.number {
-	case clusterToken:
-		text, err := f.text()
-		s.Token = model.Token(text)
-		if err != nil || text == "" {
-			return err
+// checkTypes fails if the library passed over a field with a known number, as it would in another program's file.
+func checkTypes(unrecognized []byte, known ...protowire.Number) error {
+	for len(unrecognized) > 0 {
+		number, _, length := protowire.ConsumeField(unrecognized)
+		if length < 0 || slices.Contains(known, number) {
+			return fmt.Errorf("field %d: %w", number, errWrongType)
 		}
-		return s.Token.Validate()
-	case clusterNode:
-		s.Nodes = append(s.Nodes, Node{})
-		return f.message(s.Nodes[len(s.Nodes)-1].set)
+		unrecognized = unrecognized[length:]
 	}
 	return nil
-}
-
-func (n *Node) set(f field) (err error) {
-	var text string
-	switch f.number {
-	case nodeName:
-		text, err = f.text()
-		n.Name = model.Name(text)
-	case nodePeerURL:
-		text, err = f.text()
-		n.PeerURLs = append(n.PeerURLs, text)
-	case nodeClientURL:
-		text, err = f.text()
-		n.ClientURLs = append(n.ClientURLs, text)
-	case nodeQuarantineURL:
-		text, err = f.text()
-		n.QuarantineURLs = append(n.QuarantineURLs, text)
-	case nodeTLS:
-		n.TLS, err = f.flag()
-	}
-	return err
 }
 
 // Encode writes the bytes that upstream would.
 func (s State) Encode() []byte {
-	cluster := appendText(nil, clusterToken, string(s.Token))
+	m := stateMessage{NewCluster: s.NewCluster, EtcdVersion: s.EtcdVersion.String(), Quarantined: s.Quarantined}
+	if s.Token != "" || len(s.Nodes) > 0 {
+		m.Cluster = &clusterMessage{Token: s.Token}
+	}
 	for _, n := range s.Nodes {
-		node := appendText(nil, nodeName, string(n.Name))
-		node = appendEach(node, nodePeerURL, n.PeerURLs...)
-		node = appendEach(node, nodeClientURL, n.ClientURLs...)
-		node = appendEach(node, nodeQuarantineURL, n.QuarantineURLs...)
-		cluster = appendEach(cluster, clusterNode, string(appendFlag(node, nodeTLS, n.TLS)))
+		m.Cluster.Nodes = append(m.Cluster.Nodes, &nodeMessage{n.Name, n.PeerURLs, n.ClientURLs, n.QuarantineURLs, n.TLS, nil})
 	}
-	out := appendFlag(nil, stateNewCluster, s.NewCluster)
-	out = appendText(out, stateCluster, string(cluster))
-	out = appendText(out, stateVersion, s.EtcdVersion.String())
-	return appendFlag(out, stateQuarantined, s.Quarantined)
-}
-
-func appendEach(out []byte, number protowire.Number, values ...string) []byte {
-	for _, value := range values {
-		out = protowire.AppendString(protowire.AppendTag(out, number, protowire.BytesType), value)
-	}
-	return out
-}
-
-func appendText(out []byte, number protowire.Number, value string) []byte {
-	if value == "" {
-		return out
-	}
-	return appendEach(out, number, value)
-}
-
-func appendFlag(out []byte, number protowire.Number, value bool) []byte {
-	if !value {
-		return out
-	}
-	return protowire.AppendVarint(protowire.AppendTag(out, number, protowire.VarintType), 1)
-}
-
-// field is one field of a message. Its value is whole, and still encoded.
-type field struct {
-	number protowire.Number
-	kind   protowire.Type
-	value  []byte
-}
-
-var errWrongType = errors.New("it has the wrong type")
-
-func eachField(data []byte, visit func(field) error) error {
-	for len(data) > 0 {
-		number, kind, length := protowire.ConsumeField(data)
-		if length < 0 {
-			return protowire.ParseError(length)
-		}
-		_, _, tagLength := protowire.ConsumeTag(data)
-		if err := visit(field{number, kind, data[tagLength:length]}); err != nil {
-			return fmt.Errorf("field %d: %w", number, err)
-		}
-		data = data[length:]
-	}
-	return nil
-}
-
-func (f field) flag() (bool, error) {
-	if f.kind != protowire.VarintType {
-		return false, errWrongType
-	}
-	value, _ := protowire.ConsumeVarint(f.value)
-	return value != 0, nil
-}
-
-func (f field) text() (string, error) {
-	value, _ := protowire.ConsumeBytes(f.value)
-	if f.kind != protowire.BytesType || !utf8.Valid(value) {
-		return "", errWrongType
-	}
-	return string(value), nil
-}
-
-func (f field) message(visit func(field) error) error {
-	if f.kind != protowire.BytesType {
-		return errWrongType
-	}
-	value, _ := protowire.ConsumeBytes(f.value)
-	return eachField(value, visit)
+	// Only text that is not UTF-8 fails. The result is then cut short, and Decode would refuse it even whole.
+	data, _ := proto.Marshal(protoadapt.MessageV2Of(&m))
+	return data
 }

@@ -12,6 +12,8 @@ import (
 	"slices"
 	"testing"
 
+	"google.golang.org/protobuf/encoding/protowire"
+
 	"etcd-manager/internal/model"
 	"etcd-manager/test/need"
 )
@@ -64,8 +66,22 @@ func TestSamples(t *testing.T) {
 	}
 }
 
+const stateCluster, stateVersion, clusterToken, clusterNode = 2, 3, 5, 7
+
+func appendText(out []byte, number protowire.Number, value string) []byte {
+	return protowire.AppendString(protowire.AppendTag(out, number, protowire.BytesType), value)
+}
+
+func appendFlag(out []byte, number protowire.Number) []byte {
+	return protowire.AppendVarint(protowire.AppendTag(out, number, protowire.VarintType), 1)
+}
+
+func inNode(node []byte) []byte {
+	return appendText(nil, stateCluster, string(appendText(nil, clusterNode, string(node))))
+}
+
 func TestLaterFieldsAndNominalVersions(t *testing.T) {
-	cluster := appendText(appendFlag(nil, 1, true), clusterToken, "token") // With a desired size.
+	cluster := appendText(appendFlag(nil, 1), clusterToken, "token") // With a desired size.
 	data := appendText(appendText(appendText(nil, stateCluster, string(cluster)), stateVersion, "v3.5.9"), 99, "\xff")
 	want := State{Token: "token", EtcdVersion: model.Version{Major: 3, Minor: 5, Patch: 9}}
 	if s, err := Decode(data); err != nil || !reflect.DeepEqual(s, want) {
@@ -75,16 +91,22 @@ func TestLaterFieldsAndNominalVersions(t *testing.T) {
 
 func TestDamageIsRefused(t *testing.T) {
 	for name, data := range map[string][]byte{
-		"zeros":               make([]byte, 458),
-		"too large":           appendText(nil, 99, string(make([]byte, MaxSize))),
-		"token leaves folder": State{Token: "../other"}.Encode(),
-		"no version":          appendText(nil, stateVersion, "latest"),
+		"zeros":                  make([]byte, 458),
+		"too large":              appendText(nil, 99, string(make([]byte, MaxSize))),
+		"token leaves folder":    State{Token: "../other"}.Encode(),
+		"no version":             appendText(nil, stateVersion, "latest"),
+		"a flag for a token":     appendText(nil, stateCluster, string(appendFlag(nil, clusterToken))),
+		"a flag for a name":      inNode(appendFlag(nil, 1)),
+		"text for a flag":        inNode(appendText(nil, 5, "yes")),
+		"a name that is no text": inNode(appendText(nil, 1, "\xff")),
+		"a URL that is no text":  inNode(appendText(nil, 2, "\xff")),
+		"a URL that was no text": State{Token: "t", Nodes: []Node{{PeerURLs: []string{"\xff"}}}}.Encode(),
 	} {
 		if s, err := Decode(data); err == nil {
 			t.Errorf("%s: decoded %+v", name, s)
 		}
 	}
-	if _, err := Decode(appendFlag(nil, stateCluster, true)); !errors.Is(err, errWrongType) {
+	if _, err := Decode(appendFlag(nil, stateCluster)); !errors.Is(err, errWrongType) {
 		t.Errorf("a flag in place of the cluster: %v", err)
 	}
 }

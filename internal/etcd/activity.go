@@ -1,13 +1,11 @@
 package etcd
 
 import (
-	"fmt"
 	"os"
-	"path/filepath"
-	"strconv"
 	"strings"
 	"time"
 
+	"github.com/prometheus/procfs"
 	"go.etcd.io/etcd/server/v3/storage/datadir"
 )
 
@@ -23,9 +21,6 @@ const (
 	// The shares of a core that count as work. Clients' calls pile up in an etcd that
 	// is deadlocked, so more is asked of one that has been serving.
 	startingShare, servingShare = 0.03, 0.25
-
-	// Linux counts processor time in hundredths of a second on every platform.
-	clockTick = 10 * time.Millisecond
 )
 
 // Sample is what can be seen of a process from outside. What cannot be read stays
@@ -57,31 +52,21 @@ func (p *Process) Sample() Sample {
 		s.receiving = s.receiving || strings.HasPrefix(name, "tmp") || strings.HasSuffix(name, ".snap.db")
 	}
 
-	proc := fmt.Sprintf("/proc/%d", p.PID())
-	if stat := statFields(proc); len(stat) > 12 {
-		number := func(i int) int64 { n, _ := strconv.ParseInt(stat[i], 10, 64); return n }
-		s.faults, s.cpu = number(7)+number(9), time.Duration(number(11)+number(12))*clockTick
+	if proc, err := procfs.NewProc(p.PID()); err == nil {
+		stat, _ := proc.Stat()
+		io, _ := proc.IO()
+		s.cpu = time.Duration(stat.CPUTime() * float64(time.Second))
+		s.faults, s.read = int64(stat.MinFlt+stat.MajFlt), int64(io.ReadBytes)
 	}
-	counters, _ := os.ReadFile(proc + "/io")
-	_, rest, _ := strings.Cut(string(counters), "read_bytes:")
-	_, _ = fmt.Sscan(rest, &s.read)
-
 	var states string
-	threads, _ := filepath.Glob(proc + "/task/*")
+	threads, _ := procfs.AllThreads(p.PID())
 	for _, thread := range threads {
-		if stat := statFields(thread); len(stat) > 0 {
-			states += stat[0]
-		}
+		stat, _ := thread.Stat()
+		states += stat.State
 	}
 	s.waiting = strings.ContainsAny(states, "Dt")
 	s.Stopped = strings.Contains(states, "T") || s.waiting && strings.Trim(states, "Dt") == ""
 	return s
-}
-
-// statFields has the fields of a process's or thread's stat file, from its state on.
-func statFields(dir string) []string {
-	data, _ := os.ReadFile(dir + "/stat")
-	return strings.Fields(string(data[strings.LastIndexByte(string(data), ')')+1:]))
 }
 
 func scanFiles(dir string) (f files, names []string) {

@@ -50,20 +50,14 @@ func looseVersion(text string) model.Version {
 	return v
 }
 
-func command(ctx context.Context, b model.Binary, args ...string) (*exec.Cmd, error) {
+// command names its program by an absolute path, since it may run in another directory.
+func command(b model.Binary) (*exec.Cmd, error) {
+	if b.BuiltIn() {
+		path, err := self()
+		return &exec.Cmd{Path: path, Args: []string{builtInName}}, err
+	}
 	path, err := filepath.Abs(b.Path)
-	if b.BuiltIn() {
-		path, err = self()
-	}
-	if err != nil {
-		return nil, fmt.Errorf("finding the program of etcd %s: %w", b.Actual, err)
-	}
-	cmd := exec.CommandContext(ctx, path, args...)
-	if b.BuiltIn() {
-		cmd.Args[0] = builtInName
-	}
-	cmd.Env = []string{}
-	return cmd, nil
+	return &exec.Cmd{Path: path, Args: []string{path}}, err
 }
 
 // Finder lists the etcd releases that this node can run.
@@ -139,11 +133,8 @@ func (f *Finder) version(ctx context.Context, path string) model.Version {
 func askVersion(ctx context.Context, path string) (model.Version, error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), probeLimit)
 	defer cancel()
-	cmd, err := command(ctx, model.Binary{Path: path}, "--version")
-	if err != nil {
-		return model.Version{}, err
-	}
-	cmd.WaitDelay = time.Second
+	cmd := exec.CommandContext(ctx, path, "--version")
+	cmd.Env, cmd.WaitDelay = []string{}, time.Second
 	out, err := cmd.Output()
 	if err != nil {
 		return model.Version{}, fmt.Errorf("asking for its version: %w", err)

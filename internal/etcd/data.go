@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -59,14 +60,23 @@ var ErrDamaged = errors.New("damaged")
 
 // StorageVersion reads the schema version of a stopped member's database. It is
 // zero if there is no database, or if it names none, as in 3.5.
-func StorageVersion(dataDir string) (v model.Version, err error) {
-	err = viewDatabase(dataDir, func(tx *bbolt.Tx) (err error) {
+func StorageVersion(dataDir string) (model.Version, error) {
+	value, err := readMeta(dataDir, "storageVersion")
+	if err != nil {
+		return model.Version{}, err
+	}
+	return model.ParseVersion(string(value))
+}
+
+// readMeta returns one of the values that etcd keeps about its database, or nil.
+func readMeta(dataDir, key string) (value []byte, err error) {
+	err = viewDatabase(dataDir, func(tx *bbolt.Tx) error {
 		if meta := tx.Bucket([]byte("meta")); meta != nil {
-			v, err = model.ParseVersion(string(meta.Get([]byte("storageVersion"))))
+			value = bytes.Clone(meta.Get([]byte(key)))
 		}
-		return err
+		return nil
 	})
-	return v, err
+	return value, err
 }
 
 // viewDatabase calls view unless there is no database.

@@ -145,3 +145,8 @@ func (s settings) render(g gates, v model.Version, env []string) []string {
 	}
 	return out
 }
+
+// CipherSuites names those to which env limits etcd, and none if it sets no limit.
+func CipherSuites(env []string) []string {
+	return strings.FieldsFunc(given(env)["CIPHER_SUITES"], func(r rune) bool { return r == ',' })
+}

@@ -213,7 +213,7 @@ func TestTroubleOutsideTheDataIsNoFault(t *testing.T) {
 		n.start()
 		n.serving()
 		need.Error(t, Config{DataDir: n.DataDir}.Obstacle(t.Context()), "in use by another process")
-		n.process.signal(unix.SIGABRT)
+		need.NoError(t, n.process.cmd.Process.Signal(unix.SIGABRT))
 		n.wantEnd("", "SIGABRT")
 
 		squatter, err := net.Listen("tcp", strings.TrimPrefix(n.ClientURLs[0], "http://"))

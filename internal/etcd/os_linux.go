@@ -1,7 +1,6 @@
 package etcd
 
 import (
-	"fmt"
 	"os"
 	"syscall"
 )
@@ -14,13 +13,4 @@ func nameProcess(name string) { _ = os.WriteFile("/proc/self/comm", []byte(name)
 
 func childAttributes() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
-}
-
-// socketParent is where the private directory for a scratch etcd's sockets goes.
-// An image may have no /tmp.
-func socketParent(workDir string) string { return workDir }
-
-// socketPath is short enough for a socket address, however deep dir lies.
-func socketPath(dir *os.File, name string) string {
-	return fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), name)
 }

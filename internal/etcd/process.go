@@ -33,15 +33,15 @@ func Start(ctx context.Context, c Config) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	return launch(klog.FromContext(ctx), child{binary: c.Binary, env: env, dataDir: c.DataDir, muted: given(c.Env).mutesWarnings(), cleanUp: func() {}})
+	return launch(klog.FromContext(ctx), child{binary: c.Binary, env: env, dataDir: c.DataDir, muted: given(c.Env).mutesWarnings()})
 }
 
 type child struct {
-	binary           model.Binary
-	env              []string
-	dataDir, workDir string
-	muted            bool   // Its warnings stay out of our log.
-	cleanUp          func() // Called once the process has ended, if it started.
+	binary  model.Binary
+	env     []string
+	dataDir string
+	workDir string // If it is set, it is removed when the process ends.
+	muted   bool   // Its warnings stay out of our log.
 }
 
 func launch(log klog.Logger, c child) (*Process, error) {
@@ -49,9 +49,9 @@ func launch(log klog.Logger, c child) (*Process, error) {
 	if err := b.Actual.Supported(); err != nil {
 		return nil, err
 	}
-	cmd, err := command(context.Background(), b)
+	cmd, err := command(b)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("finding the program of etcd %s: %w", b.Actual, err)
 	}
 	out := newOutput(log.WithValues("source", "etcd"))
 	out.muted = c.muted
@@ -73,7 +73,7 @@ func launch(log klog.Logger, c child) (*Process, error) {
 		out.close()
 		if err == nil {
 			p.exit = out.exitLog.exit(cmd.ProcessState.String(), cmd.ProcessState.Exited())
-			c.cleanUp()
+			_ = os.RemoveAll(c.workDir) // It holds only sockets.
 			close(p.done)
 		}
 	}()
@@ -103,7 +103,7 @@ func (p *Process) Exit() Exit {
 // process is gone. After SIGTERM etcd takes no new calls, but waits 7 s for open
 // watches, which never end by themselves. SIGKILL loses no acknowledged write.
 func (p *Process) Stop(ctx context.Context) {
-	p.signal(syscall.SIGTERM)
+	_ = p.cmd.Process.Signal(syscall.SIGTERM) // It fails only if the process has ended.
 	select {
 	case <-p.done:
 	case <-ctx.Done():
@@ -113,9 +113,6 @@ func (p *Process) Stop(ctx context.Context) {
 
 // Kill sends SIGKILL, and returns when the process is gone.
 func (p *Process) Kill() {
-	p.signal(syscall.SIGKILL)
+	_ = p.cmd.Process.Kill() // It fails only if the process has ended.
 	<-p.done
 }
-
-// signal can fail only for a process that has ended.
-func (p *Process) signal(s os.Signal) { _ = p.cmd.Process.Signal(s) }

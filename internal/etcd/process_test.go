@@ -130,7 +130,7 @@ func TestStopKillsAHungEtcd(t *testing.T) {
 	if group, err := syscall.Getpgid(n.process.PID()); err != nil || group != n.process.PID() {
 		t.Errorf("etcd is in process group %d, %v", group, err)
 	}
-	n.process.signal(syscall.SIGSTOP)
+	need.NoError(t, n.process.cmd.Process.Signal(syscall.SIGSTOP))
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	n.process.Stop(ctx)

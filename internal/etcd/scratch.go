@@ -2,6 +2,7 @@ package etcd
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"maps"
@@ -9,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -17,13 +19,13 @@ import (
 
 	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
+	"etcd-manager/internal/socket"
 	"etcd-manager/internal/wait"
 )
 
 // These sockets lie in the child's working directory. etcd 3.5 wants a port in every URL.
 const (
-	scratchSocket    = "client:0"
-	scratchClientURL = "unix://" + scratchSocket
+	scratchClientURL = "unix://client:0"
 	scratchPeerURL   = "unix://peer:0"
 )
 
@@ -45,49 +47,39 @@ func StartScratch(ctx context.Context, s Scratch) (*Process, *Client, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	dir, err := socketDir(s.DataDir)
+	log := klog.FromContext(ctx).WithValues("scratch", true)
+	p, c, err := launchPrivate(log, child{binary: s.Binary, env: env, dataDir: s.DataDir}, scratchClientURL, nil)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := awaitQuorum(ctx, p, c); err != nil {
+		_ = c.Close()
+		p.Kill()
+		return nil, nil, err
+	}
+	return p, c, nil
+}
+
+// launchPrivate starts an etcd whose URLs name sockets in its working directory. That
+// is a private one beside the data, since an image may have no /tmp.
+func launchPrivate(log klog.Logger, c child, clientURL string, tls *tls.Config) (p *Process, client *Client, err error) {
+	parent := filepath.Dir(filepath.Clean(c.dataDir))
+	if err = fsutil.MkdirAll(parent); err == nil {
+		c.workDir, err = os.MkdirTemp(parent, ".etcd-sockets-")
+	}
 	if err != nil {
 		return nil, nil, fmt.Errorf("making a directory for etcd's sockets: %w", err)
 	}
-	cleanUp := func() {
-		_ = dir.Close()
-		_ = os.RemoveAll(dir.Name())
+	if p, err = launch(log.V(2), c); err != nil {
+		return nil, nil, errors.Join(err, os.RemoveAll(c.workDir))
 	}
-	path := socketPath(dir, scratchSocket)
-	p, err := launch(klog.FromContext(ctx).WithValues("scratch", true).V(2), child{binary: s.Binary, env: env, dataDir: s.DataDir, workDir: dir.Name(), cleanUp: cleanUp})
-	if err != nil {
-		cleanUp()
+	_, name, _ := strings.Cut(clientURL, "://")
+	dial := func(context.Context, string) (net.Conn, error) { return socket.Dial(filepath.Join(c.workDir, name)) }
+	if client, err = (target{url: clientURL, tls: tls, dial: dial}).client(); err != nil {
+		p.Kill()
 		return nil, nil, err
 	}
-	c, err := target{url: scratchClientURL, dial: func(ctx context.Context, _ string) (net.Conn, error) {
-		if p.Exit() != (Exit{}) { // The path may now lead to another directory.
-			return nil, net.ErrClosed
-		}
-		return new(net.Dialer).DialContext(ctx, "unix", path)
-	}}.client()
-	if err == nil {
-		if err = awaitQuorum(ctx, p, c); err == nil {
-			return p, c, nil
-		}
-		_ = c.Close()
-	}
-	p.Kill()
-	return nil, nil, err
-}
-
-func socketDir(dataDir string) (*os.File, error) {
-	dataDir, err := filepath.Abs(dataDir)
-	if err != nil {
-		return nil, err
-	}
-	if err := fsutil.MkdirAll(filepath.Dir(dataDir)); err != nil {
-		return nil, err
-	}
-	name, err := os.MkdirTemp(socketParent(filepath.Dir(dataDir)), ".etcd-sockets-")
-	if err != nil {
-		return nil, err
-	}
-	return os.Open(name)
+	return p, client, nil
 }
 
 func (s Scratch) environment() ([]string, error) {

@@ -18,8 +18,9 @@ func TestEverySettingOfEveryVersionHasAClass(t *testing.T) {
 	t.Parallel()
 	flag, found := regexp.MustCompile(`(?m)^\s+(?:etcd )?--([a-z0-9-]+)`), map[string]bool{}
 	for _, version := range []string{etcdbin.V35, etcdbin.V36, etcdbin.V37} {
-		cmd, err := command(t.Context(), release(t, version), "--help")
+		cmd, err := command(release(t, version))
 		need.NoError(t, err)
+		cmd.Args, cmd.Env = append(cmd.Args, "--help"), []string{}
 		help, err := cmd.CombinedOutput()
 		need.NoError(t, err)
 		for _, match := range flag.FindAllStringSubmatch(string(help), -1) {

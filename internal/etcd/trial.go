@@ -18,7 +18,6 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 
-	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/wait"
 )
 
@@ -28,38 +27,21 @@ const trialLimit = time.Minute
 // empty directory below dir, and says why it did not serve. That etcd is a cluster
 // of its own, and has private sockets in place of each port. Dir is removed.
 func (c Config) TryEmpty(ctx context.Context, dir string, clientTLS *tls.Config) (err error) {
-	if err := errors.Join(os.RemoveAll(dir), fsutil.MkdirAll(dir)); err != nil {
+	if err := os.RemoveAll(dir); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	private, err := os.MkdirTemp(socketParent(dir), "sockets-")
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, os.RemoveAll(private)) }()
-	sockets, err := os.Open(private)
-	if err != nil {
-		return err
-	}
-	defer sockets.Close()
-
 	c = c.isolated(filepath.Join(dir, "data"))
 	env, err := c.environment()
 	if err != nil {
 		return err
 	}
-	p, err := launch(klog.FromContext(ctx).WithValues("trial", true).V(2), child{binary: c.Binary, env: env, dataDir: c.DataDir, workDir: private, cleanUp: func() {}})
+	log := klog.FromContext(ctx).WithValues("trial", true)
+	p, client, err := launchPrivate(log, child{binary: c.Binary, env: env, dataDir: c.DataDir}, c.ClientURLs[0], clientTLS)
 	if err != nil {
 		return err
 	}
 	defer p.Kill()
-	_, socket, _ := strings.Cut(c.ClientURLs[0], "://")
-	client, err := target{url: c.ClientURLs[0], tls: clientTLS, dial: func(ctx context.Context, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "unix", socketPath(sockets, socket))
-	}}.client()
-	if err != nil {
-		return err
-	}
 	defer client.Close()
 
 	ctx, cancel := context.WithTimeout(ctx, trialLimit)

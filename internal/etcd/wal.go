@@ -9,7 +9,6 @@ import (
 	"os"
 	"syscall"
 
-	"go.etcd.io/bbolt"
 	"go.etcd.io/etcd/client/pkg/v3/fileutil"
 	"go.etcd.io/etcd/server/v3/storage/wal"
 	"go.etcd.io/etcd/server/v3/storage/wal/walpb"
@@ -46,19 +45,12 @@ func LogPosition(dataDir string) (model.LogPosition, error) {
 // write-ahead log lacks. etcd takes such a log for a torn write and starts, as a voter
 // that has forgotten what it acknowledged. What cannot be read is left for etcd to fail on.
 func LogCutShort(dataDir string) error {
-	var applied uint64
-	err := viewDatabase(dataDir, func(tx *bbolt.Tx) error {
-		if meta := tx.Bucket([]byte("meta")); meta != nil {
-			if value := meta.Get([]byte("consistent_index")); len(value) == 8 {
-				applied = binary.BigEndian.Uint64(value)
-			}
-		}
-		return nil
-	})
+	index, err := readMeta(dataDir, "consistent_index")
 	paths, listErr := logFiles(dataDir)
-	if err != nil || listErr != nil || len(paths) == 0 {
+	if err != nil || listErr != nil || len(index) != 8 || len(paths) == 0 {
 		return nil
 	}
+	applied := binary.BigEndian.Uint64(index)
 	// The last segment is nearly always enough to tell.
 	var scan logScan
 	_ = scan.file(paths[len(paths)-1]) // What came before an error counts.

@@ -182,12 +182,7 @@ func ask(ctx context.Context, path string) (model.Status, error) {
 
 // fetch also returns the ID of the process that answered, or zero if it is not known here.
 func fetch(ctx context.Context, path string) (data []byte, pid int, err error) {
-	name, release, err := shorten(path)
-	if err != nil {
-		return nil, 0, err
-	}
-	defer release()
-	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: name, Net: "unix"})
+	conn, err := Dial(path)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -201,4 +196,14 @@ func fetch(ctx context.Context, path string) (data []byte, pid int, err error) {
 	}
 	data, err = io.ReadAll(io.LimitReader(conn, maxReply))
 	return data, pid, err
+}
+
+// Dial connects to a unix socket, however long its path is.
+func Dial(path string) (*net.UnixConn, error) {
+	name, release, err := shorten(path)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	return net.DialUnix("unix", nil, &net.UnixAddr{Name: name, Net: "unix"})
 }

@@ -35,8 +35,8 @@ type Options struct {
 	Boot      model.BootID
 	Endpoint  netip.AddrPort // Where peers reach this manager.
 	Transport *peerapi.Transport
-	Seeds     func() []netip.AddrPort // Called often; must be cheap. May be nil.
-	OnChange  func()                  // Called from Run when a peer comes, goes or restarts. May be nil.
+	Seeds     func() []netip.AddrPort // Called often; must be cheap.
+	OnChange  func()                  // Called from Run when a peer comes, goes or restarts.
 }
 
 // Gossip is one manager's part in its cluster's gossip.
@@ -64,7 +64,7 @@ func start(ctx context.Context, opts Options, probe time.Duration, dial dialFunc
 		return nil, fmt.Errorf("peers cannot reach this manager at %s: set --address and --grpc-port", opts.Endpoint)
 	}
 	g := &Gossip{opts: opts, wake: wait.NewSignal()}
-	g.roster = newRoster(model.Peer{Name: opts.Name, Endpoint: opts.Endpoint}, g.wake)
+	g.roster = &roster{ctx: ctx, self: model.Peer{Name: opts.Name, Endpoint: opts.Endpoint}, wake: g.wake, boots: map[string]boot{}}
 	g.link = newLink(ctx, opts.Endpoint, dial, opts.Transport.Gossip())
 
 	config := memberlist.DefaultLANConfig()
@@ -72,7 +72,7 @@ func start(ctx context.Context, opts Options, probe time.Duration, dial dialFunc
 	config.Name = string(opts.Name) + bootSeparator + string(opts.Boot)
 	config.Transport = g.link
 	config.Delegate = identity{started: time.Now()}
-	config.Events = events{g.link.ctx, g.roster}
+	config.Events = g.roster
 	config.Logger = log.New(logWriter{klog.FromContext(ctx).V(4).WithValues("cluster", opts.Cluster)}, "", 0)
 	config.TCPTimeout = streamTimeout
 	config.ProbeInterval = probe
@@ -94,7 +94,7 @@ func start(ctx context.Context, opts Options, probe time.Duration, dial dialFunc
 // Run joins the seeds, and keeps trying any that is not alive. When the context
 // ends it tells the peers that this manager leaves.
 func (g *Gossip) Run(ctx context.Context) {
-	joins := newJoiner(g.join, g.wake)
+	joins := &joiner{join: g.join, wake: g.wake, seeds: map[netip.AddrPort]*attempts{}}
 	wait.KeepRunning(ctx, func(ctx context.Context) { g.follow(ctx, joins) })
 	g.leave(ctx)
 	joins.running.Wait()
@@ -112,9 +112,7 @@ func (g *Gossip) follow(ctx context.Context, joins *joiner) {
 			alive = g.Alive()
 			logChanges(klog.FromContext(ctx), before, alive)
 			look.Reset()
-			if g.opts.OnChange != nil {
-				wait.LogPanic(ctx, g.opts.OnChange)
-			}
+			wait.LogPanic(ctx, g.opts.OnChange)
 		}
 		next := joins.step(ctx, g.missing(alive), arrived)
 		_ = g.wake.For(ctx, min(next, look.Next()))
@@ -132,9 +130,6 @@ func (g *Gossip) Alive() []model.Peer { return g.roster.alive() }
 func (g *Gossip) Health() int { return g.list.GetHealthScore() }
 
 func (g *Gossip) missing(alive []model.Peer) map[netip.AddrPort]bool {
-	if g.opts.Seeds == nil {
-		return nil
-	}
 	missing := map[netip.AddrPort]bool{}
 	for _, seed := range g.opts.Seeds() {
 		missing[seed] = true

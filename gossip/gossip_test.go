@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"net/netip"
 	"slices"
@@ -210,12 +211,12 @@ func TestPacketsNeverWaitForADeadPeer(t *testing.T) {
 
 func TestASeedIsTriedUntilItIsAlive(t *testing.T) {
 	var tries atomic.Int32
-	j := newJoiner(func(netip.AddrPort) error {
+	j := &joiner{seeds: map[netip.AddrPort]*attempts{}, wake: wait.NewSignal(), join: func(netip.AddrPort) error {
 		if tries.Add(1) < 3 {
 			return errors.New("refused")
 		}
 		return nil // As when its answer does not yet refute its death.
-	}, wait.NewSignal())
+	}}
 	defer j.running.Wait()
 	need.Eventually(t, patience, "a join after the first that worked", func(ctx context.Context) error {
 		j.step(ctx, map[netip.AddrPort]bool{netip.MustParseAddrPort("127.0.0.1:2"): true}, nil)
@@ -227,11 +228,11 @@ func TestASeedIsTriedUntilItIsAlive(t *testing.T) {
 }
 
 func FuzzFrame(f *testing.F) {
-	f.Add(frame([]byte("ping")))
+	f.Add(peerapi.Frame([]byte("ping")))
 	f.Add([]byte{0xff, 0xff, 1})
 	f.Fuzz(func(t *testing.T, data []byte) {
 		r := bytes.NewReader(data)
-		if packet, err := readFrame(r); err == nil && !bytes.Equal(frame(packet), data[:len(data)-r.Len()]) {
+		if packet, err := peerapi.ReadFrame(r, math.MaxUint16); err == nil && !bytes.Equal(peerapi.Frame(packet), data[:len(data)-r.Len()]) {
 			t.Fatalf("%q was read as %q", data, packet)
 		}
 	})

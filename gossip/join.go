@@ -40,10 +40,6 @@ type attempts struct {
 	rejoin wait.Backoff
 }
 
-func newJoiner(join func(netip.AddrPort) error, wake wait.Signal) *joiner {
-	return &joiner{join: join, wake: wake, seeds: map[netip.AddrPort]*attempts{}}
-}
-
 // step starts the joins that are due, and returns the time until the next.
 func (j *joiner) step(ctx context.Context, missing map[netip.AddrPort]bool, arrived []netip.AddrPort) time.Duration {
 	// Greeting a newcomer introduces it to everyone without waiting for rumour.

@@ -2,7 +2,6 @@ package gossip
 
 import (
 	"context"
-	"encoding/binary"
 	"fmt"
 	"io"
 	"math"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/hashicorp/memberlist"
 
+	"etcd-manager/internal/peerapi"
 	"etcd-manager/internal/wait"
 )
 
@@ -133,7 +133,7 @@ func (l *link) WriteTo(packet []byte, addr string) (time.Time, error) {
 		l.spawn(func() { l.send(to, queue) })
 	}
 	select {
-	case queue <- frame(packet):
+	case queue <- peerapi.Frame(packet):
 	default:
 	}
 	return time.Now(), nil
@@ -191,7 +191,7 @@ func (l *link) receive(c net.Conn) {
 func (l *link) receivePackets(c net.Conn) {
 	for {
 		_ = c.SetReadDeadline(time.Now().Add(2 * senderIdle))
-		packet, err := readFrame(c)
+		packet, err := peerapi.ReadFrame(c, math.MaxUint16)
 		if err != nil {
 			return
 		}
@@ -207,20 +207,6 @@ func write(c net.Conn, data []byte) error {
 	_ = c.SetWriteDeadline(time.Now().Add(streamTimeout))
 	_, err := c.Write(data)
 	return err
-}
-
-func frame(packet []byte) []byte {
-	return append(binary.BigEndian.AppendUint16(make([]byte, 0, 2+len(packet)), uint16(len(packet))), packet...)
-}
-
-func readFrame(r io.Reader) ([]byte, error) {
-	var size uint16
-	if err := binary.Read(r, binary.BigEndian, &size); err != nil {
-		return nil, err
-	}
-	packet := make([]byte, size)
-	_, err := io.ReadFull(r, packet)
-	return packet, err
 }
 
 // own makes a connection end with the link.

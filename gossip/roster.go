@@ -54,6 +54,7 @@ func parseBoot(n *memberlist.Node) (boot, bool) {
 // roster copies memberlist's events, since the nodes that it hands out change
 // under its own lock. Events arrive with that lock held, and must not block.
 type roster struct {
+	ctx  context.Context // For its logger.
 	self model.Peer
 	wake wait.Signal
 
@@ -63,19 +64,10 @@ type roster struct {
 	changed bool
 }
 
-func newRoster(self model.Peer, wake wait.Signal) *roster {
-	return &roster{self: self, wake: wake, boots: map[string]boot{}}
-}
-
-// events keeps a panic of ours out of memberlist's goroutines, which recover from none.
-type events struct {
-	ctx    context.Context // For its logger.
-	roster *roster
-}
-
-func (e events) NotifyJoin(n *memberlist.Node)   { wait.LogPanic(e.ctx, func() { e.roster.add(n) }) }
-func (e events) NotifyUpdate(n *memberlist.Node) { e.NotifyJoin(n) }
-func (e events) NotifyLeave(n *memberlist.Node)  { wait.LogPanic(e.ctx, func() { e.roster.remove(n) }) }
+// These keep a panic of ours out of memberlist's goroutines, which recover from none.
+func (r *roster) NotifyJoin(n *memberlist.Node)   { wait.LogPanic(r.ctx, func() { r.add(n) }) }
+func (r *roster) NotifyUpdate(n *memberlist.Node) { r.NotifyJoin(n) }
+func (r *roster) NotifyLeave(n *memberlist.Node)  { wait.LogPanic(r.ctx, func() { r.remove(n) }) }
 
 func (r *roster) add(n *memberlist.Node) {
 	b, ok := parseBoot(n)

@@ -104,7 +104,8 @@ func post[Req any](ctx context.Context, t *Transport, to netip.AddrPort, route s
 	r.Header.Set("Content-Type", "application/json")
 	resp, err := t.clients.get(t, to).RoundTrip(r)
 	if err != nil {
-		t.clients.drop(to) // Its other connections are probably dead too.
+		// Its other connections are probably dead too.
+		t.clients.drop(func(peer netip.AddrPort, _ peerClient) bool { return peer == to })
 		return nil, err
 	}
 	if resp.StatusCode == http.StatusOK {
@@ -124,37 +125,23 @@ func post[Req any](ctx context.Context, t *Transport, to netip.AddrPort, route s
 // clients keeps each peer's connections apart, so that they can be dropped together.
 type clients struct {
 	mu    sync.Mutex
-	peers map[netip.AddrPort]client
+	peers map[netip.AddrPort]peerClient
 }
 
-type client struct {
+type peerClient struct {
 	*http.Transport
 	born time.Time
 }
 
-func (cs *clients) get(t *Transport, to netip.AddrPort) client {
+func (cs *clients) get(t *Transport, to netip.AddrPort) peerClient {
+	cs.drop(func(_ netip.AddrPort, c peerClient) bool { return time.Since(c.born) > t.timeouts.age })
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
-	for peer, c := range cs.peers {
-		if time.Since(c.born) > t.timeouts.age {
-			c.CloseIdleConnections() // And those in use, when their call ends.
-			delete(cs.peers, peer)
-		}
-	}
 	if c, ok := cs.peers[to]; ok {
 		return c
 	}
-	if cs.peers == nil {
-		cs.peers = map[netip.AddrPort]client{}
-	}
-	cs.peers[to] = client{born: time.Now(), Transport: &http.Transport{
-		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			c, err := t.dial(ctx, to, protoCalls)
-			if err != nil {
-				return nil, err
-			}
-			return c, nil
-		},
+	cs.peers[to] = peerClient{born: time.Now(), Transport: &http.Transport{
+		DialContext:            func(ctx context.Context, _, _ string) (net.Conn, error) { return t.dial(ctx, to, protoCalls) },
 		DisableCompression:     true,
 		MaxIdleConnsPerHost:    4,
 		IdleConnTimeout:        t.timeouts.idle / 2, // Hang up before the server does.
@@ -163,20 +150,13 @@ func (cs *clients) get(t *Transport, to netip.AddrPort) client {
 	return cs.peers[to]
 }
 
-func (cs *clients) drop(to netip.AddrPort) {
+func (cs *clients) drop(match func(netip.AddrPort, peerClient) bool) {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
-	if c, ok := cs.peers[to]; ok {
-		c.CloseIdleConnections()
-		delete(cs.peers, to)
+	for peer, c := range cs.peers {
+		if match(peer, c) {
+			c.CloseIdleConnections() // And those in use, when their call ends.
+			delete(cs.peers, peer)
+		}
 	}
-}
-
-func (cs *clients) closeAll() {
-	cs.mu.Lock()
-	defer cs.mu.Unlock()
-	for _, c := range cs.peers {
-		c.CloseIdleConnections()
-	}
-	cs.peers = nil
 }

@@ -34,12 +34,12 @@ func TestIdleFloodDisplacesOnlyItself(t *testing.T) {
 	logger := textlogger.NewLogger(textlogger.NewConfig(textlogger.Output(&logged)))
 	stop := serve(klog.NewContext(t.Context(), logger), t, b)
 	var flood []net.Conn
-	for i := range 4 * maxStrangers {
+	for i := range 4 * maxHandshakes {
 		c := must(net.Dial("tcp", b.Addr().String()))
 		defer c.Close()
 		flood = append(flood, c)
-		if i >= maxStrangers {
-			waitForHangUp(t, flood[i-maxStrangers])
+		if i >= maxHandshakes {
+			waitForHangUp(t, flood[i-maxHandshakes])
 		}
 	}
 	if err := echo(t.Context(), a, b); err != nil {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"syscall"
 )
 
@@ -33,11 +34,26 @@ const (
 var errNotManager = errors.New("the other end is not this etcd-manager, or only one end has --insecure")
 
 func (h hello) encode() []byte {
-	out := []byte(helloMagic)
-	for _, field := range []string{string(h.proto), h.cluster} {
-		out = append(binary.BigEndian.AppendUint16(out, uint16(len(field))), field...)
+	return slices.Concat([]byte(helloMagic), Frame([]byte(h.proto)), Frame([]byte(h.cluster)))
+}
+
+// Frame puts the length of data, as two bytes, before it.
+func Frame(data []byte) []byte {
+	return append(binary.BigEndian.AppendUint16(make([]byte, 0, 2+len(data)), uint16(len(data))), data...)
+}
+
+// ReadFrame reads what Frame made. No manager sends one above the limit.
+func ReadFrame(r io.Reader, limit uint16) ([]byte, error) {
+	var size uint16
+	if err := binary.Read(r, binary.BigEndian, &size); err != nil {
+		return nil, err
 	}
-	return out
+	if size > limit {
+		return nil, errNotManager
+	}
+	data := make([]byte, size)
+	_, err := io.ReadFull(r, data)
+	return data, err
 }
 
 // readHello reads no byte beyond the hello.
@@ -51,15 +67,8 @@ func readHello(r io.Reader) (hello, error) {
 	}
 	var fields [2]string
 	for i := range fields {
-		var size uint16
-		if err := binary.Read(r, binary.BigEndian, &size); err != nil {
-			return hello{}, err
-		}
-		if size > maxHelloField {
-			return hello{}, errNotManager
-		}
-		field := make([]byte, size)
-		if _, err := io.ReadFull(r, field); err != nil {
+		field, err := ReadFrame(r, maxHelloField)
+		if err != nil {
 			return hello{}, err
 		}
 		fields[i] = string(field)
@@ -81,9 +90,6 @@ func (t *Transport) sayHello(c *conn, proto protocol) error {
 	if t.client != nil {
 		config := t.client.Clone()
 		config.NextProtos = []string{string(proto)}
-		if config.ServerName == "" {
-			config.ServerName = c.source.String()
-		}
 		c.Conn = tls.Client(c.raw, config)
 	}
 	ours := hello{proto, t.cluster}
@@ -127,22 +133,4 @@ func (t *Transport) answerHello(c *conn) (protocol, error) {
 		return "", err
 	}
 	return ours.proto, theirs.check(ours)
-}
-
-// serverTLS adds our protocols, also to a configuration that is chosen anew for
-// each caller. Sessions are not resumed, since that could outlast a dropped CA.
-func serverTLS(base *tls.Config) *tls.Config {
-	if base == nil {
-		return nil
-	}
-	config := base.Clone()
-	config.NextProtos = []string{string(protoCalls), string(protoGossip)}
-	config.SessionTicketsDisabled = true
-	if choose := base.GetConfigForClient; choose != nil {
-		config.GetConfigForClient = func(info *tls.ClientHelloInfo) (*tls.Config, error) {
-			chosen, err := choose(info)
-			return serverTLS(chosen), err
-		}
-	}
-	return config
 }

@@ -226,13 +226,7 @@ func TestConnectionsDoNotOutliveTrust(t *testing.T) {
 			}
 			if end == "server" {
 				b.timeouts.age, b.timeouts.handshake = 300*time.Millisecond, 2*time.Second
-				choose := b.server.GetConfigForClient
-				b.server.GetConfigForClient = func(info *tls.ClientHelloInfo) (*tls.Config, error) {
-					if err := verify(tls.ConnectionState{}); err != nil || choose == nil {
-						return nil, err
-					}
-					return choose(info)
-				}
+				b.server.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) { return nil, verify(tls.ConnectionState{}) }
 			} else {
 				a.timeouts.age = 300 * time.Millisecond
 				a.client.VerifyConnection = verify

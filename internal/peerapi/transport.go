@@ -21,13 +21,13 @@ import (
 
 // The limits that docs/reference/networking.md states.
 const (
-	maxStrangers = 128 // Connections that have not finished the handshake.
-	maxAdmitted  = 128
-	maxHeader    = 8 << 10
-	maxRequest   = 1 << 20
-	maxReply     = 8 << 20
-	maxErrorText = 2000
-	portWait     = 2 * time.Second
+	maxHandshakes = 128 // Connections that have not finished the handshake.
+	maxAdmitted   = 128
+	maxHeader     = 8 << 10
+	maxRequest    = 1 << 20
+	maxReply      = 8 << 20
+	maxErrorText  = 2000
+	portWait      = 2 * time.Second
 )
 
 // timeouts are fields so that tests can shorten them.
@@ -46,7 +46,7 @@ type Transport struct {
 	listener       *net.TCPListener
 	routes         *http.ServeMux
 	calls, gossip  chan net.Conn
-	outside        *pool
+	handshaking    *pool
 	admitted       *pool
 	refusals       refusals
 	clients        clients
@@ -65,17 +65,23 @@ func Listen(addr netip.AddrPort, cluster string, server, client *tls.Config) (*T
 	if err != nil {
 		return nil, err
 	}
+	if server != nil {
+		server = server.Clone()
+		server.NextProtos = []string{string(protoCalls), string(protoGossip)}
+		server.SessionTicketsDisabled = true // A resumed session could outlast a dropped CA.
+	}
 	t := &Transport{
-		cluster:  cluster,
-		server:   serverTLS(server),
-		client:   client,
-		timeouts: timeouts{handshake: 5 * time.Second, request: 10 * time.Second, idle: 2 * time.Minute, age: 10 * time.Minute},
-		listener: listener,
-		routes:   http.NewServeMux(),
-		calls:    make(chan net.Conn),
-		gossip:   make(chan net.Conn),
-		outside:  &pool{limit: maxStrangers},
-		admitted: &pool{limit: maxAdmitted},
+		cluster:     cluster,
+		server:      server,
+		client:      client,
+		timeouts:    timeouts{handshake: 5 * time.Second, request: 10 * time.Second, idle: 2 * time.Minute, age: 10 * time.Minute},
+		listener:    listener,
+		routes:      http.NewServeMux(),
+		calls:       make(chan net.Conn),
+		gossip:      make(chan net.Conn),
+		handshaking: &pool{limit: maxHandshakes},
+		admitted:    &pool{limit: maxAdmitted},
+		clients:     clients{peers: map[netip.AddrPort]peerClient{}},
 	}
 	t.closed, t.close = context.WithCancel(context.Background())
 	return t, nil
@@ -130,7 +136,7 @@ func (t *Transport) Serve(ctx context.Context) error {
 // Close frees the port, and ends Serve and every call in progress.
 func (t *Transport) Close() error {
 	t.close()
-	t.clients.closeAll()
+	t.clients.drop(func(netip.AddrPort, peerClient) bool { return true })
 	if err := t.listener.Close(); !errors.Is(err, net.ErrClosed) {
 		return err
 	}
@@ -153,7 +159,7 @@ func (t *Transport) accept(ctx context.Context, wg *sync.WaitGroup) {
 		}
 		backoff.Reset()
 		c := newConn(raw)
-		t.outside.add(c)
+		t.handshaking.add(c)
 		wg.Go(func() {
 			if err := wait.Contain(func() error { return t.admit(ctx, c) }); err != nil {
 				_ = c.Close()
@@ -172,7 +178,7 @@ func (t *Transport) admit(ctx context.Context, c *conn) error {
 		proto, err = t.answerHello(c)
 		return err
 	})
-	t.outside.remove(c)
+	t.handshaking.remove(c)
 	if err != nil {
 		return err
 	}
@@ -196,15 +202,10 @@ func (t *Transport) Gossip() <-chan net.Conn { return t.gossip }
 // DialGossip opens a gossip connection, which closes itself when it grows old.
 // The context bounds only the dial.
 func (t *Transport) DialGossip(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
-	c, err := t.dial(ctx, to, protoGossip)
-	if err != nil {
-		return nil, err
-	}
-	c.expireAfter(t.timeouts.age)
-	return c, nil
+	return t.dial(ctx, to, protoGossip)
 }
 
-func (t *Transport) dial(ctx context.Context, to netip.AddrPort, proto protocol) (*conn, error) {
+func (t *Transport) dial(ctx context.Context, to netip.AddrPort, proto protocol) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, t.timeouts.handshake)
 	defer cancel()
 	dialer := net.Dialer{
@@ -224,10 +225,13 @@ func (t *Transport) dial(ctx context.Context, to netip.AddrPort, proto protocol)
 		_ = c.Close()
 		return nil, fmt.Errorf("handshake with %s: %w", to, err)
 	}
+	if proto == protoGossip {
+		c.expireAfter(t.timeouts.age)
+	}
 	return c, nil
 }
 
-// refusals keeps outside from flooding the log.
+// refusals keeps callers that are turned away from flooding the log.
 type refusals struct {
 	mu     sync.Mutex
 	logged time.Time

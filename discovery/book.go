@@ -34,10 +34,6 @@ type sighting struct {
 	at       time.Time
 }
 
-func newBook(self model.Peer) book {
-	return book{self: self, known: map[model.Name]sighting{}, appeared: map[model.Name]time.Time{}}
-}
-
 func (b *book) isPeer(p model.Peer) bool {
 	return p.Name != b.self.Name && p.Name.Validate() == nil && usable(p.Endpoint) && p.Endpoint != b.self.Endpoint
 }

@@ -5,6 +5,8 @@ package discovery
 import (
 	"context"
 	"errors"
+	"fmt"
+	"io/fs"
 	"maps"
 	"net"
 	"net/netip"
@@ -14,6 +16,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/wait"
 )
@@ -58,9 +61,10 @@ func New(opts Options) *Discovery {
 	if opts.PollInterval <= 0 {
 		opts.PollInterval = time.Minute
 	}
-	d := &Discovery{opts: opts, lookup: net.DefaultResolver.LookupNetIP, changed: wait.NewSignal(), book: newBook(opts.Self)}
-	d.provider = newPoller(d.pollProvider, d.missing, opts.PollInterval, max(idleInterval, opts.PollInterval))
-	d.seeds = newPoller(d.pollSeeds, d.missing, opts.PollInterval, opts.PollInterval)
+	d := &Discovery{opts: opts, lookup: net.DefaultResolver.LookupNetIP, changed: wait.NewSignal()}
+	d.book = book{self: opts.Self, known: map[model.Name]sighting{}, appeared: map[model.Name]time.Time{}}
+	d.provider = &poller{poll: d.pollProvider, missing: d.missing, interval: opts.PollInterval, idle: max(idleInterval, opts.PollInterval), wake: wait.NewSignal()}
+	d.seeds = &poller{poll: d.pollSeeds, missing: d.missing, interval: opts.PollInterval, idle: opts.PollInterval, wake: wait.NewSignal()}
 	var cached []model.Peer
 	cached, d.cacheErr = readCache(opts.CacheFile)
 	d.book.remember(cached, time.Now())
@@ -193,11 +197,49 @@ func (d *Discovery) Problem() error {
 	return errors.Join(d.entriesErr, d.listErr, d.seedsErr, d.cacheErr)
 }
 
-// WriteHosts is the function of that name for Addresses. Once the voters are
-// known it also takes out the names of members that are no more.
+// WriteHosts puts Addresses in the hosts file, as the function WriteHosts does. Once the
+// voters are known it also takes out the names of members that are no more.
 func (d *Discovery) WriteHosts(path, cluster, suffix string) (conflicts []string, err error) {
 	d.mu.Lock()
 	b := block{cluster: cluster, suffix: suffix, addresses: d.book.addresses(), voters: d.book.voters}
 	d.mu.Unlock()
 	return b.write(path)
+}
+
+// cache holds the last known peers, so that a cluster can restart while every
+// other source is down.
+type cache struct {
+	Peers []model.Peer `json:"peers"`
+}
+
+func readCache(path string) ([]model.Peer, error) {
+	if path == "" {
+		return nil, nil
+	}
+	c, err := fsutil.ReadJSON[cache](path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("starting without the last known peers: %w", err)
+	}
+	return c.Peers, nil
+}
+
+// save writes the cache if it is out of date or bad, and returns what it holds.
+func (d *Discovery) save(saved []model.Peer) []model.Peer {
+	d.mu.Lock()
+	peers, bad := d.book.peers(), d.cacheErr != nil
+	d.mu.Unlock()
+	if d.opts.CacheFile == "" || !bad && slices.Equal(peers, saved) {
+		return saved
+	}
+	err := fsutil.WriteJSON(d.opts.CacheFile, cache{Peers: peers})
+	if err != nil {
+		err = fmt.Errorf("saving the last known peers: %w", err)
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.cacheErr = err
+	if bad != (err != nil) {
+		d.changed.Send()
+	}
+	return peers
 }

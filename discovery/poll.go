@@ -25,10 +25,6 @@ type poller struct {
 	urgent, wanted atomic.Bool
 }
 
-func newPoller(poll func(context.Context) error, missing func() bool, interval, idle time.Duration) *poller {
-	return &poller{poll: poll, missing: missing, interval: interval, idle: idle, wake: wait.NewSignal()}
-}
-
 // hurry starts the fast polls afresh.
 func (p *poller) hurry() {
 	p.urgent.Store(true)

@@ -78,16 +78,18 @@ func (d *Discovery) resolve(ctx context.Context, e *entry) error {
 		e.endpoints = append(e.endpoints, netip.AddrPortFrom(addr.Unmap(), e.port))
 	}
 	slices.SortFunc(e.endpoints, netip.AddrPort.Compare)
-	// A manager listens on one address, most likely of the same family as ours.
-	if own := slices.DeleteFunc(slices.Clone(e.endpoints), d.otherFamily); len(own) > 0 {
-		e.endpoints = own
-	}
+	e.endpoints = d.preferOwnFamily(e.endpoints)
 	d.mergeSeeds() // Now, so that a slow name delays no other.
 	return nil
 }
 
-func (d *Discovery) otherFamily(e netip.AddrPort) bool {
-	return e.Addr().Is4() != d.opts.Self.Endpoint.Addr().Is4()
+// preferOwnFamily guesses where a manager listens: on one address, most likely of the same family as ours.
+func (d *Discovery) preferOwnFamily(endpoints []netip.AddrPort) []netip.AddrPort {
+	other := func(e netip.AddrPort) bool { return e.Addr().Is4() != d.opts.Self.Endpoint.Addr().Is4() }
+	if own := slices.DeleteFunc(slices.Clone(endpoints), other); len(own) > 0 {
+		return own
+	}
+	return endpoints
 }
 
 // readSeedsDir ends a poll of the seeds, whose lookups gave lookupErr.
@@ -103,7 +105,7 @@ func (d *Discovery) readSeedsDir(lookupErr error) error {
 	return d.seedsErr
 }
 
-// mergeSeeds needs the lock.
+// mergeSeeds hands the book what the seeds say now. The caller holds d.mu.
 func (d *Discovery) mergeSeeds() {
 	seeds := slices.Clone(d.files)
 	static := map[model.Name][]netip.AddrPort{}
@@ -115,9 +117,7 @@ func (d *Discovery) mergeSeeds() {
 		}
 	}
 	for name, endpoints := range static {
-		if own := slices.DeleteFunc(slices.Clone(endpoints), d.otherFamily); len(own) > 0 {
-			static[name] = own
-		}
+		static[name] = d.preferOwnFamily(endpoints)
 	}
 	d.book.setSeeds(seeds, static, time.Now())
 	d.changed.Send()

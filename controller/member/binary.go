@@ -20,7 +20,7 @@ func (m *Member) chooseBinary(ctx context.Context, state model.State) (model.Bin
 	if !ran.IsZero() {
 		choices = append(choices, ran)
 		// Without a quorum no coordinator can take back a change that fails to start.
-		if wanted, _ := model.Resolve(binaries, state.Spec.EtcdVersion); wanted == membership.Ran && m.crashing() {
+		if wanted, _ := model.Resolve(binaries, state.Spec.EtcdVersion); wanted == membership.Ran && m.process().crashes > 0 {
 			slices.Reverse(choices)
 		}
 		if membership.Ran.BuiltIn() && state.Spec.EtcdVersion.IsZero() {
@@ -46,12 +46,6 @@ func (m *Member) chooseBinary(ctx context.Context, state model.State) (model.Bin
 		}
 	}
 	return model.Binary{}, first
-}
-
-func (m *Member) crashing() bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.run.crashes > 0
 }
 
 func (m *Member) mayOpen(binary model.Binary, membership model.Membership) error {

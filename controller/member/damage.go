@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"etcd-manager/internal/etcd"
@@ -133,16 +134,15 @@ func (m *Member) inquire(ctx context.Context, run process, exit etcd.Exit) error
 // tryEmpty runs the trial, unless the member's state changes meanwhile.
 func (m *Member) tryEmpty(ctx context.Context, c etcd.Config, q inquiry) inquiry {
 	ctx, cancel := context.WithCancel(ctx)
-	watched := make(chan struct{})
-	go func() {
-		defer close(watched)
+	var watch sync.WaitGroup
+	watch.Go(func() {
 		select {
 		case <-ctx.Done():
 		case <-m.reconcile:
 			cancel()
 			m.reconcile.Send()
 		}
-	}()
+	})
 	err := m.opts.Mounted()
 	if err == nil {
 		err = c.TryEmpty(ctx, m.dir.own("trial"), m.clientTLS)
@@ -151,7 +151,7 @@ func (m *Member) tryEmpty(ctx context.Context, c etcd.Config, q inquiry) inquiry
 		q.tried, q.trial, q.damaged = time.Now(), err, q.damaged && err == nil
 	}
 	cancel()
-	<-watched
+	watch.Wait()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.inquiry = q
@@ -193,9 +193,6 @@ const (
 
 // checkLog says why etcd must not start on the member's write-ahead log.
 func (m *Member) checkLog(state model.State, hasLog bool) (err error) {
-	m.mu.Lock()
-	first := m.run.starts == 0
-	m.mu.Unlock()
 	var fault logFault
 	switch dataDir := m.dir.data(state.Membership.Token); {
 	case !state.Membership.Started:
@@ -203,7 +200,7 @@ func (m *Member) checkLog(state model.State, hasLog bool) (err error) {
 		fault, err = missingLog(dataDir, state)
 	// A restart beside running peers is spared the reading: their leader knows what
 	// this member had. A sole voter misleads nobody, and its database is whole.
-	case first && len(state.Roster.Voters) != 1:
+	case m.process().starts == 0 && len(state.Roster.Voters) != 1:
 		if err = etcd.LogCutShort(dataDir); err != nil {
 			fault = logCutShort
 		}

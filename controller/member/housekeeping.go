@@ -10,8 +10,9 @@ import (
 
 const (
 	housekeepingInterval = 2 * time.Second
-	// counterInterval bounds how far a disk can go back in time without peers
-	// noticing. etcd itself catches a shorter step back.
+	// counterInterval is how often the state's counter advances while the data changes. Peers
+	// remember the counter, and so notice a disk that went further back in time.
+	// etcd itself catches a shorter step back.
 	counterInterval = 10 * time.Second
 )
 
@@ -27,11 +28,8 @@ func (m *Member) keepHouse(ctx context.Context) {
 			m.warn("certificates", m.certs.Renew())
 		}
 		m.warn("authority", m.opts.Authority.Problem())
-		m.mu.Lock()
-		running := m.run.config
-		m.mu.Unlock()
-		// Our own connection outlives a list that goes bad, so no probe would tell.
-		m.warn("revocation", running.CheckCRLs())
+		// Our own connection outlives a revocation list that goes bad, so no probe would tell.
+		m.warn("revocation", m.process().config.CheckCRLs())
 		m.dropStaged()
 		m.watchSilence(ctx)
 		if now := m.State().Revision; now != revision && time.Since(advanced) >= counterInterval {

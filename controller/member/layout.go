@@ -1,10 +1,14 @@
 package member
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
+	"net/netip"
+	"os"
 	"path/filepath"
+	"strings"
 
 	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
@@ -41,4 +45,68 @@ func (l layout) lock() (io.Closer, error) {
 		return nil, fmt.Errorf("cannot use %s: %w; stop that one, or give this one another directory", l, ErrInUse)
 	}
 	return lock, err
+}
+
+// ReadName returns the name of a member that has no volume provider: the content
+// of myid, or else the name under which it last ran. A new one is made from the
+// machine's identity, so that a wiped directory comes back under its old name and
+// is known to be lost. It writes nothing.
+func ReadName(dir, cluster string, endpoint netip.AddrPort) (model.Name, error) {
+	l := layout(dir)
+	name, err := readName(l.myID())
+	if name != "" {
+		return name, nil
+	}
+	if last := l.lastName(); last != "" {
+		return last, nil
+	}
+	if err != nil {
+		return "", fmt.Errorf("%s: %w; write the member's name there, or use an empty directory", l.myID(), err)
+	}
+	host, _ := os.Hostname()
+	sum := sha256.Sum256(fmt.Appendf(nil, "%s %s %s", host, cluster, endpoint))
+	return model.Name(fmt.Sprintf("m-%x", sum[:5])), nil
+}
+
+// readName returns no name and no error for a file that is missing or empty.
+func readName(path string) (model.Name, error) {
+	info, err := os.Stat(path)
+	switch {
+	case absent(err):
+		return "", nil
+	case err != nil:
+		return "", err
+	case !info.Mode().IsRegular():
+		return "", errNotAFile
+	}
+	data, err := fsutil.ReadText(path, 4096)
+	name := model.Name(strings.TrimSpace(string(data)))
+	if err != nil || name == "" {
+		return "", err
+	}
+	if err := name.Validate(); err != nil {
+		return "", err
+	}
+	return name, nil
+}
+
+// lastName is empty if our copy of the name is missing or damaged. The next start mends it.
+func (l layout) lastName() model.Name {
+	name, _ := readName(l.own("name"))
+	return name
+}
+
+// keepName writes the name twice, so that the loss of myid or of a volume's
+// identity file does not turn the member into another.
+func (m *Member) keepName() (err error) {
+	paths := []string{m.dir.own("name")}
+	if m.opts.OwnsName {
+		paths = append(paths, m.dir.myID())
+	}
+	for _, path := range paths {
+		if name, _ := readName(path); name != m.opts.Name && replaceable(path) {
+			err = errors.Join(err, fsutil.WriteFile(path, []byte(m.opts.Name), 0o644))
+		}
+	}
+	return err
 }

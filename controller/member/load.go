@@ -22,8 +22,8 @@ type storedRecord struct {
 	content []byte
 }
 
-// load reads our state, squares it with kOps' and with the data that is there,
-// and counts this boot.
+// load reads our state, brings it into line with kOps' state file and with the data
+// that is there, and advances the counter for this boot.
 func (m *Member) load() error {
 	stored, err := m.dir.admit(m.opts.Cluster)
 	if err != nil {
@@ -31,7 +31,7 @@ func (m *Member) load() error {
 	}
 	state := stored.State
 	state.Disk = cmp.Or(state.Disk, model.DiskID(randomID()))
-	if state, err = m.squareWithUpstream(state); err != nil {
+	if state, err = m.adoptUpstream(state); err != nil {
 		return err
 	}
 	if stored.damage != nil {
@@ -40,8 +40,8 @@ func (m *Member) load() error {
 			return err
 		}
 	}
-	// Either may have forgotten a promise or a vote, so neither serves again. An only
-	// voter has nobody to replace it, and carries on.
+	// A cloned disk, or one whose state is damaged, may have forgotten a promise or a vote,
+	// so it never serves again. A sole voter has nobody to replace it, and carries on.
 	if m.opts.Cloned || stored.damage != nil && !onlyVoter(state, m.opts.Name) {
 		fault := model.FaultStateLost
 		if m.opts.Cloned {
@@ -70,7 +70,7 @@ func (m *Member) load() error {
 	return nil
 }
 
-// onlyVoter reports whether a membership that was just adopted lists nobody else.
+// onlyVoter reports whether the data that was just adopted names no other member.
 func onlyVoter(s model.State, name model.Name) bool {
 	return s.Membership != nil && len(s.Membership.Initial) == 1 && s.Membership.Initial[0].Name == name
 }

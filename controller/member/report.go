@@ -27,7 +27,7 @@ func (m *Member) Report(ctx context.Context) model.Report {
 		m.keepUser(ctx, status)
 	}
 	r := m.Describe(ctx)
-	// An answer from before a change of membership must not pass for one from after it.
+	// An answer about one disk or generation must not be reported with the state of the next.
 	if status != nil && r.State.Runs() && r.State.Disk == before.Disk && r.State.Known.Token() == before.Known.Token() {
 		r.Etcd, r.Hash = status, m.currentHash(status)
 	}
@@ -70,9 +70,7 @@ func (m *Member) Describe(ctx context.Context) model.Report {
 
 // probe returns etcd's status, or nil if it does not answer in time.
 func (m *Member) probe(ctx context.Context) *model.EtcdStatus {
-	m.mu.Lock()
-	run := m.run
-	m.mu.Unlock()
+	run := m.process()
 	if run.handle == nil {
 		return nil
 	}
@@ -84,7 +82,7 @@ func (m *Member) probe(ctx context.Context) *model.EtcdStatus {
 	defer cancel()
 	status, err := m.client.Status(limited)
 	if err != nil && ctx.Err() != nil {
-		return nil // The caller's haste says nothing of etcd.
+		return nil // The caller gave up, which says nothing about etcd.
 	}
 	refusal := run.config.Refusal(err)
 
@@ -117,4 +115,49 @@ func (m *Member) noteFailedProbe(err error, refusal string) {
 		m.opts.OnChange()
 	}
 	m.run.probeErr, m.run.refusal, m.run.silent = err.Error(), refusal, refusal == ""
+}
+
+const hashLimit = 2 * time.Minute
+
+// hashCache holds the keyspace's hash, which is too slow to take for each report.
+type hashCache struct {
+	value   *model.KVHash
+	alarms  []model.AlarmKind
+	applied uint64
+	running bool
+	next    time.Time
+}
+
+// currentHash returns a hash taken under the present alarms, and renews it in the
+// background when entries were applied since.
+func (m *Member) currentHash(status *model.EtcdStatus) *model.KVHash {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	h := &m.hash
+	if !slices.Equal(h.alarms, status.Alarms) {
+		h.value, h.alarms = nil, status.Alarms
+	}
+	if len(status.Alarms) == 0 {
+		return nil
+	}
+	if (h.value == nil || h.applied != status.Applied) && !h.running && time.Now().After(h.next) {
+		h.running = m.spawn(func() { m.takeHash(status) }) == nil
+	}
+	if h.value == nil || h.value.Revision != status.Revision {
+		return nil
+	}
+	return h.value
+}
+
+func (m *Member) takeHash(status *model.EtcdStatus) {
+	ctx, cancel := context.WithTimeout(m.life, hashLimit)
+	defer cancel()
+	began := time.Now()
+	hash, err := m.client.Hash(ctx)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.hash.running, m.hash.next = false, time.Now().Add(time.Second+2*time.Since(began))
+	if err == nil && slices.Equal(m.hash.alarms, status.Alarms) {
+		m.hash.value, m.hash.applied = &hash, status.Applied
+	}
 }

@@ -15,7 +15,7 @@ const (
 	// stableAfter is how long etcd must run for its crashes to be forgotten.
 	stableAfter = 10 * time.Second
 	maxDisputes = 3
-	// verdictPause keeps an etcd with damaged data down for the planner to see, since it may serve for a while again.
+	// verdictPause keeps an etcd with damaged data down until the planner has seen that. Once restarted, it may serve for a while.
 	verdictPause = 3 * time.Second
 )
 
@@ -45,6 +45,13 @@ type attempt struct {
 	activity             etcd.Activity
 	user                 userCheck
 	hang                 hang
+}
+
+// process returns a copy, which may be out of date at once.
+func (m *Member) process() process {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.run
 }
 
 func (p process) report() model.Process {
@@ -197,9 +204,6 @@ func (m *Member) startEtcd(ctx context.Context, state model.State) (*etcd.Proces
 		ListenPeerURLs: m.urls.ListenPeer, ListenClientURLs: m.urls.ListenClient, LocalURL: m.urls.Local,
 	}
 	c.SkipInitialCheck, c.ManagedPeerURLs = m.initialCheck(state)
-	if len(c.InitialCluster) == 0 {
-		c.InitialCluster = []model.EtcdMember{{Name: m.opts.Name, PeerURLs: m.urls.Peer}}
-	}
 	if m.certs != nil {
 		peer, serving, err := m.certs.Start()
 		if err != nil {

@@ -17,10 +17,10 @@ import (
 	"etcd-manager/internal/model"
 )
 
-// squareWithUpstream adopts data that kOps' etcd-manager made since we last ran.
+// adoptUpstream adopts data that kOps' etcd-manager made since we last ran.
 // Its state file counts only as far as the data bears it out, since it may be
 // cut short, or one write behind ours.
-func (m *Member) squareWithUpstream(s model.State) (model.State, error) {
+func (m *Member) adoptUpstream(s model.State) (model.State, error) {
 	m.upstream, _ = m.dir.readUpstream()
 	theirs, _ := kopsstate.Decode(m.upstream)
 	tokens, err := m.dir.generations(s)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -62,16 +63,9 @@ func checkSyntax(data []byte) error {
 	return err
 }
 
-func snakeCase(camel string) string {
-	var b strings.Builder
-	for _, c := range camel {
-		if 'A' <= c && c <= 'Z' {
-			b.WriteByte('_')
-		}
-		b.WriteRune(c)
-	}
-	return strings.ToLower(b.String())
-}
+var capital = regexp.MustCompile("[A-Z]")
+
+func snakeCase(camel string) string { return strings.ToLower(capital.ReplaceAllString(camel, "_$0")) }
 
 func (m message) text(key string) (s string, err error) {
 	if m[key] != nil && json.Unmarshal(m[key], &s) != nil {

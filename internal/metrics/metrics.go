@@ -11,6 +11,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"etcd-manager/internal/model"
@@ -38,25 +39,20 @@ func New(version string) *Registry {
 		statuses:   newStatusCollector(),
 	}
 	r.registry.MustRegister(r.statuses, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	register := promauto.With(r.registry)
 	for _, s := range eventSeries() {
-		r.registry.MustRegister(r.declare(s))
+		switch s.Type {
+		case counter:
+			r.counters[s.Name] = register.NewCounterVec(prometheus.CounterOpts{Name: s.Name, Help: s.Help}, s.Labels)
+		case gauge:
+			r.gauges[s.Name] = register.NewGaugeVec(prometheus.GaugeOpts{Name: s.Name, Help: s.Help}, s.Labels)
+		case histogram:
+			buckets := []float64{0.5, 1, 2.5, 5, 10, 30, 60, 120, 300}
+			r.histograms[s.Name] = register.NewHistogramVec(prometheus.HistogramOpts{Name: s.Name, Help: s.Help, Buckets: buckets}, s.Labels)
+		}
 	}
 	r.gauges[buildInfo].WithLabelValues(version, runtime.Version()).Set(1)
 	return r
-}
-
-func (r *Registry) declare(s Series) prometheus.Collector {
-	switch s.Type {
-	case counter:
-		r.counters[s.Name] = prometheus.NewCounterVec(prometheus.CounterOpts{Name: s.Name, Help: s.Help}, s.Labels)
-		return r.counters[s.Name]
-	case histogram:
-		buckets := []float64{0.5, 1, 2.5, 5, 10, 30, 60, 120, 300}
-		r.histograms[s.Name] = prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: s.Name, Help: s.Help, Buckets: buckets}, s.Labels)
-		return r.histograms[s.Name]
-	}
-	r.gauges[s.Name] = prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: s.Name, Help: s.Help}, s.Labels)
-	return r.gauges[s.Name]
 }
 
 // Handler serves the series. Its port is open to all, so scrapes are limited.

@@ -36,6 +36,15 @@ func statusGauges() []statusGauge {
 			return n
 		})
 	}
+	// A series about a time is absent while that time is not known.
+	known := func(name, help string, value func(time.Time) float64, read func(model.Status) time.Time) statusGauge {
+		return statusGauge{Series{prefix + name, gauge, perCluster(), help}, func(s model.Status) []sample {
+			if t := read(s); !t.IsZero() {
+				return []sample{{value: value(t)}}
+			}
+			return nil
+		}}
+	}
 	return []statusGauge{
 		{Series{prefix + "controller_verdict", gauge, perCluster("verdict"), "1 for this manager's verdict on the cluster: healthy, degraded or down."}, verdicts},
 		{Series{prefix + "controller_current_step_seconds", gauge, perCluster("step", "rule"), "How long the present step or wait has lasted, with the rule that chose it."}, currentStep},
@@ -52,7 +61,7 @@ func statusGauges() []statusGauge {
 		plain("etcd_lag_entries", "Raft entries by which this node's member trails the leader.", func(s model.Status) float64 { return float64(self(s).Lag) }),
 
 		plain("backup_last_success_timestamp_seconds", "When the newest snapshot was taken; 0 if none is known.", func(s model.Status) float64 { return unix(s.Backup.Taken) }),
-		{Series{prefix + "backup_age_seconds", gauge, perCluster(), "Age of the newest snapshot; absent if none is known."}, backupAge},
+		known("backup_age_seconds", "Age of the newest snapshot; absent if none is known.", since, func(s model.Status) time.Time { return s.Backup.Taken }),
 		plain("backup_size_bytes", "Stored size of the newest snapshot.", func(s model.Status) float64 { return float64(s.Backup.Size) }),
 		plain("backup_failing", "1 while snapshots, the change log, retention or the restore drill fail.", func(s model.Status) float64 { return bit(s.Backup.Error != "") }),
 		plain("backup_change_log_lag_seconds", "Age of the oldest change that the store lacks; 0 if it has all.", func(s model.Status) float64 { return since(s.Backup.LogPendingSince) }),
@@ -60,7 +69,7 @@ func statusGauges() []statusGauge {
 		plain("backup_restorable_to_timestamp_seconds", "End of that span; 0 if none is known.", func(s model.Status) float64 { return unix(s.Backup.To) }),
 		plain("backup_last_verified_timestamp_seconds", "When a restore drill last passed; 0 if none is known.", func(s model.Status) float64 { return unix(s.Backup.Verified) }),
 
-		{Series{prefix + "certificate_expiry_timestamp_seconds", gauge, perCluster(), "When the first of this node's certificates, its signing CAs and init-pki's client.crt expires; absent without TLS."}, certificateExpiry},
+		known("certificate_expiry_timestamp_seconds", "When the first of this node's certificates, its signing CAs and init-pki's client.crt expires; absent without TLS.", unix, func(s model.Status) time.Time { return self(s).CertExpiry }),
 	}
 }
 
@@ -73,20 +82,6 @@ func verdicts(s model.Status) (samples []sample) {
 
 func currentStep(s model.Status) []sample {
 	return []sample{{since(s.Current.Time), []string{string(s.Current.Step), string(s.Current.Rule)}}}
-}
-
-func backupAge(s model.Status) []sample {
-	if s.Backup.Taken.IsZero() {
-		return nil
-	}
-	return []sample{{value: since(s.Backup.Taken)}}
-}
-
-func certificateExpiry(s model.Status) []sample {
-	if expiry := self(s).CertExpiry; !expiry.IsZero() {
-		return []sample{{value: unix(expiry)}}
-	}
-	return nil
 }
 
 func self(s model.Status) model.MemberStatus {

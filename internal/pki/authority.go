@@ -6,6 +6,8 @@ import (
 	"bytes"
 	"cmp"
 	"crypto"
+	"crypto/hmac"
+	"crypto/sha256"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -13,6 +15,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"etcd-manager/internal/fsutil"
@@ -39,7 +42,8 @@ type Options struct {
 // Authority issues certificates for one member. It follows changes to the CA
 // files, and keeps the last good ones while they are broken.
 type Authority struct {
-	managers, peers, clients *ca // Nil if not needed.
+	managers, peers, clients *ca   // Nil if not needed.
+	all                      []*ca // Those that are needed.
 	lifetime                 lifetime
 	dir                      string
 
@@ -58,10 +62,12 @@ func Load(o Options) (*Authority, error) {
 	}
 	if o.Managers {
 		a.managers = &ca{path: filepath.Join(o.Dir, managersCA)}
+		a.all = append(a.all, a.managers)
 	}
 	if o.Etcd {
 		a.peers = &ca{path: filepath.Join(o.Dir, peersCA)}
 		a.clients = &ca{path: filepath.Join(o.Dir, clientsCA)}
+		a.all = append(a.all, a.peers, a.clients)
 	}
 	if err := a.check(); err != nil {
 		return nil, err
@@ -71,16 +77,12 @@ func Load(o Options) (*Authority, error) {
 
 // check reports a CA whose files are now broken, or that has expired.
 func (a *Authority) check() error {
-	for _, c := range a.all() {
+	for _, c := range a.all {
 		if _, err := c.read(); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-func (a *Authority) all() []*ca {
-	return slices.DeleteFunc([]*ca{a.managers, a.peers, a.clients}, func(c *ca) bool { return c == nil })
 }
 
 // keyset is one version of a CA's two files. It never changes.
@@ -112,7 +114,7 @@ type ca struct {
 	mu   sync.Mutex
 	good *keyset
 	// loaded is what etcd was given at its last start. etcd never reads it again.
-	loaded *keyset
+	loaded atomic.Pointer[keyset]
 }
 
 // read returns the last good keyset, and what is wrong with the files now.
@@ -139,22 +141,10 @@ func (c *ca) current() *keyset {
 	return k
 }
 
-func (c *ca) inEtcd() *keyset {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.loaded
-}
-
-func (c *ca) giveToEtcd(k *keyset) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.loaded = k
-}
-
 // signing is the keyset to sign with. A new signer that the running etcd does
 // not trust yet waits for etcd's restart, or it would lock us out.
 func (c *ca) signing() *keyset {
-	k, loaded := c.current(), c.inEtcd()
+	k, loaded := c.current(), c.loaded.Load()
 	if loaded != nil && !loaded.trusts(k.signer) {
 		return loaded
 	}
@@ -164,7 +154,7 @@ func (c *ca) signing() *keyset {
 // roots are the bundle's CAs, and those that the running etcd still trusts.
 func (c *ca) roots() *x509.CertPool {
 	pool := x509.NewCertPool()
-	for _, k := range []*keyset{c.current(), c.inEtcd()} {
+	for _, k := range []*keyset{c.current(), c.loaded.Load()} {
 		if k != nil {
 			for _, cert := range k.trusted {
 				pool.AddCert(cert)
@@ -233,4 +223,17 @@ func findSigner(path string, certFile, keyFile []byte, now time.Time) (k *keyset
 
 func validAt(cert *x509.Certificate, now time.Time) bool {
 	return !now.Before(cert.NotBefore) && !now.After(cert.NotAfter)
+}
+
+// Secret derives a key for one purpose, which every holder of the same CA shares. It
+// changes when that CA's key does, and is nil if TLS is off.
+func (a *Authority) Secret(purpose string) []byte {
+	for _, c := range a.all {
+		if keys, _ := c.read(); keys != nil { // Problem reports files that are broken.
+			mac := hmac.New(sha256.New, keys.keyFile)
+			mac.Write([]byte(purpose))
+			return mac.Sum(nil)
+		}
+	}
+	return nil
 }

@@ -3,7 +3,10 @@ package pki
 import (
 	"bytes"
 	"crypto"
+	"crypto/x509"
+	"encoding/pem"
 	"errors"
+	"fmt"
 	"io/fs"
 	"net/netip"
 	"path/filepath"
@@ -78,10 +81,10 @@ func (m *Member) Start() (peer, serving Files, err error) {
 		if err := p.ensure(k, m.authority.lifetime, false); err != nil {
 			return Files{}, Files{}, err
 		}
-		if err := writeChanged(p.files.CA, encodeCerts(k.trusted...)); err != nil {
+		if err := writeChanged(p.files.CA, encodeCerts(k.trusted...), 0o644); err != nil {
 			return Files{}, Files{}, err
 		}
-		p.ca.giveToEtcd(k)
+		p.ca.loaded.Store(k)
 	}
 	return m.peer.files, m.serving.files, nil
 }
@@ -103,7 +106,7 @@ func (m *Member) TrustStale() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return slices.ContainsFunc(m.pairs(), func(p *pair) bool {
-		return p.leaf != nil && p.ca.inEtcd() != nil && !p.ca.inEtcd().sameTrust(p.ca.current())
+		return p.leaf != nil && p.ca.loaded.Load() != nil && !p.ca.loaded.Load().sameTrust(p.ca.current())
 	})
 }
 
@@ -169,23 +172,19 @@ func (p *pair) read(k *keyset) *leaf {
 }
 
 func (l *leaf) write(certPath, keyPath string) error {
-	key, err := encodeKey(l.key)
+	der, err := x509.MarshalPKCS8PrivateKey(l.key)
 	if err != nil {
+		return fmt.Errorf("encoding a key: %w", err)
+	}
+	if err := writeChanged(keyPath, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}), 0o600); err != nil {
 		return err
 	}
-	if err := writeChanged(keyPath, key); err != nil {
-		return err
-	}
-	return writeChanged(certPath, encodeCerts(l.cert))
+	return writeChanged(certPath, encodeCerts(l.cert), 0o644)
 }
 
-func writeChanged(path string, data []byte) error {
+func writeChanged(path string, data []byte, perm fs.FileMode) error {
 	if old, err := fsutil.ReadFile(path, maxFile); err == nil && bytes.Equal(old, data) {
 		return nil
-	}
-	perm := fs.FileMode(0o644)
-	if filepath.Ext(path) == ".key" {
-		perm = 0o600
 	}
 	return fsutil.WriteFile(path, data, perm)
 }

@@ -2,7 +2,7 @@ package pki
 
 import (
 	"bytes"
-	"crypto"
+	"cmp"
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
@@ -89,8 +89,13 @@ func renewClient(path string, now time.Time) (*Renewal, error) {
 	if err != nil {
 		return nil, err
 	}
-	file, key, err := readClient(path)
+	file, certErr := fsutil.ReadFile(path+".crt", maxFile)
+	keyFile, keyErr := fsutil.ReadFile(path+".key", maxFile)
+	key, err := parseKey(keyFile)
 	if err != nil {
+		err = fmt.Errorf("%s.key %w", path, err)
+	}
+	if err := cmp.Or(errors.Join(certErr, keyErr), err); err != nil {
 		return nil, fmt.Errorf("%w: move %s.crt and %[2]s.key away, and run init-pki without --renew for a new pair", err, path)
 	}
 	chain, err := parseCerts(file)
@@ -106,18 +111,6 @@ func renewClient(path string, now time.Time) (*Renewal, error) {
 		return nil, err
 	}
 	return &Renewal{path + ".crt", false, chain[0].NotAfter, cert.NotAfter}, replaceCert(path+".crt", file, chain[0], cert)
-}
-
-func readClient(path string) (certFile []byte, key crypto.Signer, err error) {
-	certFile, certErr := fsutil.ReadFile(path+".crt", maxFile)
-	keyFile, keyErr := fsutil.ReadFile(path+".key", maxFile)
-	if err := errors.Join(certErr, keyErr); err != nil {
-		return nil, nil, err
-	}
-	if key, err = parseKey(keyFile); err != nil {
-		return nil, nil, fmt.Errorf("%s.key %w", path, err)
-	}
-	return certFile, key, nil
 }
 
 // extended is the template of a certificate that differs from old only in its dates.

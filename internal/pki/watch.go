@@ -29,7 +29,7 @@ func (c Concern) Error() string { return c.Detail + ": " + c.Fix }
 
 // Concerns lists the signing CAs and the client certificate that end soon, or are of no use.
 func (a *Authority) Concerns(now time.Time) (all []Concern) {
-	for _, c := range a.all() {
+	for _, c := range a.all {
 		if signer := c.current().signer; signer.NotAfter.Sub(now) < notice {
 			all = append(all, ending(c.path+".crt", signer, now, caFix(c.path, signer)))
 		}
@@ -95,7 +95,7 @@ func (a *Authority) Problem() error {
 // Expiry is when the first of the signing CAs and the client certificate ends. It is zero without TLS.
 func (a *Authority) Expiry() time.Time {
 	var ends []time.Time
-	for _, c := range a.all() {
+	for _, c := range a.all {
 		ends = append(ends, c.current().signer.NotAfter)
 	}
 	if len(ends) == 0 {

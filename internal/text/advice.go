@@ -21,7 +21,11 @@ func (l Locator) Complete(s string) string {
 		parts := advice.FindStringSubmatch(match)
 		command, elsewhere := parts[1], parts[2]
 		words := strings.Fields(command)
-		for _, flag := range l.forCommand(words, elsewhere != "").flags() {
+		needed := l.forCommand(words, elsewhere != "")
+		for _, flag := range []struct{ name, value string }{
+			{"--cluster-name", needed.Cluster}, {"--state-dir", needed.StateDir}, {"--config", needed.Config},
+			{"--env-file", needed.EnvFile}, {"--backup-store", needed.Store},
+		} {
 			has := func(word string) bool { return word == flag.name || strings.HasPrefix(word, flag.name+"=") }
 			if flag.value != "" && !slices.ContainsFunc(words, has) {
 				command += " " + flag.name + " " + ShellQuote(flag.value)
@@ -42,10 +46,4 @@ func (l Locator) forCommand(words []string, elsewhere bool) Locator {
 		l.Store, l.EnvFile = "", ""
 	}
 	return l
-}
-
-type flag struct{ name, value string }
-
-func (l Locator) flags() []flag {
-	return []flag{{"--cluster-name", l.Cluster}, {"--state-dir", l.StateDir}, {"--config", l.Config}, {"--env-file", l.EnvFile}, {"--backup-store", l.Store}}
 }

@@ -202,6 +202,38 @@ func TestVolumesAndNearMisses(t *testing.T) {
 	}
 }
 
+// oneName is a provider whose volumes all give the same member's name.
+type oneName struct{ volumes.Provider }
+
+func (p oneName) List(ctx context.Context, tags []string) ([]volumes.Volume, error) {
+	all, err := p.Provider.List(ctx, tags)
+	for i := range all {
+		all[i].Member = "a"
+	}
+	return all, err
+}
+
+func TestTwoVolumesWithOneName(t *testing.T) {
+	n := newNode(t)
+	p, err := local.New(volumes.Settings{Root: n.path("volumes")})
+	n.must(err)
+	self, err := p.Self(t.Context())
+	n.must(err)
+	examineWith := func(id string) []Finding {
+		tags := []string{"etcd=main"}
+		n.must(local.Create(n.path("volumes"), id, tags))
+		e := exam{cluster: config.Cluster{Name: "main", VolumeTags: tags}}
+		e.lookUpAddresses(t.Context(), oneName{p}, self)
+		return e.findings
+	}
+	if findings := examineWith("id-1"); len(findings) > 0 {
+		t.Errorf("with one volume:\n%s", Render(findings))
+	}
+	findings := examineWith("id-2")
+	n.want(findings, Fail, "volumes", `"id-1" and "id-2" are each "a"`)
+	n.want(findings, Fail, "volumes", "leave one volume for each member")
+}
+
 func TestLittleSpace(t *testing.T) {
 	for free, want := range map[int64]Result{100 << 20: Fail, 1 << 30: Warn, 50 << 30: OK} {
 		var e exam

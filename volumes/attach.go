@@ -75,14 +75,14 @@ func (c *claimer) settle(ctx context.Context, v Volume, refusal error) (Volume, 
 			return v, standingBy("volume " + label(v) + " was deleted")
 		case err != nil:
 			return v, fmt.Errorf("reading volume %s after asking to attach it: %w", label(v), err)
-		case heldBy(now, c.self) && now.State == Attached:
+		case c.self.holds(now) && now.State == Attached:
 			return now, nil
-		case now.Holder != "" && !heldBy(now, c.self):
+		case now.Holder != "" && !c.self.holds(now):
 			c.forget(ctx)
 			return v, standingBy("another machine was first: " + standing(now))
 		case now.Holder == "" && refusal != nil:
 			return v, fmt.Errorf("attaching volume %s: %w", label(v), refusal)
-		case time.Since(start) > settleLimit && heldBy(now, c.self):
+		case time.Since(start) > settleLimit && c.self.holds(now):
 			// Slow is not failed: keep watching, so that the outcome is counted right.
 			if pace.Max < settleLimit/2 {
 				pace.Max = settleLimit / 2

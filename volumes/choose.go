@@ -43,7 +43,7 @@ func standByFor(format string, args ...any) choice {
 
 // choose decides what to do next from the view alone, with no I/O.
 func choose(w view) choice {
-	switch here := w.here(w.mine); {
+	switch here := filter(w.mine, w.self.holds); {
 	case len(here) > 1:
 		return standByFor("%d volumes of this cluster are attached to this machine: %s; detach all but one", len(here), describe(here, label))
 	case len(here) == 1 && here[0].State == Attached:
@@ -63,19 +63,15 @@ func choose(w view) choice {
 	}
 }
 
-func (w view) here(all []Volume) []Volume {
-	return filter(all, func(v Volume) bool { return heldBy(v, w.self) })
-}
-
 // sameSlot returns those of all that pair with v.
 func (w view) sameSlot(v Volume, all []Volume) []Volume {
 	slot := slotOf(v, w.slotTag)
 	return filter(all, func(other Volume) bool { return slot != "" && slotOf(other, w.slotTag) == slot })
 }
 
-// follow takes the slot of the followed volume, once that is firmly here.
+// follow takes the partner of the followed cluster's volume, once that is attached here.
 func (w view) follow() choice {
-	leaders := w.here(w.pairs)
+	leaders := filter(w.pairs, w.self.holds)
 	switch {
 	case len(leaders) > 1:
 		return standByFor("cannot tell which slot to follow, as %s are all attached to this machine; detach all but one", describe(leaders, label))
@@ -94,9 +90,10 @@ func (w view) follow() choice {
 	return standByFor("no volume pairs with %s: give its partner the same name but for the words main and events, or the same --volume-slot-tag", label(leaders[0]))
 }
 
-// race takes any free slot, unless half of one is here already.
+// race takes any free volume. If a volume of the other cluster is attached here
+// already, only its partner will do.
 func (w view) race() choice {
-	for _, partner := range w.here(w.pairs) {
+	for _, partner := range filter(w.pairs, w.self.holds) {
 		if own := w.sameSlot(partner, w.mine); len(own) > 0 {
 			c := w.best(own)
 			if c.action == standBy {
@@ -146,7 +143,7 @@ func (w view) compare(a, b Volume) int {
 // mixed reports a volume here that belongs to another slot than v does. Names
 // that pair with nothing at all are no sign of a mix.
 func (w view) mixed(v Volume) string {
-	for _, other := range w.here(w.pairs) {
+	for _, other := range filter(w.pairs, w.self.holds) {
 		if slotOf(other, w.slotTag) != slotOf(v, w.slotTag) && len(w.sameSlot(v, w.pairs))+len(w.sameSlot(other, w.mine)) > 0 {
 			return fmt.Sprintf("this machine holds a mixed pair, %s and %s: it keeps running, but its replacement will wait for a matching pair", label(v), label(other))
 		}

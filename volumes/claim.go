@@ -143,7 +143,7 @@ func (c *claimer) try(ctx context.Context) (*Claimed, error) {
 	if next.action == standBy {
 		return nil, standingBy(next.reason)
 	}
-	// A node that has served from its volume goes on when a namesake appears.
+	// A node that has served from its volume keeps it when another gives the same name.
 	served := c.note.Volume == next.volume.ID && c.note.Address.IsValid()
 	if err := checkName(next.volume, w.cluster); err != nil && !served {
 		return nil, standingBy(err.Error())
@@ -173,7 +173,6 @@ func (c *claimer) address(ctx context.Context, noted bool) (netip.Addr, error) {
 	case noted && c.note.Address.IsValid() && c.note.Machine == c.self.ID:
 		klog.FromContext(ctx).Info("The cloud does not answer; using the address that this node noted", "cause", err)
 		return c.note.Address, nil
-	default:
-		return address, fmt.Errorf("finding this machine's address: %w", err)
 	}
+	return address, fmt.Errorf("finding this machine's address: %w", err)
 }

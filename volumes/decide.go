@@ -19,7 +19,7 @@ func (c *claimer) decide(ctx context.Context) (view, choice, error) {
 		self: c.self, tags: c.opts.ownTags(), slotTag: c.opts.SlotTag, follows: c.opts.follows(),
 		cluster: cluster, mine: mine, had: c.note.Volume, stuck: c.stuck,
 	}
-	here, free := w.here(mine), filter(mine, isFree)
+	here, free := filter(mine, c.self.holds), filter(mine, isFree)
 	c.matched, c.watch = len(mine), here
 	c.setState(slices.ContainsFunc(here, func(v Volume) bool { return v.State == Attached }), false)
 	if tags := c.opts.pairTags(); len(tags) > 0 && (w.follows || len(here)+len(free) > 0) {
@@ -28,7 +28,7 @@ func (c *claimer) decide(ctx context.Context) (view, choice, error) {
 		if err != nil && len(here) == 0 {
 			return w, choice{}, err
 		}
-		w.pairs = filter(pairs, c.inZone)
+		w.pairs = filter(pairs, c.self.reaches)
 	}
 	if len(here) > 0 {
 		return w, choose(w), nil
@@ -62,9 +62,8 @@ func (c *claimer) listMine(ctx context.Context) (cluster, mine []Volume, err err
 		c.self = self
 	}
 	cluster, err = c.list(ctx, c.opts.Tags)
-	mine = filter(withTags(cluster, c.opts.ownTags()), c.inZone)
-	isHere := func(v Volume) bool { return heldBy(v, c.self) }
-	if err != nil && !slices.ContainsFunc(mine, isHere) {
+	mine = filter(withTags(cluster, c.opts.ownTags()), c.self.reaches)
+	if err != nil && !slices.ContainsFunc(mine, c.self.holds) {
 		return nil, nil, err
 	}
 	noted := c.note.Volume
@@ -75,7 +74,7 @@ func (c *claimer) listMine(ctx context.Context) (cluster, mine []Volume, err err
 	if i < 0 && c.request == nil && !c.canStartFromNote() {
 		return cluster, mine, nil // An old note must not hold up a claim.
 	}
-	if i < 0 || !isHere(mine[i]) {
+	if i < 0 || !c.self.holds(mine[i]) {
 		fresh, err := c.provider.Read(ctx, noted)
 		if err != nil && !errors.Is(err, ErrDeleted) {
 			return nil, nil, fmt.Errorf("reading volume %s: %w", c.note.Member, err)
@@ -87,15 +86,13 @@ func (c *claimer) listMine(ctx context.Context) (cluster, mine []Volume, err err
 		i = slices.IndexFunc(mine, func(v Volume) bool { return v.ID == noted })
 	}
 	switch {
-	case i < 0 || mine[i].Holder != "" && !isHere(mine[i]):
+	case i < 0 || mine[i].Holder != "" && !c.self.holds(mine[i]):
 		c.forget(ctx)
-	case !isHere(mine[i]) || mine[i].State != Attached:
+	case !c.self.holds(mine[i]) || mine[i].State != Attached:
 		c.note.Address = netip.Addr{} // The cloud has answered, and it wins.
 	}
 	return cluster, mine, nil
 }
-
-func (c *claimer) inZone(v Volume) bool { return inZone(v, c.self) }
 
 // list returns the volumes that carry every tag, at least those of this machine's zone.
 func (c *claimer) list(ctx context.Context, tags []string) (all []Volume, err error) {

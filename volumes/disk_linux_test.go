@@ -184,7 +184,7 @@ func (r *rig) cutFormat(then string) {
 	ctx, cancel := context.WithTimeout(r.t.Context(), patience)
 	defer cancel()
 	o, reason := r.opts, ""
-	o.StateDir = "" // Another machine may be the one to finish.
+	o.StateDir = r.t.TempDir() // Another machine may be the one to finish.
 	o.OnWait = func(why string) {
 		if reason = why; strings.Contains(why, "power lost") {
 			cancel()

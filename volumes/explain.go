@@ -47,7 +47,7 @@ func classify(all []Volume, self Machine, o Options) (m Matches) {
 	for _, v := range all {
 		missing := missingTags(v, o.ownTags())
 		switch {
-		case hasTags(v, o.ownTags()) && inZone(v, self):
+		case hasTags(v, o.ownTags()) && self.reaches(v):
 			m.Mine = append(m.Mine, v)
 		case hasTags(v, o.ownTags()):
 			m.Peers = append(m.Peers, v)

@@ -41,9 +41,10 @@ func filter[T any](all []T, keep func(T) bool) []T {
 
 func slotOf(v Volume, slotTag string) string { return Slot(v.Name, v.Tags, slotTag) }
 
-func inZone(v Volume, m Machine) bool { return v.Zone == "" || m.Zone == "" || v.Zone == m.Zone }
+// reaches reports whether the volume is in the machine's zone, or either has none.
+func (m Machine) reaches(v Volume) bool { return v.Zone == "" || m.Zone == "" || v.Zone == m.Zone }
 
-func heldBy(v Volume, m Machine) bool { return v.State != Free && v.Holder != "" && v.Holder == m.ID }
+func (m Machine) holds(v Volume) bool { return v.State != Free && v.Holder != "" && v.Holder == m.ID }
 
 // label names a volume for a person. The name is outside text, so it is quoted.
 func label(v Volume) string {

@@ -47,9 +47,6 @@ func (c *claimer) statePath(extension string) string {
 }
 
 func (c *claimer) loadNote(ctx context.Context) {
-	if c.opts.StateDir == "" {
-		return
-	}
 	n, err := fsutil.ReadJSON[note](c.statePath(".json"))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		klog.FromContext(ctx).Error(err, "Ignoring this node's note of its volume")
@@ -65,9 +62,6 @@ func (c *claimer) loadNote(ctx context.Context) {
 
 func (c *claimer) saveNote(ctx context.Context, n note) {
 	c.note = n
-	if c.opts.StateDir == "" {
-		return
-	}
 	if err := fsutil.WriteJSON(c.statePath(".json"), n); err != nil {
 		klog.FromContext(ctx).Error(err, "Cannot note the volume; this node will need the cloud to restart")
 	}
@@ -76,9 +70,6 @@ func (c *claimer) saveNote(ctx context.Context, n note) {
 // forget drops a volume that is known to be gone, or another machine's.
 func (c *claimer) forget(ctx context.Context) {
 	c.note, c.request = note{}, nil
-	if c.opts.StateDir == "" {
-		return
-	}
 	if err := os.Remove(c.statePath(".json")); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		klog.FromContext(ctx).Error(err, "Cannot remove this node's outdated note of its volume")
 	}
@@ -96,9 +87,6 @@ func (c *claimer) canStartFromNote() bool {
 
 // lock keeps two daemons of one cluster from attaching or formatting at once.
 func (c *claimer) lock(ctx context.Context) (unlock func(), err error) {
-	if c.opts.StateDir == "" {
-		return func() {}, nil
-	}
 	_ = fsutil.MkdirAll(c.opts.StateDir) // Lock fails too, and says why.
 	held, err := fsutil.Lock(c.statePath(".lock"))
 	switch {

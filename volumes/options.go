@@ -22,7 +22,7 @@ type Options struct {
 	// FollowsTags select the volumes of the cluster whose slot this one follows,
 	// and PartnerTags those of the cluster that follows this one.
 	FollowsTags, PartnerTags []string
-	// StateDir holds the node's note of its claim. Empty means no note.
+	// StateDir holds the node's note of its claim, and the lock that goes with it.
 	StateDir string
 	// MountRoot is the host's directory for mount points. Empty means /mnt/disks
 	// if that exists, else /mnt.

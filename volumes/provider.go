@@ -91,8 +91,8 @@ type Settings struct {
 	// Transport, if set, replaces the network.
 	Transport http.RoundTripper
 
-	// Root holds the volumes that are folders. Machine and Address describe this
-	// machine where no cloud does.
+	// Root is the absolute path of the folder of volumes. Machine and Address describe
+	// this machine where no cloud does.
 	Root    string
 	Machine string
 	Address netip.Addr

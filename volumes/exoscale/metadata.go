@@ -68,11 +68,11 @@ func (m *metadata) fromDrive() (volumes.Machine, error) {
 		return volumes.Machine{}, err
 	}
 	defer f.Close()
-	text, err := readMetaDataFile(f)
+	content, err := readMetaDataFile(f)
 	if err != nil {
 		return volumes.Machine{}, err
 	}
-	return machineFrom(parseMetaData(string(text)))
+	return machineFrom(parseMetaData(string(content)))
 }
 
 func (m *metadata) fromService(ctx context.Context) (volumes.Machine, error) {

@@ -128,8 +128,7 @@ func (p *provider) List(ctx context.Context, tags []string) ([]volumes.Volume, e
 	}
 	var found []volumes.Volume
 	for _, raw := range all {
-		v := c.volume(raw)
-		if v.Carries(tags) {
+		if v := c.volume(raw); v.Carries(tags) {
 			found = append(found, v)
 		}
 	}

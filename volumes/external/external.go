@@ -25,14 +25,7 @@ type provider struct{ opts volumes.Settings }
 
 // New reads and writes nothing. Without an address, the provider finds one on the
 // network interfaces.
-func New(o volumes.Settings) (volumes.Provider, error) {
-	root, err := filepath.Abs(o.Root)
-	if err != nil {
-		return nil, fmt.Errorf("--volume-root: %w", err)
-	}
-	o.Root = root
-	return &provider{opts: o}, nil
-}
+func New(o volumes.Settings) (volumes.Provider, error) { return &provider{opts: o}, nil }
 
 // Self identifies this machine.
 func (p *provider) Self(context.Context) (volumes.Machine, error) {

@@ -28,7 +28,7 @@ func TestClaimsTheFolderThatStartsWithTheTag(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	inspect := func(dir string) (model.Contents, error) { return member.Inspect(dir, "etcd") }
-	c, err := volumes.Claim(ctx, p, volumes.Options{Cluster: "etcd", Tags: []string{"k8s--main--"}, Inspect: inspect})
+	c, err := volumes.Claim(ctx, p, volumes.Options{Cluster: "etcd", Tags: []string{"k8s--main--"}, StateDir: t.TempDir(), Inspect: inspect})
 	if err != nil || c.Volume.Member != "k8s--main--0" || c.Dir != filepath.Join(root, "k8s--main--0/mnt") || c.Address != address || c.Check() != nil {
 		t.Fatalf("Claim = %+v, %v", c, err)
 	}

@@ -48,12 +48,8 @@ func New(o volumes.Settings) (volumes.Provider, error) {
 	if o.Root == "" {
 		return nil, errors.New("the local volume provider needs a folder: set --volume-root")
 	}
-	root, err := filepath.Abs(o.Root)
-	if err != nil {
-		return nil, fmt.Errorf("--volume-root: %w", err)
-	}
 	address := cmp.Or(o.Address, netip.AddrFrom4([4]byte{127, 0, 0, 1}))
-	return &provider{root: root, self: holder{Machine: cmp.Or(o.Machine, address.String()), Address: address}, held: map[string]*lock{}}, nil
+	return &provider{root: o.Root, self: holder{Machine: cmp.Or(o.Machine, address.String()), Address: address}, held: map[string]*lock{}}, nil
 }
 
 // Create makes a volume, whose name is also its member's. An existing one keeps
@@ -140,13 +136,10 @@ func (p *provider) Attach(ctx context.Context, v volumes.Volume) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	dir := filepath.Join(p.root, v.ID)
-	if l := p.held[v.ID]; l != nil {
-		if l.current(dir) {
-			return nil
-		}
-		l.release()
-		delete(p.held, v.ID)
+	if l := p.held[v.ID]; l != nil && l.current(dir) {
+		return nil
 	}
+	p.drop(v.ID)
 	l, err := acquire(ctx, dir, p.self)
 	if err != nil {
 		return fmt.Errorf("volume %q: %w", v.ID, err)
@@ -159,9 +152,15 @@ func (p *provider) Attach(ctx context.Context, v volumes.Volume) error {
 func (p *provider) Release(v volumes.Volume) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if l := p.held[v.ID]; l != nil {
-		l.release()
-		delete(p.held, v.ID)
+	p.drop(v.ID)
+}
+
+// drop needs mu to be held.
+func (p *provider) drop(id string) {
+	if l := p.held[id]; l != nil {
+		_ = l.held.Close()
+		_ = l.claim.Close()
+		delete(p.held, id)
 	}
 }
 

@@ -62,11 +62,6 @@ func (l *lock) current(dir string) bool {
 	return err == nil && os.SameFile(now, l.file)
 }
 
-func (l *lock) release() {
-	_ = l.held.Close()
-	_ = l.claim.Close()
-}
-
 // readHolder returns the zero holder for a volume that is free.
 func readHolder(dir string) (holder, error) {
 	f, err := os.Open(filepath.Join(dir, heldLock))

@@ -5,21 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/scaleway/scaleway-sdk-go/scw"
 
-	"etcd-manager/internal/model"
-	"etcd-manager/internal/wait"
 	"etcd-manager/volumes/internal/kit"
 )
-
-func newCaller(secret string, observe model.CallObserver) kit.Caller {
-	return kit.Caller{
-		Tries: 5, CallLimit: 30 * time.Second, RequestLimit: 10 * time.Second, Backoff: wait.Backoff{Min: 200 * time.Millisecond, Max: 2 * time.Second},
-		Secret: secret, Observe: observe, Explain: explain,
-	}
-}
 
 // call makes a request through the SDK, which takes an empty reply for a success.
 // Whole tells whether the reply has what was asked for.

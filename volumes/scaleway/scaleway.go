@@ -22,6 +22,7 @@ import (
 	"github.com/scaleway/scaleway-sdk-go/validation"
 
 	"etcd-manager/internal/model"
+	"etcd-manager/internal/wait"
 	"etcd-manager/volumes"
 	"etcd-manager/volumes/internal/kit"
 )
@@ -88,8 +89,12 @@ func New(o volumes.Settings) (volumes.Provider, error) {
 	if err != nil {
 		return nil, errors.New("setting up the Scaleway client: " + kit.Redact(err.Error(), secret))
 	}
+	caller := kit.Caller{
+		Tries: 5, CallLimit: 30 * time.Second, RequestLimit: 10 * time.Second, Backoff: wait.Backoff{Min: 200 * time.Millisecond, Max: 2 * time.Second},
+		Secret: secret, Observe: o.Observe, Explain: explain,
+	}
 	return &provider{
-		opts: o, caller: newCaller(secret, o.Observe), block: block.NewAPI(client), instance: instance.NewAPI(client), ipam: ipam.NewAPI(client),
+		opts: o, caller: caller, block: block.NewAPI(client), instance: instance.NewAPI(client), ipam: ipam.NewAPI(client),
 		addresses: kit.Cache[netip.Addr]{Life: addressLife}, zones: map[string]scw.Zone{}, rarest: map[string]string{},
 	}, nil
 }

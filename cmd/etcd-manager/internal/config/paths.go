@@ -18,7 +18,7 @@ const MovedNote = "etcd-manager-moved-to-host"
 // Move pairs a directory in the container with the host's, which is used instead.
 type Move struct {
 	From, To string
-	// Sign is the entry by which From is seen to hold data. Empty means any.
+	// Sign names the entry that From has if it holds data. If it is empty, any entry will do.
 	Sign string
 }
 
@@ -47,7 +47,8 @@ func StoreDir(store string) (dir string, ok bool) {
 // SameStore reports whether two URLs or paths name one store.
 func SameStore(a, b string) bool { return storePath(a) == storePath(b) }
 
-// place settles where the lasting data goes.
+// place settles the paths of the data, the volumes and a directory store. In a container
+// they go to the host, which outlasts it, unless the pod mounts them.
 func (c *Cluster) place(d Daemon) error {
 	var mounts []string
 	if d.Containerized {

@@ -87,8 +87,8 @@ func (c *Cluster) validateVolumes() error {
 	return nil
 }
 
-// pairSlots lets the first cluster of each provider race, and the others take
-// its slot. External volumes are placed by someone else, so there is no race.
+// pairSlots lets the first cluster of each provider choose a volume, and the others take
+// that volume's partners. External volumes are placed by someone else, so none is chosen.
 func pairSlots(clusters []Cluster) {
 	for i := range clusters {
 		c := &clusters[i]

@@ -28,7 +28,8 @@ func checkHostRoot(c config.Cluster) error {
 }
 
 // moveToHost copies what an earlier release left inside the container to the host. The
-// original stays. The note in it marks a whole copy, so a cut move is finished or repeated.
+// original stays. A note is put in it once the copy is whole: an interrupted move
+// is finished if the note is there, and repeated if not.
 func moveToHost(m config.Move) (moved bool, err error) {
 	entries, err := readNames(m.From)
 	if err != nil || len(entries) == 0 || m.Sign != "" && !slices.Contains(entries, m.Sign) {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -60,21 +61,17 @@ func Run(ctx context.Context, o Options) error {
 	if err := l.prepare(); err != nil {
 		return err
 	}
-	return (&session{layout: l, program: o.Program, out: o.Out}).run(ctx)
+	return (&session{layout: l, program: o.Program, out: log.New(o.Out, "", 0)}).run(ctx)
 }
 
 type session struct {
 	layout
 	program string
-
-	mu  sync.Mutex
-	out io.Writer
+	out     *log.Logger // It keeps the nodes' lines apart.
 }
 
 func (s *session) say(format string, args ...any) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	fmt.Fprintln(s.out, text.CleanLines(fmt.Sprintf(format, args...)))
+	s.out.Println(text.CleanLines(fmt.Sprintf(format, args...)))
 }
 
 func (s *session) run(parent context.Context) error {

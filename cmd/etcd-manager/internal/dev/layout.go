@@ -1,7 +1,7 @@
 package dev
 
 import (
-	"encoding/json"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -73,15 +73,12 @@ type record struct {
 const recordFile = "dev.json"
 
 // chooseLayout takes the ports that the directory was made with. Asked is zero
-// if the user has no wish.
+// if --base-port was not given.
 func chooseLayout(dir string, asked int) (layout, error) {
-	l := layout{dir: dir, basePort: asked}
+	l := layout{dir: dir, basePort: cmp.Or(asked, DefaultBasePort)}
 	made, err := fsutil.ReadJSON[record](l.path(recordFile))
 	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		if asked == 0 {
-			l.basePort = DefaultBasePort
-		}
+	case errors.Is(err, fs.ErrNotExist): // The directory is new.
 	case err != nil:
 		return l, err
 	case asked != 0 && asked != made.BasePort:
@@ -126,43 +123,38 @@ func (l layout) prepare() error {
 	return nil
 }
 
+// config is a node's config file. Go's quoted strings are also YAML's.
 func (l layout) config(node int) string {
 	var b strings.Builder
 	fmt.Fprintf(&b, `# etcd-manager dev writes this file at each start.
 address: %[1]s
 etcd-address: %[1]s
-state-dir: %[2]s
-pki-dir: %[3]s
+state-dir: %[2]q
+pki-dir: %[3]q
 etcd-manager-metrics-port: %[4]d
 member-count: %[5]d
 volume-provider: local
-volume-root: %[6]s
+volume-root: %[6]q
 machine-name: %[7]s
 volume-tag: [cluster=dev]
 volume-name-tag: instance-group=%[7]s
 clusters:
-`, host, quote(l.stateDir(node)), quote(l.path("pki")), l.port(node, metricsOffset), nodeCount, quote(l.path("volumes")), nodeName(node))
+`, host, l.stateDir(node), l.path("pki"), l.port(node, metricsOffset), nodeCount, l.path("volumes"), nodeName(node))
 	for _, c := range clusters() {
 		var others []string
 		for other := range nodeCount {
 			if other != node {
-				others = append(others, quote(l.address(other, c.manager)))
+				others = append(others, strconv.Quote(l.address(other, c.manager)))
 			}
 		}
 		fmt.Fprintf(&b, `  - cluster-name: %[1]s
     volume-tag: [etcd=%[1]s]
-    backup-store: %[2]s
+    backup-store: %[2]q
     client-urls: https://__address__:%[3]d
     peer-urls: https://__address__:%[4]d
     grpc-port: %[5]d
     join: [%[6]s]
-`, c.name, quote(l.store(c)), l.port(node, c.client), l.port(node, c.peer), l.port(node, c.manager), strings.Join(others, ", "))
+`, c.name, l.store(c), l.port(node, c.client), l.port(node, c.peer), l.port(node, c.manager), strings.Join(others, ", "))
 	}
 	return b.String()
-}
-
-// quote writes a YAML string, of which JSON's are a subset.
-func quote(s string) string {
-	data, _ := json.Marshal(s) // Every string encodes.
-	return string(data)
 }

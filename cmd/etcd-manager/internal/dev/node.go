@@ -17,13 +17,13 @@ const stopLimit = time.Minute
 
 // runNode runs one daemon until it exits. The end of ctx asks it to.
 func (s *session) runNode(ctx context.Context, node int) error {
-	log, err := os.OpenFile(s.logFile(node), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	file, err := os.OpenFile(s.logFile(node), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
 	}
-	defer log.Close()
+	defer file.Close()
 	cmd := exec.CommandContext(ctx, s.program, "run", "--config", s.configFile(node))
-	cmd.Stdout, cmd.Stderr = log, log
+	cmd.Stdout, cmd.Stderr = file, file
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "NOTIFY_SOCKET=") })
 	cmd.SysProcAttr = childAttributes()
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }

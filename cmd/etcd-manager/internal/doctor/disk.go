@@ -1,6 +1,8 @@
 package doctor
 
 import (
+	"go.etcd.io/etcd/client/pkg/v3/fileutil"
+
 	"fmt"
 	"os"
 	"slices"
@@ -81,7 +83,7 @@ func timeSyncs(dir string) (time.Duration, error) {
 			return 0, err
 		}
 		start := time.Now()
-		if err := syncData(f); err != nil {
+		if err := fileutil.Fdatasync(f); err != nil {
 			return 0, fmt.Errorf("syncing a file in %s: %w", dir, err)
 		}
 		took = append(took, time.Since(start))

@@ -12,5 +12,3 @@ func namelessFile(dir string) (*os.File, error) {
 	}
 	return unlinkedFile(dir)
 }
-
-func syncData(f *os.File) error { return unix.Fdatasync(int(f.Fd())) }

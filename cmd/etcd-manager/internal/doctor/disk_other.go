@@ -5,5 +5,3 @@ package doctor
 import "os"
 
 func namelessFile(dir string) (*os.File, error) { return unlinkedFile(dir) }
-
-func syncData(f *os.File) error { return f.Sync() }

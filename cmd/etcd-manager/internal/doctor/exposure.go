@@ -3,7 +3,7 @@ package doctor
 import (
 	"fmt"
 	"io/fs"
-	"net/netip"
+	"net"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -33,7 +33,7 @@ func (e *exam) checkExposure() {
 	}
 	urls := c.URLs("doctor", e.address)
 	for _, raw := range slices.Concat(urls.ListenClient, urls.ListenPeer) {
-		if u, err := url.Parse(raw); err == nil && u.Scheme == "http" && !isLoopback(u.Hostname()) {
+		if u, err := url.Parse(raw); err == nil && u.Scheme == "http" && !net.ParseIP(u.Hostname()).IsLoopback() {
 			e.add(Warn, check, fmt.Sprintf("anyone who reaches %s can read and write etcd", raw), "use https in --client-urls and --peer-urls")
 		}
 	}
@@ -56,9 +56,4 @@ func private(file string) bool {
 			return false
 		}
 	}
-}
-
-func isLoopback(host string) bool {
-	address, err := netip.ParseAddr(host)
-	return err == nil && address.IsLoopback()
 }

@@ -45,7 +45,7 @@ func Run(args []string, stdout, stderr io.Writer) int {
 			return 1
 		}
 		defer f.Close()
-		out = (tee{f})
+		out = tee{f}
 		if *alsoStdout {
 			out = tee{f, stdout}
 		}

@@ -55,10 +55,6 @@ func (m *Manager) List(ctx context.Context) (Listing, error) {
 	if err != nil {
 		return Listing{}, err
 	}
-	return s.listing(), nil
-}
-
-func (s state) listing() Listing {
 	l := Listing{Pools: []PoolEntry{}, Standalone: s.instanceEntries(""), Unplaced: s.memberEntries("")}
 	for _, p := range s.pools {
 		l.Pools = append(l.Pools, PoolEntry{ID: p.ID, Name: p.Name, Kind: p.Kind, State: p.State, Size: p.Size, Instances: s.instanceEntries(p.ID)})
@@ -71,7 +67,7 @@ func (s state) listing() Listing {
 	if j := s.journal; j.Pool != "" && !j.Done {
 		l.Warnings = append(l.Warnings, "`etcd-manager pool "+j.command()+"` has not finished: unless it is still running, run it again")
 	}
-	return l
+	return l, nil
 }
 
 func (s state) instanceEntries(pool string) []InstanceEntry {

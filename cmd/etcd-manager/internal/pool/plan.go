@@ -42,7 +42,7 @@ type Plan struct {
 }
 
 // makePlan does no I/O. Its error says why nothing may be changed.
-func makePlan(s state, r Request, quota volumes.Quota) (Plan, error) {
+func makePlan(s state, r Request) (Plan, error) {
 	plan := Plan{request: r, resumes: s.journal.isFor(r) && !s.journal.Done}
 	var err error
 	if plan.Pool, err = s.choosePool(r); err != nil {
@@ -64,10 +64,7 @@ func makePlan(s state, r Request, quota volumes.Quota) (Plan, error) {
 	} else {
 		err = plan.scale(s)
 	}
-	if err != nil {
-		return plan, err
-	}
-	return plan, plan.checkQuota(quota)
+	return plan, err
 }
 
 func (s state) choosePool(r Request) (volumes.Pool, error) {

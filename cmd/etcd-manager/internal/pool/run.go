@@ -24,7 +24,7 @@ func (m *Manager) Plan(ctx context.Context, r Request) (plan Plan, err error) {
 		if err != nil {
 			return false, err
 		}
-		if plan, err = makePlan(s, r, volumes.Quota{}); err != nil {
+		if plan, err = makePlan(s, r); err != nil {
 			// A pool that an interrupted run left busy is waited for.
 			ours := errors.Is(err, errBusy) && s.journal.isFor(r) && !s.journal.Done
 			return ours || m.mayLag(err, began), err
@@ -34,7 +34,7 @@ func (m *Manager) Plan(ctx context.Context, r Request) (plan Plan, err error) {
 		}
 		quota, err := m.cloud.Quota(ctx)
 		if err == nil {
-			plan, err = makePlan(s, r, quota)
+			err = plan.checkQuota(quota)
 		}
 		return false, err
 	})

@@ -1,22 +1,69 @@
 package exoscale
 
 import (
+	"bytes"
+	"cmp"
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/url"
 	"regexp"
+	"strings"
 	"time"
 
 	v2 "github.com/exoscale/egoscale/v2"
 	v3 "github.com/exoscale/egoscale/v3"
 	"github.com/exoscale/egoscale/v3/credentials"
 
-	"cmp"
-
+	"etcd-manager/internal/model"
 	"etcd-manager/internal/wait"
 	"etcd-manager/volumes/internal/kit"
 )
+
+// settings is what the environment says.
+type settings struct {
+	key, secret string
+	zone        string   // Empty if not given.
+	endpoint    *url.URL // Nil for the real service.
+}
+
+func readSettings(env model.Env) (settings, error) {
+	s := settings{key: env.Get("EXOSCALE_API_KEY"), secret: env.Get("EXOSCALE_API_SECRET"), zone: strings.ToLower(env.Get("EXOSCALE_ZONE"))}
+	if s.key == "" || s.secret == "" {
+		return s, errors.New("no Exoscale API key: set both EXOSCALE_API_KEY and EXOSCALE_API_SECRET")
+	}
+	if strings.ContainsFunc(s.key, func(r rune) bool { return r <= ' ' || r > '~' || r == ',' }) {
+		return s, errors.New("EXOSCALE_API_KEY holds a blank, a comma or a special character: copy the key again")
+	}
+	if s.zone != "" && !zonePattern.MatchString(s.zone) {
+		return s, fmt.Errorf("EXOSCALE_ZONE %.40q is not a zone: write a name like ch-gva-2", s.zone)
+	}
+	var err error
+	if s.endpoint, err = parseEndpoint(env.Get("EXOSCALE_API_ENDPOINT")); err != nil || s.endpoint == nil {
+		return s, err
+	}
+	if m := hostPattern.FindStringSubmatch(s.endpoint.Hostname()); m != nil && s.zone != "" && m[1] != s.zone {
+		return s, fmt.Errorf("EXOSCALE_API_ENDPOINT is that of zone %s, but EXOSCALE_ZONE is %s: correct one, or unset the endpoint", m[1], s.zone)
+	}
+	return s, nil
+}
+
+// parseEndpoint keeps scheme and host. It takes no other path than /v2, since
+// the path is signed and egoscale v2 drops it. The text may hold a password, so
+// the error does not repeat it.
+func parseEndpoint(text string) (*url.URL, error) {
+	if text == "" {
+		return nil, nil
+	}
+	u := kit.ParseBaseURL(text)
+	if u == nil || strings.TrimSuffix(strings.TrimRight(u.Path, "/"), "/v2") != "" {
+		return nil, errors.New("EXOSCALE_API_ENDPOINT is not a base URL: write it like https://api-ch-gva-2.exoscale.com, with or without /v2")
+	}
+	return &url.URL{Scheme: u.Scheme, Host: u.Host}, nil
+}
 
 var (
 	zonePattern = regexp.MustCompile(`^[a-z]{2}-[a-z]{2,8}-[0-9]{1,2}$`)
@@ -104,4 +151,63 @@ func (c *client) getNetwork(ctx context.Context, id string) (*v2.PrivateNetwork,
 	return kit.Call(ctx, c.caller, "get-private-network", func(ctx context.Context) (*v2.PrivateNetwork, error) {
 		return c.compute.GetPrivateNetwork(ctx, c.zone, id)
 	})
+}
+
+// transport sends every request to one host, whatever the SDK made of the URL:
+// egoscale v2 swaps any host but an IP literal for the real service's. It also
+// turns all but a JSON success into an error, since v2 drops the status, and so
+// follows no redirect.
+type transport struct {
+	base *url.URL
+	next http.RoundTripper
+}
+
+func (t transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	req = req.Clone(req.Context())
+	req.URL.Scheme, req.URL.Host, req.Host = t.base.Scheme, t.base.Host, t.base.Host
+	resp, err := t.next.RoundTrip(req)
+	if err != nil {
+		return nil, err
+	}
+	body, err := io.ReadAll(resp.Body)
+	switch {
+	case err != nil:
+		return nil, err
+	case resp.StatusCode != http.StatusOK:
+		var reply struct{ Message, Error, Detail string }
+		_ = json.Unmarshal(body, &reply) // A proxy's page has no message, and the status says enough.
+		return nil, &apiError{resp.StatusCode, cmp.Or(reply.Message, reply.Error, reply.Detail, http.StatusText(resp.StatusCode))}
+	case !json.Valid(body):
+		return nil, fmt.Errorf("%w: %s did not answer in JSON", kit.ErrBadReply, t.base.Host)
+	}
+	resp.Body = io.NopCloser(bytes.NewReader(body))
+	return resp, nil
+}
+
+// apiError is any answer but 200.
+type apiError struct {
+	status  int
+	message string
+}
+
+func (e *apiError) Error() string { return fmt.Sprintf("HTTP %d %.200q", e.status, e.message) }
+
+func hasStatus(err error, status int) bool {
+	e, ok := errors.AsType[*apiError](err)
+	return ok && e.status == status
+}
+
+func isNotFound(err error) bool { return hasStatus(err, http.StatusNotFound) }
+
+// explain names the fix. The operation is the API's own ID for it, which is also
+// its name in an IAM role.
+func explain(operation string, err error) error {
+	e, ok := errors.AsType[*apiError](err)
+	switch {
+	case !ok || e.status != http.StatusUnauthorized && e.status != http.StatusForbidden:
+		return fmt.Errorf("exoscale %s: %w", operation, err)
+	case e.status == http.StatusUnauthorized || strings.Contains(e.message, "Invalid key"):
+		return fmt.Errorf("exoscale %s: %w: check EXOSCALE_API_KEY, EXOSCALE_API_SECRET and this machine's clock", operation, e)
+	}
+	return fmt.Errorf("exoscale %s: %w: allow the operation %s in the API key's IAM role", operation, e, operation)
 }

@@ -12,6 +12,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"etcd-manager/cmd/etcd-manager/internal/config"
 	"etcd-manager/controller/member"
 	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
@@ -128,4 +129,20 @@ func watchMount(ctx context.Context, p place) error {
 		}
 	}
 	return nil
+}
+
+// ClaimOptions holds all of a claim's options that come from the settings.
+func ClaimOptions(c config.Cluster, d config.Daemon) volumes.Options {
+	o := volumes.Options{
+		Cluster: c.Name, Tags: c.VolumeTags, NameTag: c.NameTag, SlotTag: c.SlotTag, FollowsTags: c.FollowsTags,
+		StateDir: d.StateDir, MountRoot: c.MountRoot, Containerized: d.Containerized, FormatUnrecognised: c.FormatUnrecognised,
+		Inspect: func(dir string) (model.Contents, error) { return member.Inspect(dir, c.Name) },
+	}
+	for _, other := range d.Clusters {
+		if other.Follows == c.Name {
+			o.PartnerTags = other.VolumeTags
+			break
+		}
+	}
+	return o
 }

@@ -103,8 +103,8 @@ func TestContract(t *testing.T) {
 func TestNamesAndLabels(t *testing.T) {
 	z := newZone(t, exoscalesim.Options{})
 	p, _ := z.AddMachine("")
-	v := z.Sim.AddLabelled("etcd-1-main", map[string]string{"k8s.io/etcd/main": "a/a,b", "empty": ""})
-	z.Sim.AddLabelled("other", map[string]string{"k8s.io/etcd/main": "a/a"})
+	v := z.AddLabelled("etcd-1-main", map[string]string{"k8s.io/etcd/main": "a/a,b", "empty": ""})
+	z.AddLabelled("other", map[string]string{"k8s.io/etcd/main": "a/a"})
 	got, err := p.List(t.Context(), []string{"k8s.io/etcd/main=a/a,b", "empty"})
 	need.NoError(t, err)
 	want := []volumes.Volume{{
@@ -119,7 +119,7 @@ func TestNamesAndLabels(t *testing.T) {
 func TestVolumeStates(t *testing.T) {
 	z := newZone(t, exoscalesim.Options{})
 	i := z.instance()
-	p, free, held := z.provider(i, volumes.Settings{}), z.Sim.AddLabelled("free", nil), z.Sim.AddLabelled("held", nil)
+	p, free, held := z.provider(i, volumes.Settings{}), z.AddLabelled("free", nil), z.AddLabelled("held", nil)
 	z.AttachIfFree(i.ID, held.ID)
 	for state, want := range map[string][2]volumes.State{
 		"detached": {volumes.Free, volumes.Busy}, "attached": {volumes.Busy, volumes.Attached},
@@ -138,7 +138,7 @@ func TestVolumeStates(t *testing.T) {
 func TestAListingOfFivePeersTakesTwoCalls(t *testing.T) {
 	z := newZone(t, exoscalesim.Options{})
 	for n := range 5 {
-		z.AttachIfFree(z.instance().ID, z.Sim.AddLabelled(fmt.Sprint(n), map[string]string{"etcd": "main"}).ID)
+		z.AttachIfFree(z.instance().ID, z.AddLabelled(fmt.Sprint(n), map[string]string{"etcd": "main"}).ID)
 	}
 	p := z.provider(z.Instances()[0], volumes.Settings{})
 	if z.APICalls() != 0 {
@@ -159,14 +159,14 @@ func TestEveryRefusalOfAnAttachIsAnError(t *testing.T) {
 	for _, refusal := range []exoscalesim.Refusal{exoscalesim.Refuse400, exoscalesim.Refuse409, exoscalesim.RefuseInOperation, exoscalesim.RefuseAtOnce} {
 		z := newZone(t, exoscalesim.Options{Variants: exoscalesim.Variants{Refusal: refusal}})
 		p := z.provider(z.AddInstance(exoscalesim.InstanceSpec{Tiny: true}), volumes.Settings{})
-		need.Error(t, p.Attach(t.Context(), volumes.Volume{ID: z.Sim.AddLabelled("v", nil).ID}), "too small")
+		need.Error(t, p.Attach(t.Context(), volumes.Volume{ID: z.AddLabelled("v", nil).ID}), "too small")
 	}
 }
 
 func TestAttachOutlastsPassingFailures(t *testing.T) {
 	z := newZone(t, exoscalesim.Options{})
 	var results []model.CallResult
-	i, v := z.instance(), z.Sim.AddLabelled("v", nil)
+	i, v := z.instance(), z.AddLabelled("v", nil)
 	p := z.provider(i, volumes.Settings{Observe: func(operation string, r model.CallResult) {
 		if strings.HasPrefix(operation, "attach") {
 			results = append(results, r)
@@ -193,7 +193,7 @@ func TestRetryAfterIsObeyed(t *testing.T) {
 
 func TestOnlyAConfirmedAbsenceIsADeletion(t *testing.T) {
 	z := newZone(t, exoscalesim.Options{})
-	i, id := z.instance(), z.Sim.AddLabelled("v", nil).ID
+	i, id := z.instance(), z.AddLabelled("v", nil).ID
 	p := z.provider(i, volumes.Settings{})
 	z.Inject("get-block-storage-volume", fakecloud.Fault{Status: 404})
 	if v, err := p.Read(t.Context(), id); err != nil || v.ID != id {
@@ -210,7 +210,7 @@ func TestOnlyAConfirmedAbsenceIsADeletion(t *testing.T) {
 
 func TestWrongZone(t *testing.T) {
 	z := newZone(t, exoscalesim.Options{})
-	i, v := z.instance(), z.Sim.AddLabelled("v", nil)
+	i, v := z.instance(), z.AddLabelled("v", nil)
 
 	t.Setenv("EXOSCALE_ZONE", "de-fra-1")
 	need.Error(t, z.provider(i, volumes.Settings{}).Attach(t.Context(), volumes.Volume{ID: v.ID}), "EXOSCALE_ZONE is de-fra-1", "ch-gva-2")
@@ -230,7 +230,7 @@ func TestWrongZone(t *testing.T) {
 
 func TestBadKeysAndMissingPermissions(t *testing.T) {
 	z := newZone(t, exoscalesim.Options{})
-	i, v := z.instance(), volumes.Volume{ID: z.Sim.AddLabelled("v", nil).ID}
+	i, v := z.instance(), volumes.Volume{ID: z.AddLabelled("v", nil).ID}
 	z.Inject("attach-block-storage-volume-to-instance", fakecloud.Fault{Status: http.StatusForbidden})
 	need.Error(t, z.provider(i, volumes.Settings{}).Attach(t.Context(), v), "allow the operation attach-block-storage-volume-to-instance")
 	z.ClearInjected()
@@ -321,7 +321,7 @@ func TestTheVolumeOfADeletedInstanceIsBusyUntilItIsLetGo(t *testing.T) {
 	z := newZone(t, exoscalesim.Options{Faults: fakecloud.Faults{ReleaseDelay: time.Hour}})
 	want := map[string]volumes.State{"spare": volumes.Free, "running": volumes.Attached, "stopped": volumes.Attached, "destroying": volumes.Busy, "deleted": volumes.Busy}
 	for name := range want {
-		v := z.Sim.AddLabelled(name, map[string]string{"etcd": "main"})
+		v := z.AddLabelled(name, map[string]string{"etcd": "main"})
 		if name == "spare" {
 			continue
 		}

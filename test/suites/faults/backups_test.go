@@ -34,7 +34,7 @@ func (s *soak) export(c *cluster, name string, flags ...string) (state, error) {
 	if _, err := c.Try(append([]string{"export-backup", name, file}, flags...)...); err != nil {
 		return state{}, err
 	}
-	defer os.Remove(file)
+	defer func() { _ = os.Remove(file) }() // A failed export leaves none.
 	c.exported++
 	return stateOfSnapshot(file)
 }

@@ -287,7 +287,7 @@ func TestOpenKeysAndPlainURLs(t *testing.T) {
 
 	open, err := os.MkdirTemp("/tmp", "pki") // The test's own directory has private parents.
 	n.must(err)
-	defer os.RemoveAll(open)
+	defer func() { need.NoError(t, os.RemoveAll(open)) }()
 	n.must(errors.Join(os.Chmod(open, 0o755), os.CopyFS(open, os.DirFS(n.path("pki"))), os.Chmod(open+"/client.key", 0o644)))
 	n.want(n.examine("--pki-dir="+open), Warn, "exposure", "chmod o-rwx "+open+"/client.key")
 }

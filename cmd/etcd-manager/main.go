@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"syscall"
 
-	_ "golang.org/x/crypto/x509roots/fallback" // The image has no CA files.
 	"k8s.io/klog/v2"
 
 	"etcd-manager/backup/restore"
@@ -32,6 +31,7 @@ func dispatch(program string, args []string) int {
 	if program == gorunner.Name {
 		return gorunner.Run(args, os.Stdout, os.Stderr)
 	}
+	trustPublicRoots()
 	// Later signals are caught too: a terminal and a parent may each send one,
 	// and neither may cut the handover of leadership short.
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)

@@ -79,7 +79,8 @@ func Publishes(o *Observation, step Step) bool {
 	case p.cluster != nil:
 		return true
 	}
-	searching := o.Leaderless < searchPatience && step.Command == nil
+	// A loss that is certain is told at once, since `recover` waits for this report.
+	searching := o.Leaderless < searchPatience && step.Command == nil && !p.losses().beyondRepair()
 	return !searching && o.Store.Surveyed && quorumElsewhere(p) == nil
 }
 

@@ -62,7 +62,7 @@ func (b *backups) follow(ctx context.Context, o *plan.Observation, duties plan.D
 func (b *backups) duty() keeper.Duty {
 	client := b.opts.Member.Client()
 	return keeper.Duty{
-		Client: client.Raw(), Feed: client.Feed, Token: b.token,
+		Client: client.Raw(), Feed: client.Feed, UserLookups: client.UserLookups, Token: b.token,
 		Spec: func() model.Spec {
 			b.mu.Lock()
 			defer b.mu.Unlock()

@@ -69,6 +69,8 @@ type Duty struct {
 	Token  model.Token
 	Spec   func() model.Spec
 	Binary func() model.Binary
+	// UserLookups, if set, counts the Raft entries in which the manager only looked its user up.
+	UserLookups func() int64
 }
 
 // Keeper takes snapshots, writes the change log, prunes, and runs restore drills.

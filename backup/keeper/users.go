@@ -20,6 +20,10 @@ func (k *Keeper) keepUsers(ctx context.Context, s *session) {
 	for wait.For(ctx, max(k.opts.LogInterval, time.Second)) == nil {
 		status, err := s.status(ctx)
 		silent := int64(status.GetRaftAppliedIndex()) - status.GetHeader().GetRevision()
+		// The manager looks its user up after our entry too. The two must not keep each other going.
+		if s.UserLookups != nil {
+			silent -= s.UserLookups()
+		}
 		if err == nil && silent == known {
 			continue
 		}

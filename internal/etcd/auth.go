@@ -38,6 +38,7 @@ func (c *Client) EnsureUser(ctx context.Context, remake bool) error {
 	exists := err == nil
 	switch {
 	case slices.Contains(user.GetRoles(), Role):
+		c.userLookups.Add(1)
 		return nil
 	case !exists && !errors.Is(rpctypes.Error(err), rpctypes.ErrUserNotFound):
 		return failed(ctx, "looking up the user "+User, err)
@@ -58,6 +59,9 @@ func (c *Client) EnsureUser(ctx context.Context, remake bool) error {
 	}
 	return failed(ctx, "granting the user "+User+" its role", err)
 }
+
+// UserLookups counts the calls of EnsureUser that changed nothing. Each took one Raft entry.
+func (c *Client) UserLookups() int64 { return c.userLookups.Load() }
 
 // Refusal explains an error by which the member's running etcd turned us away, and
 // names the fix. It is empty for any other error.

@@ -9,6 +9,7 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -32,6 +33,7 @@ type Client struct {
 	raw         *clientv3.Client
 	cluster     pb.ClusterClient
 	maintenance pb.MaintenanceClient
+	userLookups atomic.Int64
 }
 
 // Dial prepares a connection to one client URL, and does not wait for it.

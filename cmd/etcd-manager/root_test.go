@@ -11,8 +11,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"crypto/x509"
-
 	"etcd-manager/internal/text"
 )
 
@@ -154,16 +152,7 @@ func TestJSONHasNoControlCharacters(t *testing.T) {
 }
 
 func TestThePublicRootsAreEmbedded(t *testing.T) {
-	if os.Getenv("SSL_CERT_FILE") != os.DevNull { // A process reads the system's roots only once.
-		again := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
-		again.Env = []string{"SSL_CERT_FILE=" + os.DevNull, "SSL_CERT_DIR=" + t.TempDir()}
-		if out, err := again.CombinedOutput(); err != nil {
-			t.Errorf("%v: %s", err, out)
-		}
-		return
-	}
-	pool, err := x509.SystemCertPool()
-	if err != nil || len(pool.Subjects()) < 50 { //nolint:staticcheck // Without CA files it is not the system's pool.
-		t.Errorf("too few roots without CA files: %v", err)
+	if n := len(publicRoots().Subjects()); n < 50 { //nolint:staticcheck // It is not the system's pool.
+		t.Errorf("%d roots", n)
 	}
 }

@@ -41,8 +41,9 @@ func (p *planner) losses() losses {
 			l.lost = append(l.lost, n)
 		}
 	}
-	for _, r := range p.participants() {
-		if r.State.IsMember() && r.HasData {
+	// A member's data counts although it has yet to hear how the last agreement ended.
+	for _, r := range p.Reports() {
+		if r.State.IsMember() && r.State.Known.Token() == p.Token() && r.HasData {
 			l.holders = append(l.holders, r.Name)
 		}
 	}

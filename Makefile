@@ -36,6 +36,8 @@ test-system: etcd-releases
 etcd-releases:
 	go run ./test/etcdbin/prebuild
 
+# The linter's cache names files by their path, and would quote those of another checkout.
+lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/bin/lint-cache
 lint:
 	golangci-lint run ./...
 	go vet ./...

@@ -3,14 +3,21 @@ package need
 import (
 	"os"
 	"path/filepath"
-	"runtime"
 	"testing"
 )
 
+// firstDir is where go test started the package, before any test could leave it.
+var firstDir, _ = os.Getwd()
+
 // Checkout is the top of the checkout.
 func Checkout() string {
-	_, file, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(file), "..", "..")
+	dir := firstDir
+	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
+			break
+		}
+	}
+	return dir
 }
 
 // FindShared gives the path of a file in ../shared/testdata, beside the checkout,

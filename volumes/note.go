@@ -26,17 +26,18 @@ type note struct {
 	Tags        []string   `json:"tags"`
 	Member      model.Name `json:"member"`
 	MountName   string     `json:"mountName"`
+	Attachment  string     `json:"attachment,omitempty"`
 	Machine     string     `json:"machine"`
 	MachineName string     `json:"machineName,omitempty"`
 	Address     netip.Addr `json:"address,omitzero"`
 }
 
 func newNote(v Volume, m Machine) note {
-	return note{Volume: v.ID, Name: v.Name, Zone: v.Zone, Tags: v.Tags, Member: v.Member, MountName: v.MountName, Machine: m.ID, MachineName: m.Name}
+	return note{Volume: v.ID, Name: v.Name, Zone: v.Zone, Tags: v.Tags, Member: v.Member, MountName: v.MountName, Attachment: v.Attachment, Machine: m.ID, MachineName: m.Name}
 }
 
 func (n note) volume() Volume {
-	return Volume{ID: n.Volume, Name: n.Name, Zone: n.Zone, Tags: n.Tags, Member: n.Member, MountName: n.MountName, State: Attached, Holder: n.Machine}
+	return Volume{ID: n.Volume, Name: n.Name, Zone: n.Zone, Tags: n.Tags, Member: n.Member, MountName: n.MountName, Attachment: n.Attachment, State: Attached, Holder: n.Machine}
 }
 
 func (n note) machine() Machine { return Machine{ID: n.Machine, Name: n.MachineName, Zone: n.Zone} }

@@ -52,6 +52,11 @@ type Volume struct {
 	Holder string
 	// Source is the ID of the snapshot from which it was made, if the provider names one.
 	Source string
+	// Attachment is where the cloud says that Holder has it plugged in, such as a
+	// device name or a LUN. It is for the provider's Device, and is noted for a restart.
+	Attachment string
+	// Shared is true if the cloud lets several machines attach it at once.
+	Shared bool
 }
 
 // Device is where an attached volume shows on this machine.
@@ -79,6 +84,11 @@ type Settings struct {
 	Env model.Env
 	// MetadataURL replaces the base URL of the metadata service.
 	MetadataURL string
+	// APIURL replaces the scheme and host of the cloud's API.
+	APIURL string
+	// Cluster and NameTag are --cluster-name and --volume-name-tag, from which
+	// some clouds make a member's name.
+	Cluster, NameTag string
 	// PrivateNetwork and NetworkCIDR choose among a machine's addresses, and
 	// UsePublicIP takes a public one instead.
 	PrivateNetwork string

@@ -13,13 +13,16 @@ type CommandKind string
 
 // The kinds of command.
 const (
-	CommandRestore       CommandKind = "restore-backup"
-	CommandRecover       CommandKind = "recover"
-	CommandReset         CommandKind = "reset"
-	CommandBackup        CommandKind = "backup"
-	CommandDefrag        CommandKind = "defrag"
-	CommandReplaceMember CommandKind = "replace-member"
-	CommandRemoveMembers CommandKind = "remove-members"
+	CommandRestore        CommandKind = "restore-backup"
+	CommandRecover        CommandKind = "recover"
+	CommandReset          CommandKind = "reset"
+	CommandBackup         CommandKind = "backup"
+	CommandDefrag         CommandKind = "defrag"
+	CommandReplaceMember  CommandKind = "replace-member"
+	CommandRemoveMembers  CommandKind = "remove-members"
+	CommandRestoreObjects CommandKind = "restore-objects"
+	CommandCompact        CommandKind = "compact"
+	CommandMoveLeader     CommandKind = "move-leader"
 )
 
 // Founds reports whether the command starts a new generation.

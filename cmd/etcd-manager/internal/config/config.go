@@ -85,6 +85,7 @@ type Cluster struct {
 	UsePublicIP        bool
 	PrivateNetwork     string
 	MetadataURL        string
+	CloudAPIURL        string
 	NetworkCIDR        []netip.Prefix
 
 	PollInterval       time.Duration
@@ -116,7 +117,8 @@ func (c Cluster) OwnAddress() netip.Addr { return cmp.Or(c.Address, loopback()) 
 // ProviderSettings are what a cluster's volume provider is made from.
 func (d Daemon) ProviderSettings(c Cluster) volumes.Settings {
 	return volumes.Settings{
-		Env: d.Env, MetadataURL: c.MetadataURL, PrivateNetwork: c.PrivateNetwork, NetworkCIDR: c.NetworkCIDR, UsePublicIP: c.UsePublicIP,
+		Env: d.Env, MetadataURL: c.MetadataURL, APIURL: c.CloudAPIURL, Cluster: c.Name, NameTag: c.NameTag,
+		PrivateNetwork: c.PrivateNetwork, NetworkCIDR: c.NetworkCIDR, UsePublicIP: c.UsePublicIP,
 		DeviceDir: c.DeviceDir, Root: c.VolumeRoot, Machine: c.MachineName, Address: c.Address,
 	}
 }

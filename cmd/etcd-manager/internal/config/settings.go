@@ -137,6 +137,7 @@ func clusterSettings(c *Cluster) []group {
 			{"network-cidr", kindList, "", "Networks that choose among a machine's addresses", each(&c.NetworkCIDR, parsePrefix)},
 			{"use-public-ip", kindBool, "", "Use the machines' public addresses", one(&c.UsePublicIP, parseBool)},
 			{"metadata-url", kindText, "", "Base URL that replaces the cloud's metadata service", one(&c.MetadataURL, parseBaseURL)},
+			{"cloud-api-url", kindText, "", "Scheme and host that replace those of the cloud's API", one(&c.CloudAPIURL, parseBaseURL)},
 		}},
 		{"Backups", []setting{
 			{"backup-interval", kindDuration, "15m", "Time between snapshots", one(&c.BackupInterval, parseInterval)},

@@ -1,8 +1,7 @@
 # BINARY names a static etcd-manager in the build context. With it nothing is pulled.
 ARG BINARY
-# kOps releases that start the pod through /bin/sh need a BASE with sh, mkfifo and
-# tee, such as busybox.
-ARG BASE=scratch
+# BASE names an image to build on, for those who want a real shell in the pod.
+ARG BASE=bare
 ARG GO_IMAGE=golang:1.26
 
 FROM ${GO_IMAGE} AS binary
@@ -22,6 +21,10 @@ FROM binary${BINARY:+-given} AS chosen
 # An empty directory cannot be kept in git, and there is no mkdir to run.
 FROM scratch AS empty
 WORKDIR /empty/tmp
+
+# Older kOps releases start the pod through /bin/sh, whose one script the binary knows.
+FROM scratch AS bare
+COPY deploy/bare/ /
 
 # The binary holds etcd and the public root CAs, and acts by the name it is run under.
 FROM ${BASE}

@@ -5,7 +5,7 @@
 #   IMAGE    the image's name; etcd-manager:VERSION if not set
 #   ARCH     amd64 or arm64; this machine's if not set
 #   BINARY   a static Linux binary to use instead of building one
-#   BASE     an image to build on instead of scratch, such as busybox
+#   BASE     an image to build on, such as busybox; none if not set
 #   BUILDER  buildah, podman or docker; the first that is installed if not set
 set -eu
 umask 022
@@ -28,12 +28,12 @@ trap 'rm -rf "$context"' EXIT
 trap 'exit 1' INT TERM
 mkdir "$context/deploy"
 cp "$root/Dockerfile" "$context/"
-cp -RP "$root/deploy/image" "$context/deploy/"
+cp -RP "$root/deploy/image" "$root/deploy/bare" "$context/deploy/"
 if [ -n "$BINARY" ]; then
 	cp "$BINARY" "$context/etcd-manager"
 else
 	CGO_ENABLED=0 GOOS=linux GOARCH=$ARCH go build -C "$root" -trimpath -ldflags "-s -w -X main.version=$VERSION" -o "$context/etcd-manager" ./cmd/etcd-manager
 fi
-"$BUILDER" build --platform "linux/$ARCH" --build-arg BINARY=etcd-manager --build-arg "BASE=${BASE:-scratch}" \
+"$BUILDER" build --platform "linux/$ARCH" --build-arg BINARY=etcd-manager --build-arg "BASE=${BASE:-bare}" \
 	--label "org.opencontainers.image.version=$VERSION" -t "$IMAGE" "$context"
 echo "Built $IMAGE"

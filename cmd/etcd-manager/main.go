@@ -1,5 +1,5 @@
 // Command etcd-manager runs etcd for a Kubernetes control plane. The one binary
-// is also etcd itself, etcd-manager-ctl and go-runner, by the name it is run under.
+// is also etcd itself, etcd-manager-ctl and the starters of kOps' pod, by the name it is run under.
 package main
 
 import (
@@ -28,8 +28,11 @@ func main() {
 }
 
 func dispatch(program string, args []string) int {
-	if program == gorunner.Name {
+	switch program {
+	case gorunner.Name:
 		return gorunner.Run(args, os.Stdout, os.Stderr)
+	case gorunner.ShellName:
+		return gorunner.RunShell(args, os.Stdout, os.Stderr)
 	}
 	trustPublicRoots()
 	// Later signals are caught too: a terminal and a parent may each send one,

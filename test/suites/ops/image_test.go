@@ -55,11 +55,15 @@ func TestTheImageHasItsFilesAndRunsACluster(t *testing.T) {
 	for _, path := range []string{c.PKI, c.Store, n.DataDir, n.StateDir} {
 		mounts = append(mounts, "--volume="+path+":"+path)
 	}
-	pod := rig.Start(t, filepath.Join(rig.Logs(t), "pod.log"), env,
-		inside(mounts, append([]string{"/go-runner", "--log-file=/var/log/etcd.log", "--also-stdout", "/ko-app/etcd-manager"}, n.Argv()[1:]...)...)...)
-	// buildah passes no signal on, so go-runner gets its own, as from a kubelet.
+	var pod *rig.Process
+	var starter string
+	start := func(argv ...string) {
+		pod, starter = rig.Start(t, filepath.Join(rig.Logs(t), "pod.log"), env, inside(mounts, argv...)...), argv[0]
+	}
+	start(append([]string{"/go-runner", "--log-file=/var/log/etcd.log", "--also-stdout", "/ko-app/etcd-manager"}, n.Argv()[1:]...)...)
+	// buildah passes no signal on, so the starter gets its own, as from a kubelet.
 	stop := func() {
-		if pid := descendant(pod.PID(), "/go-runner"); pid != 0 {
+		if pid := descendant(pod.PID(), starter); pid != 0 {
 			need.NoError(t, syscall.Kill(pid, syscall.SIGTERM))
 		}
 		if code := pod.Wait(); code != 0 {
@@ -86,6 +90,14 @@ func TestTheImageHasItsFilesAndRunsACluster(t *testing.T) {
 		if !strings.Contains(output, "Stopped etcd") {
 			t.Errorf("the output lacks the daemon's end:\n%s", output)
 		}
+	}
+
+	// So older releases of kOps start the pod.
+	start("/bin/sh", "-c", "mkfifo /tmp/pipe; (tee -a /var/log/etcd.log < /tmp/pipe & ) ; exec /etcd-manager "+strings.Join(n.Argv()[1:], " ")+" > /tmp/pipe 2>&1")
+	n.Await(rig.Voters(1), rig.Healthy())
+	stop()
+	if log := read(t, filepath.Join(root, "var/log/etcd.log")); strings.Count(log, `"Stopped etcd"`) != 2 {
+		t.Errorf("the log lacks the second daemon's end:\n%s", log)
 	}
 
 	url, name := serveAsIfSignedByAPublicRoot(t)

@@ -31,6 +31,9 @@ goroutines. Durations are written like 30s, 15m, 7d or 2y.`,
 		if err := setUpLogging(cmd.ErrOrStderr(), cfg.JSONLogs, cfg.Verbosity); err != nil {
 			return err
 		}
+		for _, note := range cfg.IdleVariables {
+			klog.FromContext(cmd.Context()).Error(nil, note)
+		}
 		d, err := daemon.New(cfg, buildVersion())
 		if err != nil {
 			return usageError(err)

@@ -5,6 +5,7 @@ package providers
 import (
 	"context"
 
+	"etcd-manager/internal/model"
 	"etcd-manager/volumes"
 	"etcd-manager/volumes/exoscale"
 	"etcd-manager/volumes/external"
@@ -36,10 +37,8 @@ type Kind struct {
 	// New checks the form of the settings, and does no network I/O.
 	New func(volumes.Settings) (volumes.Provider, error)
 	// NewPools is nil unless the pool commands work on this cloud.
-	NewPools func(context.Context, volumes.Settings) (volumes.Pools, error)
-	// EnvPrefixes start the names of the cloud's variables. Any one of EnvKeys shows
-	// that an environment has credentials of its own.
-	EnvPrefixes, EnvKeys []string
+	NewPools  func(context.Context, volumes.Settings) (volumes.Pools, error)
+	Variables model.Variables
 	// AccessFix is what doctor advises when the volumes cannot be listed.
 	AccessFix string
 }
@@ -50,12 +49,12 @@ func All() []Kind {
 	return []Kind{
 		{
 			Name: "scaleway", Storage: CloudDisks, New: scaleway.New,
-			EnvPrefixes: []string{"SCW_"}, EnvKeys: []string{"SCW_SECRET_KEY", "SCW_PROFILE"},
+			Variables: model.Variables{Prefixes: []string{"SCW_"}, Keys: []string{"SCW_SECRET_KEY", "SCW_PROFILE"}},
 			AccessFix: "set SCW_ACCESS_KEY and SCW_SECRET_KEY (or --env-file) to a key with InstancesFullAccess, BlockStorageFullAccess and IPAMReadOnly, and let this machine reach the API",
 		},
 		{
 			Name: "exoscale", Storage: CloudDisks, New: exoscale.New, NewPools: exoscale.NewPools,
-			EnvPrefixes: []string{"EXOSCALE_"}, EnvKeys: []string{"EXOSCALE_API_KEY"},
+			Variables: model.Variables{Prefixes: []string{"EXOSCALE_"}, Keys: []string{"EXOSCALE_API_KEY"}},
 			AccessFix: "set EXOSCALE_API_KEY and EXOSCALE_API_SECRET (or --env-file) to a key whose role may read instances and networks and attach block storage, and let this machine reach the API",
 		},
 		{Name: "external", Storage: MountedDisks, New: external.New, AccessFix: readableRoot},

@@ -13,7 +13,7 @@ func TestMissingKeysAreNamed(t *testing.T) {
 			continue
 		}
 		p, err := k.New(volumes.Settings{MetadataURL: "http://127.0.0.1:1"})
-		if p != nil || err == nil || !strings.Contains(err.Error(), k.EnvKeys[0]) {
+		if p != nil || err == nil || !strings.Contains(err.Error(), k.Variables.Keys[0]) {
 			t.Errorf("%s: got %v, %v", k.Name, p, err)
 		}
 	}

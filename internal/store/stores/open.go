@@ -19,14 +19,35 @@ import (
 type kind struct {
 	schemes []string
 	// open takes what follows "scheme://". Its errors never quote a password.
-	open func(scheme, rest string, env model.Env) (store.Store, error)
+	open      func(scheme, rest string, env model.Env) (store.Store, error)
+	variables model.Variables
 }
 
 func kinds() []kind {
 	return []kind{
-		{[]string{"file"}, func(_, path string, _ model.Env) (store.Store, error) { return directory.Open(path) }},
-		{[]string{"s3", "scw", "sos", "do", "hos", "linode"}, s3.Open},
+		{[]string{"file"}, func(_, path string, _ model.Env) (store.Store, error) { return directory.Open(path) }, model.Variables{}},
+		{[]string{"s3", "scw", "sos", "do", "hos", "linode"}, s3.Open, model.Variables{
+			Prefixes: []string{"S3_", "AWS_", "KOPS_STATE_S3_"}, Keys: []string{"S3_ACCESS_KEY_ID", "AWS_ACCESS_KEY_ID", "AWS_PROFILE"},
+		}},
 	}
+}
+
+// KindOf is the first scheme of the kind that a scheme leads to, or empty.
+func KindOf(scheme string) string {
+	for _, k := range kinds() {
+		if slices.Contains(k.schemes, strings.ToLower(strings.TrimSpace(scheme))) {
+			return k.schemes[0]
+		}
+	}
+	return ""
+}
+
+// Variables lists those of each kind.
+func Variables() (all []model.Variables) {
+	for _, k := range kinds() {
+		all = append(all, k.variables)
+	}
+	return all
 }
 
 var schemePattern = regexp.MustCompile(`^([A-Za-z][A-Za-z0-9+.-]{0,30}):(/*)`)

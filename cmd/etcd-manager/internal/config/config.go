@@ -34,6 +34,8 @@ type Daemon struct {
 	// line has any setting.
 	File, EnvFile string
 	HasFlags      bool
+	// IdleVariables says of each ETCD_MANAGER_ variable that has no effect why that is.
+	IdleVariables []string
 
 	JSONLogs  bool
 	Verbosity int

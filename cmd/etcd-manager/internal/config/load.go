@@ -4,14 +4,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"etcd-manager/internal/text"
 )
-
-var separator = regexp.MustCompile(`\s*[,\n]\s*`)
 
 // given is a setting as somebody wrote it.
 type given struct {
@@ -32,18 +29,25 @@ func (f *Flags) Load() (Daemon, error) {
 }
 
 func (f *Flags) load(environ []string) (Daemon, error) {
-	d, doc, err := f.readProcess()
+	d, doc, err := f.readProcess(environ)
 	if err != nil {
 		return d, err
 	}
-	if d.Env, err = WithEnvFile(environ, d.EnvFile); err != nil {
+	env, err := WithEnvFile(environ, d.EnvFile)
+	if err != nil {
 		return d, err
 	}
+	// The file may set any of the process's settings but its own name.
+	named := layer{"env-file": {[]string{d.EnvFile}, "--env-file"}}
+	if err := d.read(named, f.line, doc.shared, variables(env)); err != nil {
+		return d, err
+	}
+	d.Env, d.IdleVariables = env, idleVariables(env, f.line, doc.shared)
 	d.Clusters, err = resolveClusters(d, f.line, doc)
 	return d, err
 }
 
-func (f *Flags) readProcess() (d Daemon, doc document, err error) {
+func (f *Flags) readProcess(env []string) (d Daemon, doc document, err error) {
 	if f.file != "" {
 		if doc, err = readDocument(f.file); err != nil {
 			return d, doc, err
@@ -52,9 +56,15 @@ func (f *Flags) readProcess() (d Daemon, doc document, err error) {
 			return d, doc, err
 		}
 	}
-	err = apply(processSettings(&d).settings, f.line, doc.shared)
-	d.StateDir, d.HasFlags = d.OnHost(d.StateDir), len(f.line) > 0
+	d.HasFlags = len(f.line) > 0
+	err = d.read(f.line, doc.shared, variables(env))
 	return d, doc, err
+}
+
+func (d *Daemon) read(layers ...layer) error {
+	err := apply(processSettings(d).settings, layers...)
+	d.StateDir = d.OnHost(d.StateDir)
+	return err
 }
 
 func resolveClusters(d Daemon, line layer, doc document) ([]Cluster, error) {
@@ -128,31 +138,9 @@ func (s setting) split(raw []string) (values []string) {
 	return values
 }
 
-func variables(env []string) layer {
-	found := layer{}
-	for _, s := range flatten(allGroups()...) {
-		name := variableOf(s.name)
-		for _, entry := range env {
-			if value, ok := strings.CutPrefix(entry, name+"="); ok && name != "" {
-				found[s.name] = given{s.inVariable(value), name}
-			}
-		}
-	}
-	return found
-}
-
-// inVariable lists a variable's values. It cannot repeat as a flag can, so commas
-// or line breaks separate them.
-func (s setting) inVariable(value string) []string {
-	if s.kind != kindRepeated {
-		return []string{value}
-	}
-	return separator.Split(strings.TrimSpace(value), -1)
-}
-
 // StateDirOf reads only where the daemon of a config file keeps its state.
 func StateDirOf(file string) (string, error) {
-	d, _, err := (&Flags{file: file}).readProcess()
+	d, _, err := (&Flags{file: file}).readProcess(nil)
 	return Reach(d.StateDir), err
 }
 
@@ -160,7 +148,7 @@ func StateDirOf(file string) (string, error) {
 // The file may be incomplete, since the daemon may have flags too; cluster is the name
 // for a cluster that has none. Its own env-file is named, and not read.
 func Peek(file, cluster string, env []string) (Daemon, error) {
-	d, doc, err := (&Flags{file: file}).readProcess()
+	d, doc, err := (&Flags{file: file}).readProcess(env)
 	if err != nil {
 		return d, err
 	}

@@ -20,6 +20,12 @@ A flag takes one dash or two, and its value after ~=~ or a space. Durations are 
 line breaks separate the values. klog's flags, such as ~--vmodule~, are accepted on the command line. Everything is checked before
 anything is attached or written; a mistake gives exit code 2.
 
+## Variables
+
+Every flag in the tables below has a variable: ~ETCD_MANAGER_~ and the flag's name in capitals, with ~_~ for ~-~. So ~--backup-recipient~ is
+~ETCD_MANAGER_BACKUP_RECIPIENT~, and ~--cloud-api-url~ is ~ETCD_MANAGER_CLOUD_API_URL~. A flag wins over its variable. The daemon's log and ~doctor~ name each
+such variable that is overruled or is no setting.
+
 ## The config file
 
 ~--config FILE~ reads YAML whose keys are the flags' names. Keys at the top are shared, and ~clusters~ lists what differs.
@@ -41,7 +47,7 @@ are dropped, and nothing is expanded. Quote a value that has a space before a ~#
 
 ## How a command finds its cluster
 
-Every command takes these five flags. On a node with one cluster and the default state directory it needs none.
+Every command takes these five flags, and the variables of all but ~--config~. On a node with one cluster and the default state directory it needs none.
 
 | Flag | Meaning |
 |---|---|
@@ -87,9 +93,6 @@ func TestFlagReferenceIsCurrent(t *testing.T) {
 			fallback, usage := "", code.Replace(s.usage)
 			if s.fallback != "" {
 				fallback = "`" + s.fallback + "`"
-			}
-			if variable := variableOf(s.name); variable != "" {
-				usage += ". Also `" + variable + "`"
 			}
 			fmt.Fprintf(&b, "| `--%s` | %s | %s | %s |\n", s.name, s.kind, fallback, usage)
 		}

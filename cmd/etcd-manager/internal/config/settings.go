@@ -44,17 +44,6 @@ type group struct {
 	settings []setting
 }
 
-// variableOf names the variable by which kOps sets a flag, if there is one.
-// A kOps cluster's spec can add variables to the pod, and no flags.
-func variableOf(flag string) string {
-	switch flag {
-	case "hourly-backups-retention", "daily-backups-retention", "cert-duration", "cert-min-time-left", "use-public-ip", "private-network",
-		"backup-recipient", "backup-identity-file", "backup-unencrypted", "auto-recover":
-		return "ETCD_MANAGER_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
-	}
-	return ""
-}
-
 // one stores the value, if there is one.
 func one[T any](field *T, parse func(string) (T, error)) func([]string) error {
 	return func(values []string) (err error) {

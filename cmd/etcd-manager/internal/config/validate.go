@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"etcd-manager/internal/store/stores"
 	"etcd-manager/volumes/providers"
 )
 
@@ -178,14 +179,14 @@ func (c *Cluster) listeners() []listener {
 	return list
 }
 
-// storePath spells a store so that two names of one place compare equal. Every
-// scheme but file is a name for S3 at the one endpoint of the environment.
+// storePath spells a store so that two names of one place compare equal. The schemes
+// of one kind are names for the one endpoint of the environment.
 func storePath(store string) string {
 	if dir, ok := StoreDir(store); ok {
 		return dir
 	}
-	_, rest, _ := strings.Cut(store, "://")
-	return "s3:" + filepath.Clean("/"+rest)
+	scheme, rest, _ := strings.Cut(store, "://")
+	return stores.KindOf(scheme) + ":" + filepath.Clean("/"+rest)
 }
 
 func overlap(a, b string) bool { return within(a, b) || within(b, a) }

@@ -82,6 +82,9 @@ func Examine(ctx context.Context, d config.Daemon) (findings []Finding) {
 }
 
 func (e *exam) run(ctx context.Context) {
+	for _, note := range e.daemon.IdleVariables {
+		e.add(Warn, "variables", note, "correct or remove the variable")
+	}
 	e.checkPermissions()
 	e.checkCAs()
 	e.checkProvider(ctx)

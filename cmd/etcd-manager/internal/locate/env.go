@@ -8,21 +8,20 @@ import (
 
 	"etcd-manager/cmd/etcd-manager/internal/config"
 	"etcd-manager/internal/model"
+	"etcd-manager/internal/store/stores"
 	"etcd-manager/volumes/providers"
 )
 
-// service is the variables that together lead to one API. They are taken from one
-// place or the other, so that no key is sent to somebody else's endpoint.
-type service struct {
-	prefixes []string
-	// keys are the variables that show that somebody has credentials of their own.
-	keys []string
-}
+// service is the variables of one API. They are taken from one place or the
+// other, so that no key is sent to somebody else's endpoint.
+type service model.Variables
 
-func services() []service {
-	all := []service{{[]string{"S3_", "AWS_"}, []string{"S3_ACCESS_KEY_ID", "AWS_ACCESS_KEY_ID", "AWS_PROFILE"}}}
+func services() (all []service) {
+	for _, v := range stores.Variables() {
+		all = append(all, service(v))
+	}
 	for _, k := range providers.All() {
-		all = append(all, service{k.EnvPrefixes, k.EnvKeys})
+		all = append(all, service(k.Variables))
 	}
 	return all
 }
@@ -30,7 +29,7 @@ func services() []service {
 func (s service) has(entry string) bool {
 	// A wish not to ask the metadata service holds whoever's keys are used.
 	return !strings.HasPrefix(entry, "AWS_EC2_METADATA_DISABLED=") &&
-		slices.ContainsFunc(s.prefixes, func(prefix string) bool { return strings.HasPrefix(entry, prefix) })
+		slices.ContainsFunc(s.Prefixes, func(prefix string) bool { return strings.HasPrefix(entry, prefix) })
 }
 
 // environment is this process's, with what the daemon has, and last --env-file. If the
@@ -49,7 +48,7 @@ func (n *Node) environment(s source, nodeLeads bool) ([]string, error) {
 func borrow(own, daemon model.Env, daemonLeads bool) []string {
 	env := slices.Clone(own)
 	for _, s := range services() {
-		hasKeys := slices.ContainsFunc(s.keys, func(name string) bool { return own.Get(name) != "" })
+		hasKeys := slices.ContainsFunc(s.Keys, func(name string) bool { return own.Get(name) != "" })
 		if slices.ContainsFunc(daemon, s.has) && (daemonLeads || !hasKeys) {
 			env = slices.DeleteFunc(env, s.has)
 			env = append(env, slices.DeleteFunc(slices.Clone(daemon), func(entry string) bool { return !s.has(entry) })...)

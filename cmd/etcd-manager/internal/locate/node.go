@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -33,6 +34,7 @@ type Node struct {
 
 // Open reads the config file and the state directory, and asks no daemon yet.
 func Open(flags text.Locator) (n *Node, err error) {
+	flags = config.WithVariables(flags, os.Environ())
 	for _, path := range []*string{&flags.StateDir, &flags.Config, &flags.EnvFile} {
 		if *path == "" {
 			continue

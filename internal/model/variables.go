@@ -1,0 +1,9 @@
+package model
+
+// Variables are those that together lead to one API.
+type Variables struct {
+	// Prefixes start their names.
+	Prefixes []string
+	// Keys are those of which any one shows that an environment has credentials of its own.
+	Keys []string
+}

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"fmt"
 	"io/fs"
 	"path"
@@ -40,4 +41,27 @@ func Listing(objects []Object) []Object {
 	objects = slices.DeleteFunc(objects, IsPartial)
 	slices.SortFunc(objects, func(a, b Object) int { return strings.Compare(a.Key, b.Key) })
 	return objects
+}
+
+// ProbeKey is where a Probe tries its rights. No listing shows it.
+const ProbeKey = PartialPrefix + "probe"
+
+// ParsePrefix makes the path in a store's URL the start of its objects' names: empty, or ending in a slash.
+func ParsePrefix(path string) (string, error) {
+	path = strings.Trim(path, "/")
+	switch {
+	case path == "":
+		return "", nil
+	case CheckKey(path) != nil:
+		return "", fmt.Errorf("the backup store's path %.140q has an empty, \".\" or \"..\" part: remove it", path)
+	}
+	return path + "/", nil
+}
+
+// CheckVersion refuses what names no version. Without an ID, a server would act on the current one.
+func CheckVersion(key, id string) error {
+	if id == "" {
+		return cmp.Or(CheckKey(key), fmt.Errorf("no version of %.140q was named", key))
+	}
+	return CheckKey(key)
 }

@@ -85,3 +85,12 @@ func Fill(buf []byte, r io.Reader) (data []byte, last bool, err error) {
 	}
 	return buf, false, err
 }
+
+// FirstPart is Fill for the start of an upload. Most objects are small, and do not cost a whole part's memory.
+func FirstPart(r io.Reader, partSize int) (data []byte, last bool, err error) {
+	data, last, err = Fill(make([]byte, 0, min(64<<10, partSize)), r)
+	if err != nil || last {
+		return data, last, err
+	}
+	return Fill(append(make([]byte, 0, partSize), data...), r)
+}

@@ -13,6 +13,7 @@ import (
 
 	"etcd-manager/cmd/etcd-manager/internal/daemon"
 	"etcd-manager/volumes"
+	"etcd-manager/volumes/providers"
 )
 
 const maxNearMisses = 10
@@ -44,8 +45,30 @@ func (e *exam) checkProvider(ctx context.Context) {
 	}
 	e.ok(check, "%s lists volumes, and knows this machine as %s", c.Provider, strings.TrimSpace(cmp.Or(self.Name, self.ID)+" "+self.Zone))
 	e.checkVolumes(self, matches)
+	e.checkAttach(ctx, p, matches.Mine, kind.AccessFix)
 	e.checkDevice(ctx, p)
 	e.lookUpAddresses(ctx, p, self)
+}
+
+func (e *exam) checkAttach(ctx context.Context, p volumes.Provider, mine []volumes.Volume, fix string) {
+	const check = "attach"
+	if len(mine) == 0 || !e.cluster.Provider.Has(providers.CloudDisks) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, remoteLimit)
+	defer cancel()
+	v, err := cmp.Or(e.volume, &mine[0]), errors.ErrUnsupported
+	if checker, ok := p.(volumes.AttachChecker); ok {
+		err = checker.CheckAttach(ctx, *v)
+	}
+	switch {
+	case errors.Is(err, errors.ErrUnsupported):
+		e.add(Skipped, check, fmt.Sprintf("%s does not say whether these credentials may attach a volume, short of attaching one", e.cluster.Provider), "")
+	case err != nil:
+		e.add(Fail, check, err.Error(), fix)
+	default:
+		e.ok(check, "these credentials may attach %s", list([]volumes.Volume{*v}))
+	}
 }
 
 func (e *exam) checkVolumes(self volumes.Machine, m volumes.Matches) {

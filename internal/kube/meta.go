@@ -1,0 +1,141 @@
+package kube
+
+import (
+	"encoding/json"
+	"errors"
+	"time"
+)
+
+// Meta is what every object has. The annotations of a Secret may hold its values.
+type Meta struct {
+	APIVersion, Kind     string
+	Name, Namespace, UID string
+	Created              time.Time
+	// Deleted is the deletion mark, and zero without one.
+	Deleted             time.Time
+	Labels, Annotations map[string]string
+	Finalizers          []string
+	Owners              []Owner
+	// Manager is the field manager that wrote last. Kubernetes records none for a
+	// write that only marks a deletion or only removes fields.
+	Manager string
+}
+
+// Owner is an owner reference.
+type Owner struct {
+	APIVersion, Kind, Name, UID string
+	Controller                  bool
+}
+
+// fieldManager is an entry of managedFields.
+type fieldManager struct {
+	Manager string
+	Time    time.Time
+}
+
+// lastManager picks the newest entry. Times are whole seconds, and of equal ones the later entry counts.
+func lastManager(entries []fieldManager) string {
+	var last fieldManager
+	for _, entry := range entries {
+		if !entry.Time.Before(last.Time) {
+			last = entry
+		}
+	}
+	return last.Manager
+}
+
+// ReadMeta reads the metadata of a value that is not encrypted. It needs no schema, so any kind will do.
+func ReadMeta(plain []byte) (Meta, error) {
+	if isProtobuf(plain) {
+		return protobufMeta(plain)
+	}
+	document, err := asJSON(plain)
+	if err != nil {
+		return Meta{}, err
+	}
+	// A custom resource may have fields such as "Kind" too, which encoding/json would take for these.
+	var top map[string]json.RawMessage
+	var m Meta
+	if json.Unmarshal(document, &top) != nil || json.Unmarshal(top["apiVersion"], &m.APIVersion) != nil ||
+		json.Unmarshal(top["kind"], &m.Kind) != nil || m.APIVersion == "" || m.Kind == "" {
+		return Meta{}, ErrNotObject
+	}
+	var stored struct {
+		Name, Namespace, UID                 string
+		CreationTimestamp, DeletionTimestamp time.Time
+		Labels, Annotations                  map[string]string
+		Finalizers                           []string
+		OwnerReferences                      []Owner
+		ManagedFields                        []fieldManager
+	}
+	if metadata, found := top["metadata"]; found && json.Unmarshal(metadata, &stored) != nil {
+		return Meta{}, errors.New("its metadata is damaged")
+	}
+	m.Name, m.Namespace, m.UID = stored.Name, stored.Namespace, stored.UID
+	m.Created, m.Deleted = stored.CreationTimestamp, stored.DeletionTimestamp
+	m.Labels, m.Annotations, m.Finalizers = stored.Labels, stored.Annotations, stored.Finalizers
+	m.Owners, m.Manager = stored.OwnerReferences, lastManager(stored.ManagedFields)
+	return m, nil
+}
+
+// protobufMeta relies on ObjectMeta being field 1 of every kind.
+func protobufMeta(plain []byte) (Meta, error) {
+	e, err := openEnvelope(plain)
+	if err != nil {
+		return Meta{}, err
+	}
+	object, err := firstFields(e.body)
+	if err != nil {
+		return Meta{}, err
+	}
+	m := Meta{APIVersion: e.apiVersion, Kind: e.kind}
+	var managers []fieldManager
+	err = walk(object[1].bytes, func(f wireField) (err error) {
+		var inner [8]wireField
+		switch f.number {
+		case 1:
+			m.Name = string(f.bytes)
+		case 3:
+			m.Namespace = string(f.bytes)
+		case 5:
+			m.UID = string(f.bytes)
+		case 8:
+			m.Created, err = readTime(f.bytes)
+		case 9:
+			m.Deleted, err = readTime(f.bytes)
+		case 11:
+			m.Labels, err = withEntry(m.Labels, f.bytes)
+		case 12:
+			m.Annotations, err = withEntry(m.Annotations, f.bytes)
+		case 13:
+			inner, err = firstFields(f.bytes)
+			m.Owners = append(m.Owners, Owner{
+				Kind: string(inner[1].bytes), Name: string(inner[3].bytes), UID: string(inner[4].bytes),
+				APIVersion: string(inner[5].bytes), Controller: inner[6].varint != 0,
+			})
+		case 14:
+			m.Finalizers = append(m.Finalizers, string(f.bytes))
+		case 17:
+			if inner, err = firstFields(f.bytes); err == nil {
+				entry := fieldManager{Manager: string(inner[1].bytes)}
+				entry.Time, err = readTime(inner[4].bytes)
+				managers = append(managers, entry)
+			}
+		}
+		return err
+	})
+	if err != nil {
+		return Meta{}, err
+	}
+	m.Manager = lastManager(managers)
+	return m, nil
+}
+
+func withEntry(m map[string]string, entry []byte) (map[string]string, error) {
+	fields, err := firstFields(entry)
+	if m == nil {
+		m = map[string]string{}
+	}
+	m[string(fields[1].bytes)] = string(fields[2].bytes)
+	return m, err
+}

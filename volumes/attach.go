@@ -66,7 +66,9 @@ func (c *claimer) attach(ctx context.Context, v Volume) (Volume, error) {
 
 // settle reads the volume until it shows how the attach ended.
 func (c *claimer) settle(ctx context.Context, v Volume, refusal error) (Volume, error) {
-	pace := wait.Backoff{Min: 100 * time.Millisecond, Max: time.Second}
+	shortest := paceOf(c.provider).Shortest
+	pace := wait.Backoff{Min: shortest, Max: max(time.Second, shortest)}
+	reported := false
 	for start := time.Now(); ctx.Err() == nil; {
 		now, err := c.provider.Read(ctx, v.ID)
 		switch {
@@ -84,8 +86,8 @@ func (c *claimer) settle(ctx context.Context, v Volume, refusal error) (Volume, 
 			return v, fmt.Errorf("attaching volume %s: %w", label(v), refusal)
 		case time.Since(start) > settleLimit && c.self.holds(now):
 			// Slow is not failed: keep watching, so that the outcome is counted right.
-			if pace.Max < settleLimit/2 {
-				pace.Max = settleLimit / 2
+			if !reported {
+				reported, pace.Max = true, max(pace.Max, settleLimit/2, paceOf(c.provider).Longest)
 				c.report(ctx, fmt.Sprintf("volume %s is still %s on this machine", label(v), now.State))
 			}
 		case time.Since(start) > settleLimit:

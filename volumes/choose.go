@@ -55,6 +55,10 @@ func choose(w view) choice {
 		if w.self.Zone != "" {
 			where = " in zone " + w.self.Zone
 		}
+		if elsewhere := withTags(w.cluster, w.tags); len(elsewhere) > 0 {
+			inZone := func(v Volume) string { return label(v) + " is in zone " + v.Zone }
+			return standByFor("no volume%s has all of the tags %q, but %s: start this machine in its volume's zone, or create a volume here", where, w.tags, describe(elsewhere, inZone))
+		}
 		return standByFor("no volume%s has all of the tags %q: create one, or run `etcd-manager doctor` to see near misses", where, w.tags)
 	case w.follows:
 		return w.follow()
@@ -120,7 +124,7 @@ func (w view) best(candidates []Volume) choice {
 	return choice{action: attach, volume: v}
 }
 
-func isFree(v Volume) bool { return v.State == Free }
+func isFree(v Volume) bool { return v.State == Free && v.Withheld == "" }
 
 func (w view) votes(v Volume) bool { return slices.Contains(w.voters, v.Member) }
 
@@ -132,6 +136,7 @@ func (w view) partnerFree(v Volume) bool {
 func (w view) compare(a, b Volume) int {
 	return cmp.Or(
 		model.TrueFirst(checkName(a, w.cluster) == nil, checkName(b, w.cluster) == nil),
+		model.TrueFirst(checkFit(a) == nil, checkFit(b) == nil),
 		model.TrueFirst(a.ID != w.stuck, b.ID != w.stuck),
 		model.TrueFirst(w.votes(a), w.votes(b)),
 		model.TrueFirst(w.partnerFree(a), w.partnerFree(b)),

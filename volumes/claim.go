@@ -1,11 +1,11 @@
 package volumes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 	"time"
 
 	"k8s.io/klog/v2"
@@ -19,7 +19,7 @@ type Options struct {
 	// Cluster is the name of the etcd cluster.
 	Cluster string
 	// Tags together select the cluster's volumes. NameTag, if set, narrows them
-	// to those that this node may take.
+	// to those that this node may take, unless the provider is a Selector.
 	Tags    []string
 	NameTag string
 	// SlotTag is the key of the tag whose value pairs volumes. Without it they
@@ -62,14 +62,6 @@ type Options struct {
 	OnState func(matched int, attached, mounted bool)
 }
 
-// ownTags are the tags of a volume that this node may take.
-func (o Options) ownTags() []string {
-	if o.NameTag == "" {
-		return o.Tags
-	}
-	return append(slices.Clone(o.Tags), o.NameTag)
-}
-
 func (o Options) follows() bool { return len(o.FollowsTags) > 0 }
 
 // pairTags select the other half of a slot.
@@ -100,6 +92,7 @@ func (s standingBy) Error() string { return string(s) }
 type claimer struct {
 	provider Provider
 	opts     Options
+	tags     Selection
 	self     Machine
 	note     note
 	request  *request  // The attach that is not settled yet.
@@ -114,10 +107,11 @@ type claimer struct {
 // reporting through OnWait, until it has both a volume and an address. It fails
 // only when the context ends.
 func Claim(ctx context.Context, p Provider, o Options) (*Claimed, error) {
-	c := &claimer{provider: p, opts: o, seen: map[string]bool{}}
+	c := &claimer{provider: p, opts: o, tags: Select(p, o.Tags, o.NameTag), seen: map[string]bool{}}
 	c.loadNote(ctx)
-	idle := wait.Backoff{Min: 100 * time.Millisecond, Max: 4 * time.Second}
-	failing := wait.Backoff{Min: 200 * time.Millisecond, Max: 15 * time.Second}
+	limits := paceOf(p)
+	idle := wait.Backoff{Min: limits.Shortest, Max: limits.Longest}
+	failing := wait.Backoff{Min: 2 * limits.Shortest, Max: max(15*time.Second, limits.Longest)}
 	for last := ""; ctx.Err() == nil; {
 		claimed, err := c.try(ctx)
 		if err == nil {
@@ -216,6 +210,9 @@ func (c *claimer) try(ctx context.Context) (*Claimed, error) {
 	if err := checkName(next.volume, w.cluster); err != nil && !served {
 		return nil, standingBy(err.Error())
 	}
+	if err := checkFit(next.volume); err != nil {
+		return nil, standingBy(err.Error())
+	}
 	// The address comes first: a machine that cannot serve must not use up a slot.
 	address, err := c.address(asking, offline)
 	if err != nil {
@@ -227,7 +224,7 @@ func (c *claimer) try(ctx context.Context) (*Claimed, error) {
 			return nil, err
 		}
 	}
-	return c.prepare(ctx, &Claimed{Volume: v, Machine: c.self, Address: address, Warning: w.mixed(v)}, true)
+	return c.prepare(ctx, &Claimed{Volume: v, Machine: c.self, Address: address, Warning: cmp.Or(v.Warning, w.mixed(v))}, true)
 }
 
 func (c *claimer) address(ctx context.Context, noted bool) (netip.Addr, error) {

@@ -22,7 +22,7 @@ type Claimed struct {
 	Dir string
 	// ClonedFrom is set while the identity file names another volume.
 	ClonedFrom model.Name
-	// Warning reports a mixed pair.
+	// Warning reports a mixed pair, or the volume's own warning.
 	Warning string
 
 	provider Provider
@@ -35,8 +35,8 @@ type Claimed struct {
 // provider has just said that it is ours; without that, nothing is formatted.
 func (c *claimer) prepare(ctx context.Context, cl *Claimed, confirmed bool) (*Claimed, error) {
 	v := cl.Volume
-	if err := errors.Join(v.Member.Validate(), model.Name(v.MountName).Validate()); err != nil {
-		return nil, fmt.Errorf("volume %s cannot be used: %w", label(v), err)
+	if err := checkFit(v); err != nil {
+		return nil, err
 	}
 	if _, ok := c.provider.(Releaser); ok {
 		if err := c.provider.Attach(ctx, v); err != nil {
@@ -56,8 +56,13 @@ func (c *claimer) prepare(ctx context.Context, cl *Claimed, confirmed bool) (*Cl
 			return nil, standingBy(err.Error())
 		}
 	}
+	// A note is old, and a LUN or a name may have passed to another disk since.
+	doubtful := !confirmed && c.provider.VolumeID(v.Member) == ""
 	if err == nil {
-		err = cl.open(ctx, device, c.opts, confirmed)
+		err = cl.open(ctx, device, c.opts, confirmed, doubtful)
+	}
+	if err == nil && doubtful {
+		err = checkNoted(cl.Dir, cl.identity)
 	}
 	if err == nil {
 		err = cl.identify(c.opts)
@@ -75,11 +80,14 @@ func (c *claimer) prepare(ctx context.Context, cl *Claimed, confirmed bool) (*Cl
 	return cl, nil
 }
 
-func (c *Claimed) open(ctx context.Context, device Device, o Options, mayFormat bool) (err error) {
+func (c *Claimed) open(ctx context.Context, device Device, o Options, mayFormat, doubtful bool) (err error) {
 	c.Dir = device.Path
 	if !device.Folder {
 		r := diskRequest(ctx, c.Volume, device, o)
 		r.Format = mayFormat
+		if doubtful {
+			r.Accept = func(dir string) error { return errors.Join(checkContent(dir, o), checkNoted(dir, c.identity)) }
+		}
 		c.mount, err = disk.Prepare(ctx, r)
 		if err != nil {
 			return err
@@ -92,7 +100,8 @@ func (c *Claimed) open(ctx context.Context, device Device, o Options, mayFormat 
 
 func diskRequest(ctx context.Context, v Volume, device Device, o Options) disk.Request {
 	return disk.Request{
-		Device: device.Path, Serial: device.Serial, MountRoot: o.MountRoot, Name: v.MountName, Containerized: o.Containerized,
+		Device: device.Path, Serial: device.Serial, WholeSerial: device.WholeSerial, Verify: device.Verify,
+		MountRoot: o.MountRoot, Name: v.MountName, Containerized: o.Containerized,
 		FormatUnrecognised: o.FormatUnrecognised,
 		New:                func() error { return isNew(ctx, v, o) },
 		Accept:             func(dir string) error { return checkContent(dir, o) },

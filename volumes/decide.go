@@ -16,7 +16,7 @@ func (c *claimer) decide(ctx context.Context) (view, choice, error) {
 		return view{}, choice{}, err
 	}
 	w := view{
-		self: c.self, tags: c.opts.ownTags(), slotTag: c.opts.SlotTag, follows: c.opts.follows(),
+		self: c.self, tags: c.tags.Own, slotTag: c.opts.SlotTag, follows: c.opts.follows(),
 		cluster: cluster, mine: mine, had: c.note.Volume, stuck: c.stuck,
 	}
 	here, free := filter(mine, c.self.holds), filter(mine, isFree)
@@ -24,7 +24,7 @@ func (c *claimer) decide(ctx context.Context) (view, choice, error) {
 	c.setState(slices.ContainsFunc(here, func(v Volume) bool { return v.State == Attached }), false)
 	if tags := c.opts.pairTags(); len(tags) > 0 && (w.follows || len(here)+len(free) > 0) {
 		// For a volume that is here already, its pair only decides a warning.
-		pairs, err := c.list(ctx, tags)
+		pairs, err := c.list(ctx, Select(c.provider, tags, "").Cluster)
 		if err != nil && len(here) == 0 {
 			return w, choice{}, err
 		}
@@ -61,8 +61,8 @@ func (c *claimer) listMine(ctx context.Context) (cluster, mine []Volume, err err
 		}
 		c.self = self
 	}
-	cluster, err = c.list(ctx, c.opts.Tags)
-	mine = filter(withTags(cluster, c.opts.ownTags()), c.self.reaches)
+	cluster, err = c.list(ctx, c.tags.Cluster)
+	mine = filter(withTags(cluster, c.tags.Own), c.self.reaches)
 	if err != nil && !slices.ContainsFunc(mine, c.self.holds) {
 		return nil, nil, err
 	}
@@ -81,7 +81,7 @@ func (c *claimer) listMine(ctx context.Context) (cluster, mine []Volume, err err
 		}
 		mine = filter(mine, func(v Volume) bool { return v.ID != noted })
 		if err == nil {
-			mine = withTags(append(mine, fresh), c.opts.ownTags())
+			mine = withTags(append(mine, fresh), c.tags.Own)
 		}
 		i = slices.IndexFunc(mine, func(v Volume) bool { return v.ID == noted })
 	}

@@ -12,6 +12,8 @@ type Matches struct {
 	// Mine are those that this node may take, and Peers the cluster's others.
 	Mine, Peers []Volume
 	NearMisses  []NearMiss
+	// Refused says why some of Mine would not be used after all, and names the fix.
+	Refused []error
 }
 
 // NearMiss is a volume that was perhaps meant for this node.
@@ -29,7 +31,8 @@ func Explain(ctx context.Context, p Provider, o Options) (Matches, error) {
 	}
 	// One listing for each tag finds the volumes that lack any one of them.
 	var all []Volume
-	for _, tag := range o.ownTags() {
+	tags := Select(p, o.Tags, o.NameTag)
+	for _, tag := range tags.Own {
 		var some []Volume
 		some, err = p.List(ctx, []string{tag})
 		all = append(all, some...)
@@ -39,25 +42,31 @@ func Explain(ctx context.Context, p Provider, o Options) (Matches, error) {
 		}
 	}
 	slices.SortStableFunc(all, byName)
-	return classify(slices.CompactFunc(all, func(a, b Volume) bool { return a.ID == b.ID }), self, o), err
+	return classify(slices.CompactFunc(all, func(a, b Volume) bool { return a.ID == b.ID }), self, tags), err
 }
 
-func classify(all []Volume, self Machine, o Options) (m Matches) {
+func classify(all []Volume, self Machine, tags Selection) (m Matches) {
 	var others []NearMiss // Normal for peers, and so of interest only if nothing is ours.
 	for _, v := range all {
-		missing := missingTags(v, o.ownTags())
+		missing := missingTags(v, tags.Own)
 		switch {
-		case hasTags(v, o.ownTags()) && self.reaches(v):
+		case hasTags(v, tags.Own) && self.reaches(v) && v.Withheld != "" && !self.holds(v):
+			m.Peers = append(m.Peers, v)
+			others = append(others, NearMiss{v, v.Withheld})
+		case hasTags(v, tags.Own) && self.reaches(v):
 			m.Mine = append(m.Mine, v)
-		case hasTags(v, o.ownTags()):
+			if err := checkFit(v); err != nil {
+				m.Refused = append(m.Refused, err)
+			}
+		case hasTags(v, tags.Own):
 			m.Peers = append(m.Peers, v)
 			others = append(others, NearMiss{v, fmt.Sprintf("it is in zone %s, and this machine is in %s", v.Zone, self.Zone)})
-		case hasTags(v, o.Tags):
+		case hasTags(v, tags.Cluster):
 			m.Peers = append(m.Peers, v)
-			others = append(others, NearMiss{v, lacks(v, o.NameTag)})
+			others = append(others, NearMiss{v, lacks(v, missing[0])})
 		case len(missing) == 1 && lookAlike(v, missing[0]) != "":
 			m.NearMisses = append(m.NearMisses, NearMiss{v, lacks(v, missing[0])})
-		case len(missing) == 1 && len(o.ownTags()) > 1:
+		case len(missing) == 1 && len(tags.Own) > 1:
 			others = append(others, NearMiss{v, lacks(v, missing[0])})
 		}
 	}

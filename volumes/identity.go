@@ -61,6 +61,21 @@ func CheckIdentity(dir, cluster string, contents model.Contents) error {
 	return fmt.Errorf("%w; %w", err, model.ErrForeign)
 }
 
+// checkNoted fails unless the identity file in dir is that of the volume in a node's note.
+func checkNoted(dir string, noted identity) error {
+	found, err := readIdentity(dir, noted.Cluster)
+	switch {
+	case err != nil:
+		return err
+	case found == identity{}:
+		// No refusal: a look without the journal may not show the file yet.
+		return errors.New("its disk has no identity file, so only the cloud can tell whether it is the one that this node noted")
+	case found.Member != noted.Member || found.Volume != "" && found.Volume != noted.Volume:
+		return fmt.Errorf("its device now leads to volume %.140q of member %s, so this node waits for the cloud; %w", found.Volume, found.Member, model.ErrForeign)
+	}
+	return nil
+}
+
 // checkContent refuses a filesystem of another cluster, or of no cluster at all.
 func checkContent(dir string, o Options) error {
 	id, err := readIdentity(dir, o.Cluster)

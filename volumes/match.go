@@ -58,6 +58,8 @@ func label(v Volume) string {
 // standing says who has a volume.
 func standing(v Volume) string {
 	switch {
+	case v.Withheld != "":
+		return label(v) + " is not for this machine (" + v.Withheld + ")"
 	case v.State == Free:
 		return label(v) + " is free"
 	case v.Holder == "":

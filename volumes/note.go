@@ -52,7 +52,7 @@ func (c *claimer) loadNote(ctx context.Context) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		klog.FromContext(ctx).Error(err, "Ignoring this node's note of its volume")
 	}
-	if err != nil || n.Member.Validate() != nil || !hasTags(n.volume(), c.opts.ownTags()) {
+	if err != nil || n.Member.Validate() != nil || !hasTags(n.volume(), c.tags.Own) {
 		return
 	}
 	c.note = n

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/netip"
 	"slices"
+	"time"
 
 	"etcd-manager/internal/model"
 )
@@ -57,6 +58,12 @@ type Volume struct {
 	Attachment string
 	// Shared is true if the cloud lets several machines attach it at once.
 	Shared bool
+	// Withheld, if set, says why this machine may not attach it, and names the fix.
+	// One that is attached here all the same is used.
+	Withheld string
+	// Warning, if set, is a risk that the operator should hear of, such as that the
+	// volume will be deleted with its machine.
+	Warning string
 }
 
 // Device is where an attached volume shows on this machine.
@@ -65,7 +72,12 @@ type Device struct {
 	// Folder is true if Path is a directory that needs no format and no mount.
 	Folder bool
 	// Serial is a part of the serial number of the device to which Path should lead.
-	Serial string
+	// With WholeSerial it is all of it.
+	Serial      string
+	WholeSerial bool
+	// Verify, if set, is shown the device to which Path leads, as the host names it and in
+	// the host's mount namespace, before anything reads it. It fails for another disk.
+	Verify func(device string) error
 }
 
 var (
@@ -89,6 +101,8 @@ type Settings struct {
 	// Cluster and NameTag are --cluster-name and --volume-name-tag, from which
 	// some clouds make a member's name.
 	Cluster, NameTag string
+	// Tags are the values of --volume-tag.
+	Tags []string
 	// PrivateNetwork and NetworkCIDR choose among a machine's addresses, and
 	// UsePublicIP takes a public one instead.
 	PrivateNetwork string
@@ -154,6 +168,25 @@ type Provider interface {
 // tag must not be one, or a claim would miss a volume of the same name elsewhere.
 type ZoneLister interface {
 	ListZone(ctx context.Context, zone string, tags []string) ([]Volume, error)
+}
+
+// Pace is how often a claim that waits may ask the cloud.
+type Pace struct {
+	// Shortest is the first pause between two looks, and Longest that of a node
+	// that has stood by for a while.
+	Shortest, Longest time.Duration
+}
+
+// Pacer is a Provider whose cloud's rate limits need a slower pace than the usual one.
+type Pacer interface {
+	Pace() Pace
+}
+
+func paceOf(p Provider) Pace {
+	if slow, ok := p.(Pacer); ok {
+		return slow.Pace()
+	}
+	return Pace{Shortest: 100 * time.Millisecond, Longest: 4 * time.Second}
 }
 
 // Releaser is a Provider whose attachments are locks held by this process. Its

@@ -12,7 +12,11 @@ var (
 	ErrTaken     = errors.New("the volume is not free")
 	ErrFull      = errors.New("the machine has no room for another volume")
 	ErrAttaching = errors.New("the machine has an attach under way")
+	ErrSlotTaken = errors.New("the machine has another volume in that slot")
 )
+
+// AnySlot stands for a machine's lowest free slot.
+const AnySlot = -1
 
 // OnAttach sets what makes a volume's device appear. It runs before the API reports
 // the attachment, but see DeviceDelay. Hooks run one at a time, in the order of events.
@@ -29,7 +33,12 @@ func (c *Cloud) OnDetach(hook func(machineID, volumeID string)) {
 // StartAttach is an attach through the API, to a machine that can hold so many volumes.
 // Unless it is refused, done gets the outcome after AttachDelay.
 func (c *Cloud) StartAttach(machineID, volumeID string, most int, done func(error)) error {
-	if err := c.reserve(machineID, volumeID, most); err != nil {
+	return c.StartAttachAt(machineID, volumeID, AnySlot, most, done)
+}
+
+// StartAttachAt is StartAttach on a cloud where the caller picks the slot.
+func (c *Cloud) StartAttachAt(machineID, volumeID string, slot, most int, done func(error)) error {
+	if err := c.reserve(machineID, volumeID, slot, most); err != nil {
 		return err
 	}
 	c.After(c.Faults().AttachDelay, func() { c.event(func() { done(c.finishAttach(machineID, volumeID)) }) })
@@ -49,7 +58,7 @@ func (c *Cloud) Attach(machineID, volumeID string) {
 // volume was free, and the machine still there.
 func (c *Cloud) AttachIfFree(machineID, volumeID string) (ok bool) {
 	c.event(func() {
-		ok = c.reserve(machineID, volumeID, len(c.Volumes())) == nil && c.finishAttach(machineID, volumeID) == nil
+		ok = c.reserve(machineID, volumeID, AnySlot, len(c.Volumes())) == nil && c.finishAttach(machineID, volumeID) == nil
 	})
 	return ok
 }
@@ -63,7 +72,7 @@ func (c *Cloud) HoldDetaching(volumeID string) {
 	c.event(func() { c.unplug(volumeID, Detaching, c.Holder(volumeID)) })
 }
 
-func (c *Cloud) reserve(machineID, volumeID string, most int) error {
+func (c *Cloud) reserve(machineID, volumeID string, slot, most int) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	m, v, held := c.machine(machineID), c.volume(volumeID), c.heldBy(machineID)
@@ -78,9 +87,24 @@ func (c *Cloud) reserve(machineID, volumeID string, most int) error {
 		return ErrFull
 	case c.faults.OneAttachAtATime && slices.ContainsFunc(held, func(v *Volume) bool { return v.State == Attaching }):
 		return ErrAttaching
+	case c.slotTaken(machineID, slot):
+		return ErrSlotTaken
+	case slot == AnySlot:
+		slot = c.freeSlot(machineID)
 	}
-	v.State, v.Holder = Attaching, machineID
+	v.State, v.Holder, v.Slot = Attaching, machineID, slot
 	return nil
+}
+
+func (c *Cloud) slotTaken(machineID string, slot int) bool {
+	return slices.ContainsFunc(c.volumes, func(v *Volume) bool { return v.Holder == machineID && v.Slot == slot })
+}
+
+func (c *Cloud) freeSlot(machineID string) (slot int) {
+	for c.slotTaken(machineID, slot) {
+		slot++
+	}
+	return slot
 }
 
 // The methods below run within an event.
@@ -103,6 +127,9 @@ func (c *Cloud) unplug(volumeID string, next State, holder string) {
 	c.removeDevice(volumeID)
 	c.locked(func() {
 		v := known(c.volume(volumeID), volumeID)
+		if holder != "" && holder != v.Holder {
+			v.Slot = c.freeSlot(holder)
+		}
 		v.State, v.Holder = next, holder
 	})
 }

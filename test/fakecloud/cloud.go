@@ -26,11 +26,14 @@ type Adapter interface {
 	Provider() string
 	// Env is the environment of a client of the adapter that is served at baseURL.
 	Env(baseURL string) []string
-	// Tag spells a key and a value as kOps does, or would, on this cloud.
+	// Tag spells a key and a value as a tag. Cloud has a default.
 	Tag(key, value string) string
+	// Kops is what kOps makes, or would make, for a member on this cloud.
+	Kops(s Seat) Layout
 	// Names are those of the member that lives on a volume, and of its mount point.
 	Names(v Volume) (member, mount string)
-	// DevicePath is the link by which a machine finds a volume.
+	// DevicePath is the link by which a machine finds a volume. It may depend on the
+	// volume's name or Slot, so ask while the volume is attached, as in OnAttach.
 	DevicePath(deviceDir, volumeID string) string
 }
 
@@ -42,17 +45,18 @@ type Cloud struct {
 	// events is held, before mu, across a hook and the change that it belongs to.
 	events sync.Mutex
 
-	mu                 sync.Mutex
-	random             *rand.Rand
-	machines           []*Machine
-	volumes            []*Volume
-	plugged            map[string]string // The machine that has each volume's device.
-	onAttach, onDetach func(machineID, volumeID string)
-	timers             []*time.Timer
-	faults             Faults
-	injected           map[string][]Fault
-	calls              map[Call]int
-	apiCalls           int
+	mu                  sync.Mutex
+	random              *rand.Rand
+	machineID, volumeID IDForm
+	machines            []*Machine
+	volumes             []*Volume
+	plugged             map[string]string // The machine that has each volume's device.
+	onAttach, onDetach  func(machineID, volumeID string)
+	timers              []*time.Timer
+	faults              Faults
+	injected            map[string][]Fault
+	calls               map[Call]int
+	apiCalls            int
 }
 
 // New makes an empty account, whose machines and volumes are in the zone by default.
@@ -66,6 +70,9 @@ func New(zone string, seed uint64) *Cloud {
 
 // Fake is the cloud itself.
 func (c *Cloud) Fake() *Cloud { return c }
+
+// Tag implements Adapter for a cloud with plain labels.
+func (*Cloud) Tag(key, value string) string { return key + "=" + value }
 
 // Zone is the default zone.
 func (c *Cloud) Zone() string { return c.zone }
@@ -116,6 +123,20 @@ func (c *Cloud) NewID() string {
 	defer c.mu.Unlock()
 	r := c.random
 	return fmt.Sprintf("%08x-%04x-4%03x-8%03x-%012x", r.Uint32(), r.IntN(1<<16), r.IntN(1<<12), r.IntN(1<<12), r.Int64N(1<<48))
+}
+
+// IDForm makes an ID of a random number. Nil stands for UUIDs.
+type IDForm func(random uint64) string
+
+// SetIDForms sets how the IDs of new machines and volumes look. Call it before adding any.
+func (c *Cloud) SetIDForms(machine, volume IDForm) { c.machineID, c.volumeID = machine, volume }
+
+func (c *Cloud) newID(form IDForm) (id string) {
+	if form == nil {
+		return c.NewID()
+	}
+	c.locked(func() { id = form(c.random.Uint64()) })
+	return id
 }
 
 // Perm draws an order of n things from the seed.

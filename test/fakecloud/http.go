@@ -79,7 +79,7 @@ func (c *Cloud) Handle(w http.ResponseWriter, r *http.Request, p Protocol, call 
 	default:
 		out = answer(body)
 	}
-	if fault.LoseReply || call.Kind == AttachVolume && out.Status == http.StatusOK && c.losesReply() {
+	if fault.LoseReply || call.Kind == AttachVolume && out.Status < http.StatusMultipleChoices && c.losesReply() {
 		panic(http.ErrAbortHandler)
 	}
 	out.write(w)

@@ -13,11 +13,14 @@ type Machine struct {
 	State    string // "running" by default.
 	// Private, if valid, puts the machine in the account's usual private network.
 	Private, Public netip.Addr
+	// IPv6, if valid, is a further address in that network.
+	IPv6 netip.Addr
+	Tags []string
 }
 
 // AddMachine adds a machine under a new ID, which it returns.
 func (c *Cloud) AddMachine(m Machine) string {
-	m.ID, m.Zone, m.State = c.NewID(), cmp.Or(m.Zone, c.zone), cmp.Or(m.State, "running")
+	m.ID, m.Zone, m.State = c.newID(c.machineID), cmp.Or(m.Zone, c.zone), cmp.Or(m.State, "running")
 	c.locked(func() { c.machines = append(c.machines, &m) })
 	return m.ID
 }

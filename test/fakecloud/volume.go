@@ -30,6 +30,10 @@ type Volume struct {
 	Snapshot string // The ID of the one from which it was made, if any.
 	State    State  // Free by default.
 	Holder   string // A machine's ID.
+	// Slot is where its last holder plugged it in, counted from 0: a LUN, say.
+	Slot int
+	// Shared is for the adapter to report as multi-attach.
+	Shared bool
 }
 
 // Labels are the tags, on a cloud where each has a key and a value.
@@ -44,7 +48,7 @@ func (v Volume) Labels() map[string]string {
 
 // AddVolume adds a volume under a new ID, which it returns.
 func (c *Cloud) AddVolume(v Volume) string {
-	v.ID, v.Zone, v.Size, v.State = c.NewID(), cmp.Or(v.Zone, c.zone), cmp.Or(v.Size, 10<<30), cmp.Or(v.State, Free)
+	v.ID, v.Zone, v.Size, v.State = c.newID(c.volumeID), cmp.Or(v.Zone, c.zone), cmp.Or(v.Size, 10<<30), cmp.Or(v.State, Free)
 	v.Tags = append([]string{}, v.Tags...)
 	c.locked(func() { c.volumes = append(c.volumes, &v) })
 	return v.ID
@@ -75,6 +79,20 @@ func (c *Cloud) DeleteVolume(id string) {
 			c.volumes = slices.DeleteFunc(c.volumes, func(v *Volume) bool { return v == gone })
 		})
 	})
+}
+
+// RemakeVolume deletes a volume, and adds a free one with its name, zone and tags.
+// It returns the new ID.
+func (c *Cloud) RemakeVolume(id string) string {
+	v, _ := c.Volume(id)
+	c.DeleteVolume(id)
+	v.State, v.Holder = Free, ""
+	return c.AddVolume(v)
+}
+
+// SetTags replaces a volume's tags.
+func (c *Cloud) SetTags(id string, tags []string) {
+	c.locked(func() { known(c.volume(id), id).Tags = append([]string{}, tags...) })
 }
 
 // Resize changes the size that the API reports. The device is the test's to grow.

@@ -30,7 +30,7 @@ type settings struct {
 	endpoint    *url.URL // Nil for the real service.
 }
 
-func readSettings(env model.Env) (settings, error) {
+func readSettings(env model.Env, apiURL string) (settings, error) {
 	s := settings{key: env.Get("EXOSCALE_API_KEY"), secret: env.Get("EXOSCALE_API_SECRET"), zone: strings.ToLower(env.Get("EXOSCALE_ZONE"))}
 	if s.key == "" || s.secret == "" {
 		return s, errors.New("no Exoscale API key: set both EXOSCALE_API_KEY and EXOSCALE_API_SECRET")
@@ -41,12 +41,16 @@ func readSettings(env model.Env) (settings, error) {
 	if s.zone != "" && !zonePattern.MatchString(s.zone) {
 		return s, fmt.Errorf("EXOSCALE_ZONE %.40q is not a zone: write a name like ch-gva-2", s.zone)
 	}
+	setting := "--cloud-api-url"
+	if apiURL == "" {
+		setting, apiURL = "EXOSCALE_API_ENDPOINT", env.Get("EXOSCALE_API_ENDPOINT")
+	}
 	var err error
-	if s.endpoint, err = parseEndpoint(env.Get("EXOSCALE_API_ENDPOINT")); err != nil || s.endpoint == nil {
+	if s.endpoint, err = parseEndpoint(apiURL, setting); err != nil || s.endpoint == nil {
 		return s, err
 	}
 	if m := hostPattern.FindStringSubmatch(s.endpoint.Hostname()); m != nil && s.zone != "" && m[1] != s.zone {
-		return s, fmt.Errorf("EXOSCALE_API_ENDPOINT is that of zone %s, but EXOSCALE_ZONE is %s: correct one, or unset the endpoint", m[1], s.zone)
+		return s, fmt.Errorf("%s is that of zone %s, but EXOSCALE_ZONE is %s: correct one, or unset the endpoint", setting, m[1], s.zone)
 	}
 	return s, nil
 }
@@ -54,13 +58,13 @@ func readSettings(env model.Env) (settings, error) {
 // parseEndpoint keeps scheme and host. It takes no other path than /v2, since
 // the path is signed and egoscale v2 drops it. The text may hold a password, so
 // the error does not repeat it.
-func parseEndpoint(text string) (*url.URL, error) {
+func parseEndpoint(text, setting string) (*url.URL, error) {
 	if text == "" {
 		return nil, nil
 	}
 	u := kit.ParseBaseURL(text)
 	if u == nil || strings.TrimSuffix(strings.TrimRight(u.Path, "/"), "/v2") != "" {
-		return nil, errors.New("EXOSCALE_API_ENDPOINT is not a base URL: write it like https://api-ch-gva-2.exoscale.com, with or without /v2")
+		return nil, errors.New(setting + " is not a base URL: write it like https://api-ch-gva-2.exoscale.com, with or without /v2")
 	}
 	return &url.URL{Scheme: u.Scheme, Host: u.Host}, nil
 }

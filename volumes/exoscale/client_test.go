@@ -84,7 +84,7 @@ func FuzzParseEndpoint(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		if u, err := parseEndpoint(text); err == nil && u != nil && (u.Host == "" || u.Path != "" || u.User != nil) {
+		if u, err := parseEndpoint(text, "--cloud-api-url"); err == nil && u != nil && (u.Host == "" || u.Path != "" || u.User != nil) {
 			t.Errorf("%q gave %v", text, u)
 		}
 	})

@@ -58,7 +58,7 @@ func New(o volumes.Settings) (volumes.Provider, error) {
 }
 
 func newProvider(o volumes.Settings) (*provider, error) {
-	s, err := readSettings(o.Env)
+	s, err := readSettings(o.Env, o.APIURL)
 	if err != nil {
 		return nil, err
 	}

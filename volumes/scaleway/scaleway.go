@@ -22,7 +22,6 @@ import (
 	"github.com/scaleway/scaleway-sdk-go/validation"
 
 	"etcd-manager/internal/model"
-	"etcd-manager/internal/wait"
 	"etcd-manager/volumes"
 	"etcd-manager/volumes/internal/kit"
 )
@@ -65,7 +64,7 @@ func New(o volumes.Settings) (volumes.Provider, error) {
 	o.MetadataURL = strings.TrimRight(o.MetadataURL, "/")
 	o.PrivateNetwork = strings.ToLower(o.PrivateNetwork)
 	access, secret := o.Env.Get("SCW_ACCESS_KEY"), o.Env.Get("SCW_SECRET_KEY")
-	apiURL := strings.TrimRight(cmp.Or(o.Env.Get("SCW_API_URL"), "https://api.scaleway.com"), "/")
+	apiURL := strings.TrimRight(cmp.Or(o.APIURL, o.Env.Get("SCW_API_URL"), "https://api.scaleway.com"), "/")
 	// The SDK's own messages quote the secret, so it is checked here first.
 	switch {
 	case access == "" || secret == "":
@@ -74,6 +73,8 @@ func New(o volumes.Settings) (volumes.Provider, error) {
 		return nil, errors.New("SCW_ACCESS_KEY must be SCW followed by 17 capitals or digits")
 	case !validation.IsSecretKey(secret):
 		return nil, errors.New("SCW_SECRET_KEY must be a UUID")
+	case o.APIURL != "" && kit.ParseBaseURL(o.APIURL) == nil:
+		return nil, errors.New("--cloud-api-url must be an http or https URL with no password")
 	case kit.ParseBaseURL(apiURL) == nil:
 		return nil, errors.New("SCW_API_URL must be an http or https URL with no password, such as https://api.scaleway.com")
 	case o.MetadataURL != "" && kit.ParseBaseURL(o.MetadataURL) == nil:
@@ -89,10 +90,8 @@ func New(o volumes.Settings) (volumes.Provider, error) {
 	if err != nil {
 		return nil, errors.New("setting up the Scaleway client: " + kit.Redact(err.Error(), secret))
 	}
-	caller := kit.Caller{
-		Tries: 5, CallLimit: 30 * time.Second, RequestLimit: 10 * time.Second, Backoff: wait.Backoff{Min: 200 * time.Millisecond, Max: 2 * time.Second},
-		Secret: secret, Observe: o.Observe, Explain: explain,
-	}
+	caller := kit.NewCaller(o)
+	caller.Secret, caller.Explain = secret, explain
 	return &provider{
 		opts: o, caller: caller, block: block.NewAPI(client), instance: instance.NewAPI(client), ipam: ipam.NewAPI(client),
 		addresses: kit.Cache[netip.Addr]{Life: addressLife}, zones: map[string]scw.Zone{}, rarest: map[string]string{},

@@ -62,6 +62,10 @@ func (c *cloud) AddVolume(name string, tags []string) {
 func (c *cloud) DeleteMachine(m volumes.Machine) { c.Sim.DeleteMachine(m.ID) }
 func (c *cloud) DeleteVolume(v volumes.Volume)   { c.Sim.DeleteVolume(v.ID) }
 
+func TestKops(t *testing.T) {
+	providertest.RunKops(t, providertest.NewAccount(t, scalewaysim.New(1), New))
+}
+
 func TestContract(t *testing.T) {
 	providertest.Run(t, func(t *testing.T) providertest.Cloud {
 		c := &cloud{Sim: scalewaysim.New(1), t: t, dir: t.TempDir()}

@@ -145,6 +145,9 @@ func (s *Sim) Env(base string) []string {
 // Tag implements fakecloud.Adapter.
 func (*Sim) Tag(key, value string) string { return key + "=" + value }
 
+// Kops implements fakecloud.Adapter.
+func (s *Sim) Kops(seat fakecloud.Seat) fakecloud.Layout { return seat.GroupLayout(s.Tag) }
+
 // Names implements fakecloud.Adapter.
 func (*Sim) Names(v fakecloud.Volume) (member, mount string) { return "vol-" + v.ID, "exo-" + v.ID }
 

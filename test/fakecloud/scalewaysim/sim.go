@@ -60,6 +60,9 @@ func (*Sim) Env(baseURL string) []string { return Env(baseURL) }
 // Tag implements fakecloud.Adapter.
 func (*Sim) Tag(key, value string) string { return "noprefix=kops.k8s.io/" + key + "=" + value }
 
+// Kops implements fakecloud.Adapter.
+func (s *Sim) Kops(seat fakecloud.Seat) fakecloud.Layout { return seat.GroupLayout(s.Tag) }
+
 // Names implements fakecloud.Adapter.
 func (*Sim) Names(v fakecloud.Volume) (member, mount string) { return "vol-" + v.ID, "scw-" + v.ID }
 

@@ -10,7 +10,11 @@ type Request struct {
 	Name              string // Of the mount point.
 	Containerized     bool
 	// Serial is a part of the device's serial number, should it have one.
-	Serial string
+	// With WholeSerial it is all of it.
+	Serial      string
+	WholeSerial bool
+	// Verify, if set, fails if the device, as the host names it, is another disk.
+	Verify func(device string) error
 	// Format allows formatting a blank disk, and FormatUnrecognised also one whose
 	// content has no signature.
 	Format, FormatUnrecognised bool

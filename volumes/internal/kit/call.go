@@ -12,6 +12,7 @@ import (
 
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/wait"
+	"etcd-manager/volumes"
 )
 
 // ErrBadReply means that the cloud answered, but that the answer proves nothing.
@@ -24,13 +25,27 @@ type Caller struct {
 	Tries                   int
 	CallLimit, RequestLimit time.Duration
 	Backoff                 wait.Backoff
-	// Secret is taken out of every error.
-	Secret string
+	// Secret and Secrets are taken out of every error.
+	Secret  string
+	Secrets *Secrets
+	// Throttled, if set, knows the cloud's other ways than 429 to say "slow down", and Busy
+	// its ways to say "not now". Both mean that nothing was done, so even a Change is repeated.
+	Throttled, Busy func(status int, body []byte) bool
 	// Observe, if set, hears of each request.
 	Observe model.CallObserver
 	// Explain, if set, words the failure of a call and names its fix.
 	Explain func(operation string, err error) error
 }
+
+// NewCaller has the limits that suit most APIs.
+func NewCaller(s volumes.Settings) Caller {
+	return Caller{
+		Tries: 5, CallLimit: 30 * time.Second, RequestLimit: 10 * time.Second, Backoff: wait.Backoff{Min: 200 * time.Millisecond, Max: 2 * time.Second},
+		Secrets: new(Secrets), Observe: s.Observe,
+	}
+}
+
+func (c Caller) redact(text string) string { return c.Secrets.Redact(Redact(text, c.Secret)) }
 
 // Call makes a request that is safe to repeat, and repeats it after a passing failure.
 func Call[T any](ctx context.Context, c Caller, operation string, request func(context.Context) (T, error)) (T, error) {
@@ -40,14 +55,14 @@ func Call[T any](ctx context.Context, c Caller, operation string, request func(c
 // Change makes a request that must not take effect twice. It is repeated only when
 // the service says that it turned the request away.
 func Change[T any](ctx context.Context, c Caller, operation string, request func(context.Context) (T, error)) (T, error) {
-	return retry(ctx, c, operation, outcome.throttled, request)
+	return retry(ctx, c, operation, outcome.turnedAway, request)
 }
 
 func retry[T any](ctx context.Context, c Caller, operation string, again func(outcome) bool, request func(context.Context) (T, error)) (T, error) {
 	ctx, cancel := context.WithTimeout(ctx, c.CallLimit)
 	defer cancel()
 	for try := 1; ; try++ {
-		var seen outcome
+		seen := outcome{caller: &c}
 		reply, err := attempt(context.WithValue(ctx, outcomeKey{}, &seen), c, request)
 		if c.Observe != nil {
 			c.Observe(operation, seen.result(err))
@@ -78,7 +93,7 @@ func attempt[T any](ctx context.Context, c Caller, request func(context.Context)
 			err = wrapped.Err // The URL that the SDK made may not be the one that was called.
 		}
 		if err != nil {
-			err = Reword(err, Redact(err.Error(), c.Secret))
+			err = Reword(err, c.redact(err.Error()))
 		}
 		return nil
 	})

@@ -52,25 +52,31 @@ func ParseBaseURL(text string) *url.URL {
 // outcome is how a request went on the wire. A call puts one in the context, under
 // outcomeKey, for the transport to fill in.
 type outcome struct {
-	unanswered bool
-	status     int
-	retryAfter time.Duration
+	caller          *Caller
+	unanswered      bool
+	throttled, busy bool
+	status          int
+	retryAfter      time.Duration
 }
 
 type outcomeKey struct{}
 
-func (o outcome) throttled() bool { return o.status == http.StatusTooManyRequests }
+func (o outcome) turnedAway() bool { return o.throttled || o.busy }
+
+func succeeded(status int) bool {
+	return status >= http.StatusOK && status < http.StatusMultipleChoices
+}
 
 // passing is false for a refusal, which the caller must think about first.
 func (o outcome) passing() bool {
-	return o.unanswered || o.throttled() || o.status >= http.StatusInternalServerError && o.status != http.StatusNotImplemented
+	return o.unanswered || o.turnedAway() || o.status >= http.StatusInternalServerError && o.status != http.StatusNotImplemented
 }
 
 func (o outcome) result(err error) model.CallResult {
 	switch {
 	case err == nil:
 		return model.CallOK
-	case o.throttled():
+	case o.throttled:
 		return model.CallThrottled
 	}
 	return model.CallError
@@ -85,8 +91,9 @@ type transport struct {
 func (t transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	seen, ok := req.Context().Value(outcomeKey{}).(*outcome)
 	if !ok {
-		seen = new(outcome)
+		seen = &outcome{caller: new(Caller)}
 	}
+	c := seen.caller
 	var body []byte
 	resp, err := t.next.RoundTrip(req)
 	if err == nil {
@@ -94,16 +101,18 @@ func (t transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		resp.Body.Close()
 	}
 	if err != nil {
-		*seen = outcome{unanswered: true}
+		*seen = outcome{caller: c, unanswered: true}
 		return nil, fmt.Errorf("no answer from %s: %w", req.URL.Host, err)
 	}
-	*seen = outcome{status: resp.StatusCode}
+	*seen = outcome{caller: c, status: resp.StatusCode}
 	if len(body) > maxReply {
 		return nil, fmt.Errorf("%w: it is larger than %d MiB", ErrBadReply, maxReply>>20)
 	}
-	if resp.StatusCode != http.StatusOK {
+	if status := resp.StatusCode; !succeeded(status) {
+		seen.throttled = status == http.StatusTooManyRequests || c.Throttled != nil && c.Throttled(status, body)
+		seen.busy = c.Busy != nil && c.Busy(status, body)
 		// A refusal may quote the key, and a message that is cut short would keep a part of it.
-		body, seen.retryAfter = []byte(Redact(string(body), t.secret)), retryAfter(resp.Header, body)
+		body, seen.retryAfter = []byte(c.redact(Redact(string(body), t.secret))), retryAfter(resp.Header, body)
 	}
 	resp.Body = io.NopCloser(bytes.NewReader(body))
 	return resp, nil

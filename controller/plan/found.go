@@ -145,7 +145,7 @@ func (p *planner) foundFor(c *model.Command, superseded bool) *Step {
 func (p *planner) olderVoters() []model.Name {
 	return slices.DeleteFunc(slices.Clone(p.Roster().Voters), func(n model.Name) bool {
 		r := p.Report(n)
-		return r == nil || r.Protocol >= model.ProtocolWeighsStore
+		return r == nil || r.Protocol >= model.ProtocolSecondRelease
 	})
 }
 

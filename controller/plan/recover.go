@@ -75,7 +75,7 @@ func damaged(r *model.Report) bool {
 
 // stageSurvivor returns nil once the survivor holds the next generation's snapshot.
 func (p *planner) stageSurvivor(c *model.Command, best *model.Report) *Step {
-	if !c.SurvivorOnly && best.Protocol < model.ProtocolWeighsStore {
+	if !c.SurvivorOnly && best.Protocol < model.ProtocolSecondRelease {
 		if !p.Store.Surveyed {
 			return waitStep(model.RuleRecover, "reading how far the store's backups reach")
 		}

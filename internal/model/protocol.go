@@ -8,10 +8,12 @@ type Protocol int
 
 // The protocols. A report without one is of the first release.
 const (
-	// ProtocolWeighsStore resolves the time of a restore, weighs the store in a
-	// recovery, and renews its report often while a voter is missing.
-	ProtocolWeighsStore Protocol = 1
-	CurrentProtocol              = ProtocolWeighsStore
+	// ProtocolSecondRelease is all that came after the first release: the time of a
+	// restore, the store's part in a recovery, frequent reports while a voter is missing,
+	// the cluster's quota, and the requests restore-objects, compact and move-leader.
+	ProtocolSecondRelease Protocol = 1
+	CurrentProtocol                = ProtocolSecondRelease
+	ProtocolWeighsStore            = ProtocolSecondRelease
 )
 
 // A coordinator with a quorum stores its report at least this often.
@@ -26,7 +28,7 @@ const (
 // QuorumSilence is how long a stored report of a quorum must stay unchanged before
 // that quorum is taken to be gone. Whoever watches measures it by its own clock.
 func (p Protocol) QuorumSilence() time.Duration {
-	if p < ProtocolWeighsStore {
+	if p < ProtocolSecondRelease {
 		return RenewalLimit
 	}
 	return UrgentReportInterval + 10*time.Second

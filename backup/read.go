@@ -159,6 +159,27 @@ func (r *Repository) fetchSegment(ctx context.Context, s catalog.Segment) ([]byt
 
 // SendSegments writes segments in order for an offline.Finish job, fetching a few ahead.
 func (r *Repository) SendSegments(ctx context.Context, w io.Writer, segments []catalog.Segment, sent func(int)) error {
+	return r.fetchSegments(ctx, segments, func(i int, data []byte) error {
+		err := offline.WriteSegment(w, segments[i], data)
+		if err == nil {
+			sent(i + 1)
+		}
+		return err
+	})
+}
+
+// ReadSegments calls f with the transactions of each segment in order, fetching a few ahead.
+func (r *Repository) ReadSegments(ctx context.Context, segments []catalog.Segment, f func([]segment.Txn) error) error {
+	return r.fetchSegments(ctx, segments, func(i int, data []byte) error {
+		decoded, err := offline.DecodeSegment(segments[i].Key(), data)
+		if err != nil {
+			return refusal{err}
+		}
+		return f(decoded.Txns)
+	})
+}
+
+func (r *Repository) fetchSegments(ctx context.Context, segments []catalog.Segment, use func(i int, data []byte) error) error {
 	type fetched struct {
 		data []byte
 		err  error
@@ -171,7 +192,7 @@ func (r *Repository) SendSegments(ctx context.Context, w io.Writer, segments []c
 			<-result
 		}
 	}()
-	for i, s := range segments {
+	for i := range segments {
 		for next := i + len(ahead); next < len(segments) && len(ahead) < parallelCalls; next++ {
 			result := make(chan fetched, 1)
 			ahead = append(ahead, result)
@@ -183,12 +204,11 @@ func (r *Repository) SendSegments(ctx context.Context, w io.Writer, segments []c
 		f := <-ahead[0]
 		ahead = ahead[1:]
 		if f.err == nil {
-			f.err = offline.WriteSegment(w, s, f.data)
+			f.err = use(i, f.data)
 		}
 		if err := cmp.Or(f.err, ctx.Err()); err != nil {
 			return err
 		}
-		sent(i + 1)
 	}
 	return nil
 }

@@ -13,10 +13,10 @@ import (
 	"etcd-manager/internal/model"
 )
 
-// quietLimit is how long after a generation's last record a time is still taken
+// QuietLimit is how long after a generation's last record a time is still taken
 // for a quiet spell. An idle cluster writes no log, only a snapshot every 15
 // minutes by default; a longer silence may hide changes.
-const quietLimit = 20 * time.Minute
+const QuietLimit = 20 * time.Minute
 
 // Request is a state to restore, as an operator names it. A Name alone means that
 // snapshot without the log. Set at most one of ToTime and ToRevision; with "latest"
@@ -42,12 +42,19 @@ type Resolved struct {
 // Resolve pins a request to an exact point, and checks what it can without
 // reading the whole backup. It needs no identity file.
 func (r *Repository) Resolve(ctx context.Context, req Request) (Resolved, error) {
-	req.Name = strings.TrimSuffix(strings.TrimSpace(req.Name), "/") // As copied from a listing of the store.
-	if err := req.validate(); err != nil {
+	if err := req.tidy(); err != nil {
 		return Resolved{}, err
 	}
 	c, err := r.Catalog(ctx)
 	if err != nil {
+		return Resolved{}, err
+	}
+	return r.ResolveIn(ctx, c, req)
+}
+
+// ResolveIn is Resolve for a store that is already listed.
+func (r *Repository) ResolveIn(ctx context.Context, c *catalog.Catalog, req Request) (Resolved, error) {
+	if err := req.tidy(); err != nil {
 		return Resolved{}, err
 	}
 	// This machine's clock may be behind, so the store's records count too.
@@ -97,7 +104,8 @@ func (r *Repository) resolve(ctx context.Context, c *catalog.Catalog, req Reques
 	return res, nil
 }
 
-func (req Request) validate() error {
+func (req *Request) tidy() error {
+	req.Name = strings.TrimSuffix(strings.TrimSpace(req.Name), "/") // As copied from a listing of the store.
 	switch {
 	case req.ToRevision < 0:
 		return Refuse("revision %d is not positive", req.ToRevision)
@@ -122,7 +130,13 @@ func gapError(revision int64, at time.Time) error {
 	return Refuse("the change log has a gap after revision %d (%s): --to-revision %[1]d restores what precedes it", revision, show(at))
 }
 
-func (r *Repository) find(c *catalog.Catalog, name string) (catalog.Snapshot, error) {
+// NoBackup is the refusal for a store that holds none.
+func (r *Repository) NoBackup() error {
+	return Refuse("there is no backup in %s: check --backup-store", r.store)
+}
+
+// Find looks a backup up by name, and refuses one that is missing.
+func (r *Repository) Find(c *catalog.Catalog, name string) (catalog.Snapshot, error) {
 	s, ok := c.Find(name)
 	switch {
 	case ok:
@@ -158,12 +172,12 @@ func datedEarly(c *catalog.Catalog, s catalog.Snapshot, to time.Time) bool {
 // base picks the snapshot to start from.
 func (r *Repository) base(c *catalog.Catalog, req Request) (catalog.Snapshot, error) {
 	if req.Name != model.LatestBackup {
-		return r.find(c, req.Name)
+		return r.Find(c, req.Name)
 	}
 	s, ok := c.Latest()
 	switch {
 	case !ok:
-		return s, Refuse("there is no backup in %s: check --backup-store", r.store)
+		return s, r.NoBackup()
 	case !req.ToTime.IsZero():
 		// An imported snapshot is dated by its import, and is no moment of this cluster's past.
 		if s, ok = c.Freshest(func(s catalog.Snapshot) bool {
@@ -327,7 +341,7 @@ func afterLastChange(c *catalog.Catalog, s catalog.Snapshot, to time.Time, res *
 		return nil
 	case max(newest.Revision, c.LogEnd(s.Token)) > res.Revision:
 		return gapError(res.Revision, quietUntil)
-	case to.Sub(quietUntil) > quietLimit:
+	case to.Sub(quietUntil) > QuietLimit:
 		return Refuse("%s is outside the span that can be restored, which ends at %s: --to-revision %d restores that state", show(to), show(quietUntil), res.Revision)
 	}
 	res.Warning = fmt.Sprintf("no change is recorded after %s, so the state of that time is used", show(quietUntil))
@@ -370,7 +384,7 @@ func (r *Repository) Recipe(ctx context.Context, point model.RestorePoint, targe
 	if rec.Catalog, err = r.Catalog(ctx); err != nil {
 		return rec, err
 	}
-	if rec.Base, err = r.find(rec.Catalog, point.Backup); err != nil {
+	if rec.Base, err = r.Find(rec.Catalog, point.Backup); err != nil {
 		return rec, err
 	}
 	version, err := r.check(ctx, rec.Base)

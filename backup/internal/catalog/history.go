@@ -30,6 +30,9 @@ func placeOf(history model.Token) place {
 	return place{generation: history}
 }
 
+// GenerationOf is the generation to which a history belongs.
+func GenerationOf(history model.Token) model.Token { return placeOf(history).generation }
+
 // Label is how a history is shown: only a fork sets it apart from its generation.
 func Label(history model.Token) model.Token {
 	if p := placeOf(history); p.unproven {

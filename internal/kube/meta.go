@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"time"
@@ -56,7 +57,11 @@ func ReadMeta(plain []byte) (Meta, error) {
 	// A custom resource may have fields such as "Kind" too, which encoding/json would take for these.
 	var top map[string]json.RawMessage
 	var m Meta
-	if json.Unmarshal(document, &top) != nil || json.Unmarshal(top["apiVersion"], &m.APIVersion) != nil ||
+	err = json.Unmarshal(document, &top)
+	if err != nil && (bytes.HasPrefix(document, []byte(`{"apiVersion":`)) || bytes.HasPrefix(document, []byte(`{"kind":`))) {
+		return Meta{}, errors.New("its JSON is damaged")
+	}
+	if err != nil || json.Unmarshal(top["apiVersion"], &m.APIVersion) != nil ||
 		json.Unmarshal(top["kind"], &m.Kind) != nil || m.APIVersion == "" || m.Kind == "" {
 		return Meta{}, ErrNotObject
 	}

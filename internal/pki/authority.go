@@ -72,6 +72,7 @@ func Load(o Options) (*Authority, error) {
 	if err := a.check(); err != nil {
 		return nil, err
 	}
+	_, _ = a.client() // For Expiry. Concerns reports what is wrong with it.
 	return a, nil
 }
 
@@ -139,6 +140,13 @@ func (c *ca) read() (*keyset, error) {
 func (c *ca) current() *keyset {
 	k, _ := c.read() // Problem reports it.
 	return k
+}
+
+// last is the keyset that was read last.
+func (c *ca) last() *keyset {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.good
 }
 
 // signing is the keyset to sign with. A new signer that the running etcd does

@@ -93,16 +93,18 @@ func (a *Authority) Problem() error {
 }
 
 // Expiry is when the first of the signing CAs and the client certificate ends. It is zero without TLS.
+// Every report asks for it, so it reads no file, and goes by what Problem last found.
 func (a *Authority) Expiry() time.Time {
 	var ends []time.Time
 	for _, c := range a.all {
-		ends = append(ends, c.current().signer.NotAfter)
+		ends = append(ends, c.last().signer.NotAfter)
 	}
 	if len(ends) == 0 {
 		return time.Time{}
 	}
-	chain, _ := a.client() // Concerns reports it.
-	for _, cert := range chain {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, cert := range a.seen.chain {
 		ends = append(ends, cert.NotAfter)
 	}
 	return slices.MinFunc(ends, time.Time.Compare)
@@ -115,14 +117,17 @@ func (a *Authority) client() ([]*x509.Certificate, error) {
 	}
 	path := filepath.Join(a.dir, clientName+".crt")
 	data, err := fsutil.ReadFile(path, maxFile)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if err != nil || string(data) != a.seen.file {
+		a.seen = seenClient{}
+	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
 	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.seen.chain == nil || string(data) != a.seen.file {
+	if a.seen.chain == nil {
 		chain, err := parseCerts(data)
 		if err != nil {
 			return nil, fmt.Errorf("%s %w", path, err)

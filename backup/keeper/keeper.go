@@ -230,8 +230,10 @@ func (k *Keeper) Status() model.BackupStatus {
 	defer k.mu.Unlock()
 	s := model.BackupStatus{Newest: k.newest.Name, Taken: k.newest.Time, Size: k.newest.Size, From: k.from, To: k.to, Verified: k.drill.Passed, Fork: k.fork}
 	if k.log != nil {
-		s.LogPendingSince = k.log.pendingSince()
+		s.LogPendingSince, s.Logged = k.log.pendingSince(), k.stored
 	}
+	// A log starts from a snapshot, so it fails with the first.
+	s.LogOff, s.LogFailing = k.opts.LogInterval <= 0, k.failures[opLog] != "" || k.log == nil && k.failures[opSnapshot] != ""
 	var failures []string
 	for _, op := range []Operation{opSnapshot, opWatch, opLog, opPrune, opVerify} {
 		if message := k.failures[op]; message != "" {
@@ -240,6 +242,15 @@ func (k *Keeper) Status() model.BackupStatus {
 	}
 	s.Error = strings.Join(failures, "; ")
 	return s
+}
+
+// Hurry has the change log stored now, and not at the end of its interval.
+func (k *Keeper) Hurry() {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.log != nil {
+		k.log.ready.Send()
+	}
 }
 
 // remaining is what is left of an interval that began at a stored time. A time in the

@@ -13,6 +13,11 @@ type BackupStatus struct {
 	To   time.Time `json:"to,omitzero"`
 	// LogPendingSince is the time of the oldest change that the store lacks.
 	LogPendingSince time.Time `json:"logPendingSince,omitzero"`
+	// Logged is the revision up to which the store has the change log; zero while that is not known.
+	Logged int64 `json:"logged,omitempty"`
+	// LogOff is true if no change log is kept, and LogFailing while the store does not take it.
+	LogOff     bool `json:"logOff,omitempty"`
+	LogFailing bool `json:"logFailing,omitempty"`
 	// Verified is when a restore drill last passed.
 	Verified time.Time `json:"verified,omitzero"`
 	// Error is the current failure of snapshots, log, retention or drill.

@@ -24,6 +24,7 @@ type Job struct {
 
 	Snapshot *Snapshot `json:"snapshot,omitempty"` // What staging made.
 	Backup   string    `json:"backup,omitempty"`   // What a backup is called.
+	Summary  string    `json:"summary,omitempty"`  // What a request did.
 }
 
 // Running reports whether the job has begun and not ended.

@@ -27,7 +27,9 @@ type Findings struct {
 	Peers []Report
 	// Spec is zero unless it is current.
 	Spec Spec
-	// Successors are the other voters that are fit to lead.
+	// Quota is zero unless the member should take it on without being told to.
+	Quota int64
+	// Successors are the other voters that are fit to lead, the fittest first.
 	Successors []MemberID
 }
 
@@ -35,6 +37,7 @@ type Findings struct {
 // it must be durable before anyone is told; else it may wait for the next counter.
 func (s State) Notice(o Findings) (next State, urgent bool) {
 	before := s
+	s = s.WithQuota(o.Quota)
 	s.Spec = cmp.Or(o.Spec, s.Spec)
 	for _, p := range o.Peers {
 		s.Roster = s.Roster.Newest(p.State.Roster, s.Known.Token())
@@ -64,5 +67,5 @@ func (s State) Notice(o Findings) (next State, urgent bool) {
 			urgent = urgent || old.Boot != p.Boot || old.Disk != p.State.Disk
 		}
 	}
-	return s, urgent || s.Spec != before.Spec || s.Membership != before.Membership || !slices.Equal(s.Roster.Voters, before.Roster.Voters)
+	return s, urgent || s.Spec != before.Spec || s.Quota != before.Quota || s.Membership != before.Membership || !slices.Equal(s.Roster.Voters, before.Roster.Voters)
 }

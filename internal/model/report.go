@@ -35,10 +35,10 @@ type Report struct {
 
 	Process Process     `json:"process"`
 	Etcd    *EtcdStatus `json:"etcd,omitempty"` // Nil unless etcd answered just now.
-	Hash    *KVHash     `json:"hash,omitempty"` // Set while an alarm is.
+	Hash    *KVHash     `json:"hash,omitempty"` // Set while a CORRUPT alarm is.
 	// Busy is the restart or defragmentation under way.
 	Busy       StepKind  `json:"busy,omitempty"`
-	Quota      int64     `json:"quota"`
+	Quota      int64     `json:"quota"` // That of the running etcd, or else of the next.
 	FreeBytes  int64     `json:"freeBytes"`
 	DiskBytes  int64     `json:"diskBytes,omitempty"`
 	DataBytes  int64     `json:"dataBytes,omitempty"` // Measured only while joining.
@@ -48,6 +48,16 @@ type Report struct {
 	Stage  Job `json:"stage,omitzero"`
 	Defrag Job `json:"defrag,omitzero"`
 	Backup Job `json:"backup,omitzero"`
+	// Request is a restore-objects, or the flush of the log before it.
+	Request    Job        `json:"request,omitzero"`
+	Compaction Compaction `json:"compaction,omitzero"`
+
+	// Growth is that of the database's size in use, in bytes an hour.
+	Growth    int64      `json:"growth,omitempty"`
+	Inventory *Inventory `json:"inventory,omitempty"`
+	Latency   Latency    `json:"latency,omitzero"`
+	// Yielded is when it last gave up leadership for its slow disk.
+	Yielded time.Time `json:"yielded,omitzero"`
 
 	// Backups is set by the manager whose duty they are.
 	Backups  *BackupStatus `json:"backups,omitempty"`

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 )
@@ -39,6 +40,8 @@ type State struct {
 	Roster   Roster `json:"roster,omitzero"`
 	Spec     Spec   `json:"spec,omitzero"`
 	Revision int64  `json:"revision,omitempty"` // The highest seen.
+	// Quota is the cluster's, for etcd's next start. While it is zero, the environment sets it.
+	Quota int64 `json:"quota,omitempty"`
 	// Counter rises at each boot, and every few seconds under writes. A disk that
 	// boots with less than a peer has seen has gone back in time.
 	Counter uint64            `json:"beat"`
@@ -96,6 +99,12 @@ func (s State) WithVersion(v Version) State {
 		membership.Version = v
 		s.Membership = &membership
 	}
+	return s
+}
+
+// WithQuota changes the quota of the next start, unless bytes is zero.
+func (s State) WithQuota(bytes int64) State {
+	s.Quota = cmp.Or(bytes, s.Quota)
 	return s
 }
 

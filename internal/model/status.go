@@ -60,6 +60,14 @@ type MemberStatus struct {
 	Lag        uint64    `json:"lag"` // Raft entries behind the leader.
 	CertExpiry time.Time `json:"certExpiry,omitzero"`
 	Problem    string    `json:"problem,omitempty"`
+	// Busy is the restart or defragmentation under way.
+	Busy      StepKind `json:"busy,omitempty"`
+	Quota     int64    `json:"quota,omitempty"`
+	FreeBytes int64    `json:"freeBytes,omitempty"`
+	// SyncSeconds and PeerSeconds are its Latency. SlowDisk marks one that is steadily slow.
+	SyncSeconds float64 `json:"syncSeconds,omitempty"`
+	PeerSeconds float64 `json:"peerSeconds,omitempty"`
+	SlowDisk    bool    `json:"slowDisk,omitempty"`
 	// Protocol is its manager's, as last heard.
 	Protocol Protocol `json:"protocol,omitempty"`
 }
@@ -93,6 +101,8 @@ type Status struct {
 	Members  []MemberStatus `json:"members"`
 	Current  Activity       `json:"current"`
 	Recent   []Activity     `json:"recent,omitempty"` // Oldest first.
+	Space    Space          `json:"space,omitzero"`
+	Alarms   []AlarmKind    `json:"alarms,omitempty"`
 	Backup   BackupStatus   `json:"backup"`
 	Warnings []string       `json:"warnings,omitempty"`
 }

@@ -32,6 +32,9 @@ const (
 	StepQueue           StepKind = "queue"
 	StepReport          StepKind = "report"
 	StepBackup          StepKind = "backup"
+	StepServe           StepKind = "serve-request"
+	StepCompact         StepKind = "compact"
+	StepWriteQuota      StepKind = "write-quota"
 )
 
 // BusyWith says that a member is out of service for a restart or a defragmentation.
@@ -70,6 +73,9 @@ const (
 	RuleGrow       Rule = "grow"
 	RuleShrink     Rule = "shrink"
 	RuleNoSpace    Rule = "no-space"
+	RuleHistory    Rule = "history"
+	RuleQuota      Rule = "quota"
+	RuleSlowDisk   Rule = "slow-disk"
 	RuleCorrupt    Rule = "corrupt"
 	RuleVersion    Rule = "version"
 	RuleTrust      Rule = "trust"

@@ -16,7 +16,6 @@ import (
 	"etcd-manager/cmd/etcd-manager/internal/config"
 	"etcd-manager/cmd/etcd-manager/internal/operator"
 	"etcd-manager/cmd/etcd-manager/internal/pool"
-	"etcd-manager/internal/store/stores"
 	"etcd-manager/internal/text"
 	"etcd-manager/volumes/providers"
 )
@@ -181,7 +180,7 @@ func (g *globals) openPool(cmd *cobra.Command, flags *config.Flags) (*pool.Manag
 		if !slices.Contains(able, string(c.Provider)) {
 			return nil, nil, usageError(fmt.Errorf("the pool commands need --volume-provider=%s, which cluster %s does not have", strings.Join(able, " or "), c.Name))
 		}
-		s, err := stores.Open(c.BackupStore, daemon.Env)
+		s, err := c.OpenStore(daemon.Env)
 		if err != nil {
 			return nil, nil, usageError(err)
 		}

@@ -17,7 +17,6 @@ import (
 	"etcd-manager/cmd/etcd-manager/internal/operator"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/store"
-	"etcd-manager/internal/store/stores"
 	"etcd-manager/internal/text"
 )
 
@@ -67,7 +66,7 @@ func openTarget(ctx context.Context, flags text.Locator) (locate.Target, store.S
 	if err := config.Export(target.Env); err != nil {
 		return target, nil, err
 	}
-	s, err := stores.Open(target.Cluster.BackupStore, target.Env)
+	s, err := target.Cluster.OpenStore(target.Env)
 	if err != nil {
 		return target, nil, usageError(err)
 	}

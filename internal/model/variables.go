@@ -7,3 +7,6 @@ type Variables struct {
 	// Keys are those of which any one shows that an environment has credentials of its own.
 	Keys []string
 }
+
+// MetadataVariable carries --metadata-url to a store, whose credentials may come from there.
+const MetadataVariable = "ETCD_MANAGER_METADATA_URL"

@@ -11,7 +11,9 @@ import (
 
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/store"
+	"etcd-manager/internal/store/azureblob"
 	"etcd-manager/internal/store/directory"
+	"etcd-manager/internal/store/gcs"
 	"etcd-manager/internal/store/s3"
 )
 
@@ -28,6 +30,13 @@ func kinds() []kind {
 		{[]string{"file"}, func(_, path string, _ model.Env) (store.Store, error) { return directory.Open(path) }, model.Variables{}},
 		{[]string{"s3", "scw", "sos", "do", "hos", "linode"}, s3.Open, model.Variables{
 			Prefixes: []string{"S3_", "AWS_", "KOPS_STATE_S3_"}, Keys: []string{"S3_ACCESS_KEY_ID", "AWS_ACCESS_KEY_ID", "AWS_PROFILE"},
+		}},
+		{[]string{"gs"}, gcs.Open, model.Variables{
+			Prefixes: []string{"GOOGLE_", "GCE_METADATA_", "CLOUDSDK_", "STORAGE_EMULATOR_"}, Keys: []string{"GOOGLE_APPLICATION_CREDENTIALS", "STORAGE_EMULATOR_HOST"},
+		}},
+		{[]string{"azureblob"}, azureblob.Open, model.Variables{
+			Prefixes: []string{"AZURE_", "IDENTITY_ENDPOINT", "IDENTITY_HEADER"},
+			Keys:     []string{"AZURE_STORAGE_CONNECTION_STRING", "AZURE_STORAGE_KEY", "AZURE_STORAGE_SAS_TOKEN", "AZURE_CLIENT_ID"},
 		}},
 	}
 }

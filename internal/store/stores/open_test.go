@@ -18,15 +18,17 @@ const unusedEndpoint = "127.0.0.1:1"
 func TestOpen(t *testing.T) {
 	t.Chdir("/")
 	for location, want := range map[string]string{
-		"/mnt/backups/":          "file:///mnt/backups",
-		" file:///mnt/a b\r\n":   "file:///mnt/a b",
-		"./backups":              "file:///backups",
-		"s3://bucket":            "s3://bucket",
-		"SCW://bucket/a/main/":   "scw://bucket/a/main",
-		"sos://bucket/a":         "sos://bucket/a",
-		"do://bucket/a":          "do://bucket/a",
-		"hos://bucket/a":         "hos://bucket/a",
-		"linode://my.bucket/a/b": "linode://my.bucket/a/b",
+		"/mnt/backups/":                   "file:///mnt/backups",
+		" file:///mnt/a b\r\n":            "file:///mnt/a b",
+		"./backups":                       "file:///backups",
+		"s3://bucket":                     "s3://bucket",
+		"SCW://bucket/a/main/":            "scw://bucket/a/main",
+		"sos://bucket/a":                  "sos://bucket/a",
+		"do://bucket/a":                   "do://bucket/a",
+		"gs://bucket/a/":                  "gs://bucket/a",
+		"azureblob://account/container/a": "azureblob://account/container/a",
+		"hos://bucket/a":                  "hos://bucket/a",
+		"linode://my.bucket/a/b":          "linode://my.bucket/a/b",
 	} {
 		if got := open(t, location, s3server.Env(unusedEndpoint)).String(); got != want {
 			t.Errorf("Open(%q) is %q, want %q", location, got, want)
@@ -37,8 +39,7 @@ func TestOpen(t *testing.T) {
 func TestOpenRefuses(t *testing.T) {
 	for _, c := range []struct{ location, variable, value, want string }{
 		{location: " ", want: "--backup-store"},
-		{location: "gs://bucket/a", want: `"gs" is not supported: the schemes are file (or a bare path), s3, scw, sos, do, hos and linode`},
-		{location: "azureblob://a/b", want: `"azureblob"`},
+		{location: "memfs://bucket/a", want: `"memfs" is not supported: the schemes are file (or a bare path), s3, scw, sos, do, hos, linode, gs`},
 		{location: "https://me:hunter2@host/a", want: `"https"`},
 		{location: "file://mnt/backups", want: "three slashes"},
 		{location: "~/backups", want: "/path/to/backups"},
@@ -84,7 +85,8 @@ func open(t *testing.T, location string, env model.Env) store.Store {
 	return s
 }
 
-func TestEveryKindKeepsTheContract(t *testing.T) {
+// The other kinds are held to it in their own packages, beside their servers' faults.
+func TestADirectoryAndS3KeepTheContract(t *testing.T) {
 	// Each starts its server, and returns what makes an empty store there.
 	servers := map[string]func(*testing.T) func(*testing.T) store.Store{
 		"file": func(*testing.T) func(*testing.T) store.Store {
@@ -100,13 +102,7 @@ func TestEveryKindKeepsTheContract(t *testing.T) {
 			}
 		},
 	}
-	for _, k := range kinds() {
-		t.Run(k.schemes[0], func(t *testing.T) {
-			start := servers[k.schemes[0]]
-			if start == nil {
-				t.Fatal("this kind has no server to be tested on")
-			}
-			storetest.Run(t, start(t))
-		})
+	for scheme, start := range servers {
+		t.Run(scheme, func(t *testing.T) { storetest.Run(t, start(t)) })
 	}
 }

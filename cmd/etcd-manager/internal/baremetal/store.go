@@ -10,14 +10,13 @@ import (
 	"etcd-manager/cmd/etcd-manager/internal/config"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/store"
-	"etcd-manager/internal/store/stores"
 	"etcd-manager/internal/wait"
 )
 
 // Open returns a cluster's store, and does no I/O. The store answers only once it holds what the
 // cluster wrote earlier, since it would else be taken for one with no backups. etcd does not wait.
 func Open(c config.Cluster, env model.Env) (store.Store, error) {
-	s, err := stores.Open(c.BackupStore, env)
+	s, err := c.OpenStore(env)
 	if err != nil || c.SharedDir == "" {
 		return s, err
 	}

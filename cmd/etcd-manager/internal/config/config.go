@@ -5,9 +5,12 @@ package config
 import (
 	"cmp"
 	"net/netip"
+	"slices"
 	"time"
 
 	"etcd-manager/internal/model"
+	"etcd-manager/internal/store"
+	"etcd-manager/internal/store/stores"
 	"etcd-manager/volumes"
 	"etcd-manager/volumes/providers"
 )
@@ -116,10 +119,18 @@ type Cluster struct {
 // OwnAddress is the node's address where no provider supplies one.
 func (c Cluster) OwnAddress() netip.Addr { return cmp.Or(c.Address, loopback()) }
 
+// OpenStore opens the cluster's store, with keys from env or the metadata service.
+func (c Cluster) OpenStore(env model.Env) (store.Store, error) {
+	if c.MetadataURL != "" {
+		env = append(slices.Clone(env), model.MetadataVariable+"="+c.MetadataURL)
+	}
+	return stores.Open(c.BackupStore, env)
+}
+
 // ProviderSettings are what a cluster's volume provider is made from.
 func (d Daemon) ProviderSettings(c Cluster) volumes.Settings {
 	return volumes.Settings{
-		Env: d.Env, MetadataURL: c.MetadataURL, APIURL: c.CloudAPIURL, Cluster: c.Name, NameTag: c.NameTag,
+		Env: d.Env, MetadataURL: c.MetadataURL, APIURL: c.CloudAPIURL, Cluster: c.Name, Tags: c.VolumeTags, NameTag: c.NameTag,
 		PrivateNetwork: c.PrivateNetwork, NetworkCIDR: c.NetworkCIDR, UsePublicIP: c.UsePublicIP,
 		DeviceDir: c.DeviceDir, Root: c.VolumeRoot, Machine: c.MachineName, Address: c.Address,
 	}

@@ -113,8 +113,8 @@ func clusterSettings(c *Cluster) []group {
 		}},
 		{"Volumes", []setting{
 			{"volume-provider", kindText, "", "Source of volumes: " + strings.Join(names[:last], ", ") + " or " + names[last], one(&c.Provider, parseProvider)},
-			{"volume-tag", kindRepeated, "", "Whole tag that every volume of the cluster carries", each(&c.VolumeTags, parseTag)},
-			{"volume-name-tag", kindText, "", "Whole tag of the volumes that this node may take", one(&c.NameTag, parseTag)},
+			{"volume-tag", kindRepeated, "", "Whole tag that every volume of the cluster carries; where tags have values, a key alone takes any", each(&c.VolumeTags, parseTag)},
+			{"volume-name-tag", kindText, "", "Whole tag of the volumes that this node may take; on aws, azure, gce and openstack, the key of the tag whose value names the member", one(&c.NameTag, parseTag)},
 			{"volume-slot-tag", kindText, "", "Key of the tag whose value pairs a main and an events volume; without it their names do", one(&c.SlotTag, parseTag)},
 			{"volume-follows-tag", kindRepeated, "", "Whole tag of the volume, attached here by another process, whose slot to take", each(&c.FollowsTags, parseTag)},
 			{"volume-root", kindPath, "", "Folder of the local provider's volumes, or of the external provider's (" + defaultDisksDir + ")", one(&c.VolumeRoot, parsePath)},

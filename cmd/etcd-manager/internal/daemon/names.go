@@ -69,7 +69,7 @@ func (n *node) listsMembers() bool {
 }
 
 func (n *node) listMembers(ctx context.Context) (members []discovery.Member, err error) {
-	holdings, err := volumes.Peers(ctx, n.provider, n.cfg.VolumeTags)
+	holdings, err := volumes.Peers(ctx, n.provider, n.clusterTags())
 	for _, h := range holdings {
 		members = append(members, discovery.Member{Name: h.Volume.Member, OnMachine: h.Volume.Holder != "", Address: h.Address})
 	}
@@ -77,7 +77,11 @@ func (n *node) listMembers(ctx context.Context) (members []discovery.Member, err
 }
 
 func (n *node) deleted(ctx context.Context, name model.Name, volumeID string) (bool, error) {
-	return volumes.Deleted(ctx, n.provider, name, volumeID)
+	return volumes.Lost(ctx, n.provider, n.clusterTags(), name, volumeID)
+}
+
+func (n *node) clusterTags() []string {
+	return volumes.Select(n.provider, n.cfg.VolumeTags, n.cfg.NameTag).Cluster
 }
 
 // beforeStart writes the block before etcd reads it: Go caches the file for 5 s.

@@ -135,5 +135,7 @@ func (n *node) controllerOptions(p place, m *member.Member, names *names, t *pee
 // It asks the store, since the controller's view may be seconds old.
 func (n *node) restoreQueued(ctx context.Context) bool {
 	view, err := n.files.Read(ctx)
-	return err != nil || slices.ContainsFunc(view.Commands, func(c model.Command) bool { return c.Kind == model.CommandRestore })
+	return err != nil || slices.ContainsFunc(view.Commands, func(c model.Command) bool {
+		return c.Kind == model.CommandRestore || c.Kind == model.CommandRestoreObjects
+	})
 }

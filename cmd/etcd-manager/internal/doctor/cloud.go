@@ -44,10 +44,11 @@ func (e *exam) checkProvider(ctx context.Context) {
 		return
 	}
 	e.ok(check, "%s lists volumes, and knows this machine as %s", c.Provider, strings.TrimSpace(cmp.Or(self.Name, self.ID)+" "+self.Zone))
-	e.checkVolumes(self, matches)
+	tags := volumes.Select(p, c.VolumeTags, c.NameTag)
+	e.checkVolumes(self, tags, matches)
 	e.checkAttach(ctx, p, matches.Mine, kind.AccessFix)
 	e.checkDevice(ctx, p)
-	e.lookUpAddresses(ctx, p, self)
+	e.lookUpAddresses(ctx, p, self, tags)
 }
 
 func (e *exam) checkAttach(ctx context.Context, p volumes.Provider, mine []volumes.Volume, fix string) {
@@ -71,7 +72,7 @@ func (e *exam) checkAttach(ctx context.Context, p volumes.Provider, mine []volum
 	}
 }
 
-func (e *exam) checkVolumes(self volumes.Machine, m volumes.Matches) {
+func (e *exam) checkVolumes(self volumes.Machine, tags volumes.Selection, m volumes.Matches) {
 	const check = "volumes"
 	var here, free []volumes.Volume
 	for _, v := range m.Mine {
@@ -83,17 +84,22 @@ func (e *exam) checkVolumes(self volumes.Machine, m volumes.Matches) {
 	}
 	switch {
 	case len(m.Mine) == 0:
-		tags := strings.TrimSpace(strings.Join(e.cluster.VolumeTags, " ") + " " + e.cluster.NameTag)
-		e.add(Fail, check, "no volume that this machine can reach has all of the tags "+tags, "create or tag one in this machine's zone, or correct --volume-tag and --volume-name-tag")
+		e.add(Fail, check, "no volume that this machine can reach has all of the tags "+strings.Join(tags.Own, " "), "create or tag one in this machine's zone, or correct --volume-tag and --volume-name-tag")
 	case len(here) > 1:
 		e.add(Fail, check, "several are attached here: "+list(here), "detach all but the one that holds this node's member")
 	case len(here) == 1:
 		e.volume = &here[0]
 		e.ok(check, "%s is attached here", list(here))
+		if e.volume.Warning != "" {
+			e.add(Warn, check, e.volume.Warning, "change that in the cloud's console; etcd need not stop")
+		}
 	case len(free) > 0:
 		e.ok(check, "this node can take %s", list(free))
 	default:
 		e.add(Warn, check, "none is free, so this node will stand by: "+list(m.Mine), "unless it is meant as a spare, add a volume, or delete the machine that it replaces")
+	}
+	for _, err := range m.Refused {
+		e.add(Fail, check, err.Error(), "mend what it names: until then no node takes this volume")
 	}
 	if len(m.Peers) > 0 {
 		e.ok(check, "the cluster's others are %s", list(m.Peers))
@@ -149,7 +155,7 @@ func (e *exam) mountPoint(v volumes.Volume) string {
 	return ""
 }
 
-func (e *exam) lookUpAddresses(ctx context.Context, p volumes.Provider, self volumes.Machine) {
+func (e *exam) lookUpAddresses(ctx context.Context, p volumes.Provider, self volumes.Machine, tags volumes.Selection) {
 	ctx, cancel := context.WithTimeout(ctx, remoteLimit)
 	defer cancel()
 	var err error
@@ -157,7 +163,7 @@ func (e *exam) lookUpAddresses(ctx context.Context, p volumes.Provider, self vol
 		e.add(Fail, "address", err.Error(), "put the machine in a private network, and choose it with --private-network or --network-cidr")
 		return
 	}
-	e.holdings, err = volumes.Peers(ctx, p, e.cluster.VolumeTags)
+	e.holdings, err = volumes.Peers(ctx, p, tags.Cluster)
 	if errors.Is(err, volumes.ErrSharedName) {
 		e.add(Fail, "volumes", err.Error(), "leave one volume for each member: until then no node takes either")
 	} else if err != nil {

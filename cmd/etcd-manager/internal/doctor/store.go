@@ -9,7 +9,6 @@ import (
 	"etcd-manager/cmd/etcd-manager/internal/daemon"
 	"etcd-manager/internal/controlfile"
 	"etcd-manager/internal/store"
-	"etcd-manager/internal/store/stores"
 	"etcd-manager/internal/text"
 )
 
@@ -22,7 +21,7 @@ func (e *exam) checkStore(ctx context.Context) {
 	if c.Static != nil {
 		e.spec = c.Static.Spec
 	}
-	s, err := stores.Open(c.BackupStore, e.daemon.Env)
+	s, err := c.OpenStore(e.daemon.Env)
 	if err != nil {
 		e.add(Fail, check, err.Error(), storeFix)
 		return

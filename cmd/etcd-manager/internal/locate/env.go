@@ -42,7 +42,15 @@ func (n *Node) environment(s source, nodeLeads bool) ([]string, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s names an env-file that cannot be used here: run this with sudo, or give another: %w", n.file.File, err)
 	}
-	return config.WithEnvFile(borrow(os.Environ(), daemon, nodeLeads), n.flags.EnvFile)
+	own := os.Environ()
+	if nodeLeads && s.running.Clusters != nil && s.running.EnvError == nil {
+		// That the daemon has no variable matters too: an endpoint or an account of the
+		// shell's would lead the daemon's URL to another store.
+		own = slices.DeleteFunc(own, func(entry string) bool {
+			return slices.ContainsFunc(services(), func(s service) bool { return s.has(entry) })
+		})
+	}
+	return config.WithEnvFile(borrow(own, daemon, nodeLeads), n.flags.EnvFile)
 }
 
 func borrow(own, daemon model.Env, daemonLeads bool) []string {

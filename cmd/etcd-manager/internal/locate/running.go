@@ -59,7 +59,7 @@ func sameFile(a, b string) bool {
 }
 
 func namesFile(variable string) bool {
-	return strings.HasSuffix(variable, "_FILE") || variable == "AWS_CA_BUNDLE"
+	return strings.HasSuffix(variable, "_FILE") || slices.Contains([]string{"AWS_CA_BUNDLE", "GOOGLE_APPLICATION_CREDENTIALS", "AZURE_CLIENT_CERTIFICATE_PATH", "OS_CACERT", "OS_CERT", "OS_KEY"}, variable)
 }
 
 // process is a directory of /proc.

@@ -19,7 +19,7 @@ import (
 	"etcd-manager/internal/model"
 	"etcd-manager/test/etcdbin"
 	"etcd-manager/test/fakecloud"
-	"etcd-manager/test/fakecloud/scalewaysim"
+	"etcd-manager/test/fakeclouds"
 	"etcd-manager/test/machines"
 	"etcd-manager/test/need"
 	"etcd-manager/test/pod"
@@ -62,25 +62,25 @@ type Machine struct {
 }
 
 // Up does what "kops update cluster" does, and returns once the cluster validates.
-func Up(t testing.TB, size int, naming Naming) *Cluster {
+func Up(t testing.TB, cloud string, size int, naming Naming) *Cluster {
 	t.Helper()
 	need.Root(t)
 	need.Program(t, "kube-apiserver")
 	need.Program(t, "pivot_root")
-	c := &Cluster{Cloud: machines.NewCloud(t, scalewaysim.New(1)), name: "demo.k8s.local", naming: naming, keys: newKeys(t), releases: etcdbin.Dir(t, etcdbin.V36)}
+	c := &Cluster{Cloud: machines.NewCloud(t, fakeclouds.All()[cloud](t, 1)), name: "demo.k8s.local", naming: naming, keys: newKeys(t), releases: etcdbin.Dir(t, etcdbin.V36)}
 	c.Members = size
 	if naming != Gossip {
 		c.name = "demo.example"
 	}
+	c.SetName(c.name)
 	if naming == DNS {
 		c.zone = serveZone(t, c.Listen(53))
 	}
 	c.createStores()
 	for i := 1; i <= size; i++ {
 		group := fmt.Sprintf("control-plane-%d", i)
-		for _, etcd := range c.Clusters {
-			spec := fakecloud.Volume{Name: fmt.Sprintf("etcd-%d.etcd-%s.%s", i, etcd.Role, c.name), Tags: pod.ScalewayTags(c.name, etcd.Role, group)}
-			c.zone.add(c.AddVolume(spec, c.NewDisk(machines.DiskSize)).Member(), group)
+		for _, v := range c.AddSlot(group, i) {
+			c.zone.add(v.Member(), group)
 		}
 		c.Machines = append(c.Machines, c.launch(group))
 	}
@@ -98,7 +98,7 @@ func (c *Cluster) createStores() {
 	c.Env = append(c.Env, s3server.Env(server.ProxyOn(c.T, c.Listen(0)).URL)...)
 	for _, etcd := range c.Clusters {
 		path := c.name + "/backups/etcd/" + etcd.Role
-		etcd.Store, etcd.Tags = "scw://"+bucket+"/"+path, c.KopsTags(c.name, etcd.Role)
+		etcd.Store = "s3://" + bucket + "/" + path
 		spec := fmt.Sprintf(`{"memberCount": %d, "etcdVersion": %q}`, c.Members, etcdbin.V36)
 		_, err := server.Client.PutObject(c.T.Context(), &s3.PutObjectInput{Bucket: &bucket, Key: aws.String(path + "/control/etcd-cluster-spec"), Body: strings.NewReader(spec)})
 		need.NoError(c.T, err)
@@ -126,9 +126,10 @@ func (c *Cluster) launch(group string) *Machine {
 	return m
 }
 
-// args are kOps', and two that point at the simulator.
+// args are kOps', and those that point at the simulator.
 func (c *Cluster) args(m *Machine, etcd *machines.Cluster) []string {
-	args := append(pod.ScalewayArgs(c.name, etcd.Role, m.Group, etcd.Store), "--metadata-url="+fakecloud.MetadataURL(c.URL, m.ID), "--device-dir="+m.DeviceDir)
+	args := append(pod.Args(c.Adapter, c.Seat(etcd, m.Group, 1), etcd.Store),
+		"--cloud-api-url="+c.URL, "--metadata-url="+fakecloud.MetadataURL(c.URL, m.ID), "--device-dir="+m.DeviceDir)
 	switch c.naming {
 	case DNS:
 		args = append(args, "--hosts-file=")

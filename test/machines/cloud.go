@@ -3,6 +3,7 @@
 package machines
 
 import (
+	"cmp"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -21,6 +22,12 @@ type Cloud struct {
 	Adapter fakecloud.Adapter
 	// URL is where the machines reach the adapter.
 	URL string
+	// IPv6 gives each new server an IPv6 address too.
+	IPv6 bool
+
+	kubernetes string
+	// seats has the first slot of each group.
+	seats map[string]int
 
 	mu      sync.Mutex
 	nodes   map[string]*Node
@@ -32,6 +39,8 @@ type Volume struct {
 	*Disk
 	ID   string
 	Spec fakecloud.Volume
+	// Cluster is nil for a volume that AddSlot did not make.
+	Cluster *Cluster
 	// NoDevice, set before the attach, keeps the device away until Plug is called.
 	NoDevice bool
 
@@ -64,13 +73,11 @@ func Awkward() fakecloud.Faults {
 // NewCloud joins a new Fleet to an adapter whose cloud has no machines and no volumes.
 func NewCloud(t testing.TB, a fakecloud.Adapter) *Cloud {
 	t.Helper()
-	w := &Cloud{Fleet: newFleet(t), Sim: a.Fake(), Adapter: a, nodes: map[string]*Node{}, volumes: map[string]*Volume{}}
+	w := &Cloud{Fleet: newFleet(t), Sim: a.Fake(), Adapter: a, seats: map[string]int{}, nodes: map[string]*Node{}, volumes: map[string]*Volume{}}
 	w.URL = w.Serve(a)
 	t.Cleanup(w.Sim.Close)
-	w.Flags, w.Env = []string{"--volume-provider=" + a.Provider()}, a.Env(w.URL)
-	for _, c := range w.Clusters {
-		c.Tags = w.KopsTags("demo.k8s.local", c.Role)
-	}
+	w.Flags, w.Env = []string{"--volume-provider=" + a.Provider(), "--cloud-api-url=" + w.URL}, a.Env(w.URL)
+	w.SetName("demo.k8s.local")
 	// Once the test has ended, its machines are being taken apart.
 	w.Sim.OnAttach(func(machine, volume string) {
 		if n, v := w.Node(machine), w.Volume(volume); n != nil && v != nil && !v.NoDevice && t.Context().Err() == nil {
@@ -85,13 +92,18 @@ func NewCloud(t testing.TB, a fakecloud.Adapter) *Cloud {
 	return w
 }
 
-// KopsTags are the tags of a cluster's volumes, for a role such as main.
-func (w *Cloud) KopsTags(kubernetesCluster, role string) []string {
-	return []string{w.Adapter.Tag("cluster", kubernetesCluster), w.Adapter.Tag("etcd", role), w.Adapter.Tag("role", "ControlPlane")}
+// SetName names the Kubernetes cluster, for the volumes and servers that are yet to be made.
+func (w *Cloud) SetName(kubernetes string) {
+	w.kubernetes = kubernetes
+	for _, c := range w.Clusters {
+		c.Tags = w.Adapter.Kops(w.Seat(c, "", 1)).VolumeTags
+	}
 }
 
-// GroupTag is the name tag of an instance group's volumes.
-func (w *Cloud) GroupTag(group string) string { return w.Adapter.Tag("instance-group", group) }
+// Seat is the place of one member of a cluster.
+func (w *Cloud) Seat(c *Cluster, group string, slot int) fakecloud.Seat {
+	return fakecloud.NewSeat(w.kubernetes, c.Role, slot, group)
+}
 
 // Node finds a node by its machine's ID, even after its deletion.
 func (w *Cloud) Node(id string) *Node {
@@ -126,23 +138,33 @@ func (w *Cloud) Form() {
 	w.AwaitHealthy()
 }
 
-// AddSlot gives a group a blank volume for each cluster, named like etcd-2-main.
+// AddSlot gives a group a blank volume for each cluster, named and tagged as kOps does.
 func (w *Cloud) AddSlot(group string, slot int) (volumes []*Volume) {
 	w.T.Helper()
 	for _, c := range w.Clusters {
-		spec := fakecloud.Volume{Name: fmt.Sprintf("etcd-%d-%s", slot, c.Role), Tags: append([]string{w.GroupTag(group)}, c.Tags...)}
-		volumes = append(volumes, w.AddVolume(spec, w.NewDisk(DiskSize)))
+		volumes = append(volumes, w.addVolume(c, w.Adapter.Kops(w.Seat(c, group, slot)).Volume, w.NewDisk(DiskSize)))
 	}
+	w.seats[group] = cmp.Or(w.seats[group], slot)
 	return volumes
 }
 
 // AddVolume makes a free volume of a disk.
 func (w *Cloud) AddVolume(spec fakecloud.Volume, disk *Disk) *Volume {
-	w.T.Helper()
+	return w.addVolume(nil, spec, disk)
+}
+
+// Remake deletes a volume, and makes another of a disk, with its name and tags.
+func (w *Cloud) Remake(old *Volume, disk *Disk) *Volume {
+	w.Sim.DeleteVolume(old.ID)
+	return w.addVolume(old.Cluster, old.Spec, disk)
+}
+
+func (w *Cloud) addVolume(c *Cluster, spec fakecloud.Volume, disk *Disk) *Volume {
 	// No daemon may attach it before it has its disk.
 	spec.Size, spec.State = disk.Size(), fakecloud.Creating
 	spec.ID = w.Sim.AddVolume(spec)
 	v := w.keepVolume(spec, disk)
+	v.Cluster = c
 	w.Sim.SetVolumeState(v.ID, fakecloud.Free)
 	return v
 }
@@ -165,9 +187,17 @@ func (w *Cloud) AddServer(group string) *Node {
 func (w *Cloud) AddServerAs(group string, spec fakecloud.Machine) *Node {
 	w.T.Helper()
 	spec.Name = fmt.Sprintf("%s-%d", group, spec.Private.As4()[3])
+	layout := func(c *Cluster) fakecloud.Layout { return w.Adapter.Kops(w.Seat(c, group, max(w.seats[group], 1))) }
+	spec.Tags = layout(w.Main).MachineTags
+	if w.IPv6 {
+		spec.IPv6 = sixOf(spec.Private)
+	}
 	m := w.newMachine(spec.Name, spec.Private)
 	n := w.keepNode(w.Sim.AddMachine(spec), m)
-	n.Group, n.Flags = group, append(n.Flags, "--volume-name-tag="+w.GroupTag(group))
+	n.Group, n.PeerAddress = group, cmp.Or(spec.IPv6, spec.Private)
+	for _, c := range w.Clusters {
+		n.ClusterFlags[c] = []string{"--volume-name-tag=" + layout(c).NameTag}
+	}
 	return n
 }
 
@@ -202,7 +232,7 @@ func (w *Cloud) VolumeOf(n *Node, c *Cluster) *Volume {
 	w.T.Helper()
 	var found []*Volume
 	for _, id := range w.Sim.VolumesOf(n.ID) {
-		if v := w.Volume(id); v != nil && hasAll(v.Spec.Tags, c.Tags) {
+		if v := w.Volume(id); v != nil && (v.Cluster == c || v.Cluster == nil && hasAll(v.Spec.Tags, c.Tags)) {
 			found = append(found, v)
 		}
 	}

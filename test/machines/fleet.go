@@ -124,7 +124,7 @@ func (c *Cluster) daemons() (all []rig.Daemon) {
 func (c *Cluster) WithRole(role model.Role) *Node {
 	c.f.T.Helper()
 	index := func(m model.MemberStatus) int {
-		return slices.IndexFunc(c.f.Nodes, func(n *Node) bool { return n.Address == m.Address })
+		return slices.IndexFunc(c.f.Nodes, func(n *Node) bool { return n.PeerAddress == m.Address })
 	}
 	return c.f.Nodes[index(c.AwaitRole(role, func(m model.MemberStatus) bool { return index(m) >= 0 }))]
 }

@@ -73,7 +73,8 @@ func (m *Machine) PowerOn() {
 	n.script(n.hub, "ip -batch -",
 		fmt.Sprintf("link add name %s type veth peer name eth0 address %s netns %d", m.link, mac(m.Address), m.holder.PID()),
 		"link set "+m.link+" master br0 up")
-	n.script(m.holder, "ip -batch -", "link set lo up", fmt.Sprintf("address add %s/24 dev eth0", m.Address), "link set eth0 up")
+	n.script(m.holder, "ip -batch -", "link set lo up", fmt.Sprintf("address add %s/24 dev eth0", m.Address),
+		fmt.Sprintf("address add %s/64 dev eth0 nodad", sixOf(m.Address)), "link set eth0 up")
 	m.powerDisks(true)
 }
 

@@ -102,6 +102,11 @@ func mac(address netip.Addr) string {
 	return net.HardwareAddr(append([]byte{2, 0}, address.AsSlice()...)).String()
 }
 
+// sixOf is the IPv6 address of the machine that has an IPv4 address.
+func sixOf(address netip.Addr) netip.Addr {
+	return netip.AddrFrom16([16]byte{0: 0xfd, 1: 0x77, 15: address.As4()[3]})
+}
+
 // NewAddress returns an address that was never used.
 func (n *Network) NewAddress() netip.Addr {
 	n.hosts++

@@ -25,6 +25,8 @@ type Node struct {
 	*Machine
 	// ID is the cloud's, and Group the instance group.
 	ID, Group string
+	// PeerAddress is the one that its members are expected to choose.
+	PeerAddress netip.Addr
 	// Flags and Env are added to the fleet's, and ClusterFlags to one cluster's.
 	Flags, Env   []string
 	ClusterFlags map[*Cluster][]string
@@ -37,7 +39,7 @@ type Node struct {
 
 // Add makes a node of a machine. Its daemons are not started.
 func (f *Fleet) Add(m *Machine) *Node {
-	n := &Node{Machine: m, ClusterFlags: map[*Cluster][]string{}, f: f, daemons: map[*Cluster]*rig.Process{}}
+	n := &Node{Machine: m, PeerAddress: m.Address, ClusterFlags: map[*Cluster][]string{}, f: f, daemons: map[*Cluster]*rig.Process{}}
 	f.setNodes(append(slices.Clone(f.Nodes), n))
 	return n
 }
@@ -195,6 +197,6 @@ func (n *Node) Metric(ctx context.Context, c *Cluster, name string, labels ...st
 func (n *Node) Move(address netip.Addr) {
 	n.f.T.Helper()
 	n.f.script(n.holder, "ip -batch -", fmt.Sprintf("address del %s/24 dev eth0", n.Address), fmt.Sprintf("address add %s/24 dev eth0", address))
-	n.Address = address
+	n.Address, n.PeerAddress = address, address
 	n.f.setNodes(n.f.Nodes)
 }

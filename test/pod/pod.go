@@ -4,7 +4,8 @@ package pod
 
 import (
 	"fmt"
-	"strings"
+
+	"etcd-manager/test/fakecloud"
 )
 
 // Pod names what is mounted into the container, by the host's paths.
@@ -42,12 +43,17 @@ mount -t proc proc proc
 mount --bind "$host" /proc/1
 pivot_root . rootfs
 cd /
-exec /go-runner --log-file=/var/log/etcd.log --also-stdout /ko-app/etcd-manager "$@"
+exec "$@"
 `
 
 // Command is the command line, for the host, of a pod whose daemon has these
 // arguments. Its process becomes go-runner.
 func (p Pod) Command(args ...string) []string {
+	return p.Run(append([]string{"/go-runner", "--log-file=/var/log/etcd.log", "--also-stdout", "/ko-app/etcd-manager"}, args...)...)
+}
+
+// Run is Command for the whole command line of a manifest.
+func (p Pod) Run(args ...string) []string {
 	return append([]string{"unshare", "--mount", "--propagation=private", "sh", "-c", script, "pod", p.Root, p.Host, p.Binary, p.PKI, p.Releases, p.Log, p.Resolver}, args...)
 }
 
@@ -59,31 +65,24 @@ func PortsOf(role string) Ports {
 	return map[string]Ports{"main": {4001, 2380, 3996, 3994}, "events": {4002, 2381, 3997, 3995}, "cilium": {4003, 2382, 3991, 3992}}[role]
 }
 
-// Name is the --cluster-name of a role.
-func Name(role string) string { return strings.TrimSuffix("etcd-"+role, "-main") }
-
-// ScalewayTags are the tags that a role's volumes share, followed by the tag of
-// one instance group.
-func ScalewayTags(kubernetes, role, group string) []string {
-	const prefix = "noprefix=kops.k8s.io/"
-	return []string{prefix + "cluster=" + kubernetes, prefix + "etcd=" + role, prefix + "role=ControlPlane", prefix + "instance-group=" + group}
-}
-
-// ScalewayArgs are the daemon's arguments, as kOps writes them on Scaleway.
-func ScalewayArgs(kubernetes, role, group, store string) []string {
-	ports, tags := PortsOf(role), ScalewayTags(kubernetes, role, group)
-	return []string{
+// Args are the daemon's arguments for a seat, as kOps writes them.
+func Args(cloud fakecloud.Adapter, seat fakecloud.Seat, store string) []string {
+	ports, layout := PortsOf(seat.Role), cloud.Kops(seat)
+	args := []string{
 		"--backup-store=" + store,
 		fmt.Sprintf("--client-urls=https://__name__:%d", ports.Client),
-		"--cluster-name=" + Name(role),
+		"--cluster-name=" + fakecloud.ClusterName(seat.Role),
 		"--containerized=true",
-		"--dns-suffix=.internal." + kubernetes,
+		"--dns-suffix=.internal." + seat.Cluster,
 		fmt.Sprintf("--grpc-port=%d", ports.Manager),
 		fmt.Sprintf("--peer-urls=https://__name__:%d", ports.Peer),
 		fmt.Sprintf("--quarantine-client-urls=https://__name__:%d", ports.Quarantine),
 		"--v=6",
-		"--volume-name-tag=" + tags[3],
-		"--volume-provider=scaleway",
-		"--volume-tag=" + tags[0], "--volume-tag=" + tags[1], "--volume-tag=" + tags[2],
+		"--volume-name-tag=" + layout.NameTag,
+		"--volume-provider=" + cloud.Provider(),
 	}
+	for _, tag := range layout.VolumeTags {
+		args = append(args, "--volume-tag="+tag)
+	}
+	return args
 }

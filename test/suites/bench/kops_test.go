@@ -26,7 +26,7 @@ import (
 // is the worst case. Bare etcd then takes over under the same API servers. Its leader is
 // ended, or frozen in place of a power cut, and started again on the same machine.
 func BenchmarkRollUnderAPITraffic(b *testing.B) {
-	c := kube.Up(b, 3, kube.Gossip)
+	c := kube.Up(b, "scaleway", 3, kube.Gossip)
 	path := c.Machines[0].API.Namespace("traffic")
 	// A sample is the longest that the other machines took no write.
 	measure := func(leader func() *kube.Machine, replace func(*kube.Machine)) (seconds []float64) {

@@ -3,39 +3,44 @@
 package clouds
 
 import (
+	"maps"
+	"os"
+	"slices"
 	"testing"
 	"time"
 
 	"etcd-manager/test/fakecloud"
-	"etcd-manager/test/fakecloud/exoscalesim"
 	"etcd-manager/test/fakecloud/scalewaysim"
+	"etcd-manager/test/fakeclouds"
 	"etcd-manager/test/machines"
 )
 
-type newAdapter func(t *testing.T, seed uint64) fakecloud.Adapter
-
-// adapters has a row for each cloud.
-func adapters() map[string]newAdapter {
-	return map[string]newAdapter{
-		"scaleway": func(_ *testing.T, seed uint64) fakecloud.Adapter { return scalewaysim.New(seed) },
-		"exoscale": func(t *testing.T, seed uint64) fakecloud.Adapter {
-			return exoscalesim.New(t, exoscalesim.Options{Seed: seed})
-		},
-	}
-}
-
 // onEveryCloud runs a scenario behind each adapter, in a subtest named after the cloud.
 func onEveryCloud(t *testing.T, seed uint64, scenario func(*testing.T, *machines.Cloud)) {
-	t.Parallel()
-	for name, adapter := range adapters() {
-		t.Run(name, func(t *testing.T) { scenario(t, newWorld(t, adapter(t, seed))) })
+	onClouds(t, slices.Sorted(maps.Keys(fakeclouds.All())), seed, scenario)
+}
+
+// onAnyCloud is for a scenario that holds on every cloud, but that CI has time to run on
+// only one. With ALL_CLOUDS set it runs on each.
+func onAnyCloud(t *testing.T, cloud string, seed uint64, scenario func(*testing.T, *machines.Cloud)) {
+	if os.Getenv("ALL_CLOUDS") != "" {
+		onEveryCloud(t, seed, scenario)
+		return
 	}
+	onClouds(t, []string{cloud}, seed, scenario)
 }
 
 // onOneCloud is for a scenario that needs machines, but whose outcome owes nothing to
 // the provider, so that a run on each cloud would only cost time.
 func onOneCloud(t *testing.T, seed uint64, scenario func(*testing.T, *machines.Cloud)) {
 	scenario(t, newWorld(t, scalewaysim.New(seed)))
+}
+
+func onClouds(t *testing.T, clouds []string, seed uint64, scenario func(*testing.T, *machines.Cloud)) {
+	t.Parallel()
+	for _, name := range clouds {
+		t.Run(name, func(t *testing.T) { scenario(t, newWorld(t, fakeclouds.All()[name](t, seed))) })
+	}
 }
 
 func newWorld(t *testing.T, a fakecloud.Adapter) *machines.Cloud {

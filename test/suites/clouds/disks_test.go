@@ -18,7 +18,7 @@ import (
 )
 
 func TestRebootNeedsNeitherCloudNorStore(t *testing.T) {
-	onEveryCloud(t, 11, func(t *testing.T, w *machines.Cloud) {
+	onAnyCloud(t, "azure", 11, func(t *testing.T, w *machines.Cloud) {
 		mainOnly(w)
 		w.Form()
 		before, writer := w.Main.Await(rig.Healthy()), rig.Write(t, w.Main.Client())
@@ -45,7 +45,7 @@ func TestRebootNeedsNeitherCloudNorStore(t *testing.T) {
 }
 
 func TestAVolumeDetachedWhileMountedStopsEtcdUntilItIsBack(t *testing.T) {
-	onEveryCloud(t, 12, func(t *testing.T, w *machines.Cloud) {
+	onAnyCloud(t, "openstack", 12, func(t *testing.T, w *machines.Cloud) {
 		mainOnly(w)
 		w.Form()
 		before, writer := w.Main.Await(rig.Healthy()), rig.Write(t, w.Main.Client())
@@ -86,7 +86,7 @@ func TestAVolumeDetachedWhileMountedStopsEtcdUntilItIsBack(t *testing.T) {
 }
 
 func TestBlankThenClonedVolumeJoinAsNewMembers(t *testing.T) {
-	onEveryCloud(t, 13, func(t *testing.T, w *machines.Cloud) {
+	onAnyCloud(t, "gce", 13, func(t *testing.T, w *machines.Cloud) {
 		mainOnly(w)
 		w.Form()
 		writer, cloned := rig.Write(t, w.Main.Client()), w.Nodes[1]
@@ -112,9 +112,10 @@ func swapVolume(w *machines.Cloud, n *machines.Node, disk *machines.Disk) *machi
 	t := w.T
 	t.Helper()
 	before, old := w.Main.Await(rig.Voters(3), rig.Healthy()), w.VolumeOf(n, w.Main)
-	w.Sim.DeleteVolume(old.ID)
-	v := w.AddVolume(old.Spec, disk)
-	after := w.Main.Await(rig.That("the new volume votes", func(s model.Status) bool { return rig.IDs(s)[v.Member()] != 0 }), rig.Voters(3), rig.Healthy())
+	v := w.Remake(old, disk)
+	after := w.Main.Await(rig.That("the new volume votes", func(s model.Status) bool {
+		return rig.IDs(s)[v.Member()] != 0 && rig.IDs(s)[v.Member()] != rig.IDs(before)[old.Member()]
+	}), rig.Voters(3), rig.Healthy())
 	was, now := rig.IDs(before), rig.IDs(after)
 	for name, id := range was {
 		if name != old.Member() && now[name] != id || now[v.Member()] == id || after.ClusterID != before.ClusterID {

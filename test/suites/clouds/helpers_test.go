@@ -15,7 +15,7 @@ import (
 )
 
 // holds checks all through a span of time that something stays true.
-func holds(t *testing.T, span time.Duration, what string, check func() error) {
+func holds(t testing.TB, span time.Duration, what string, check func() error) {
 	t.Helper()
 	pace := time.NewTicker(500 * time.Millisecond)
 	defer pace.Stop()
@@ -31,7 +31,7 @@ func onEveryNode(nodes []*machines.Node) rig.Condition {
 	return func(s model.Status) error {
 		missing := map[string]bool{}
 		for _, n := range nodes {
-			missing[n.Address.String()] = true
+			missing[n.PeerAddress.String()] = true
 		}
 		for _, m := range s.Members {
 			if m.Healthy && m.Role.Votes() {

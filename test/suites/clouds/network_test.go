@@ -89,7 +89,7 @@ func awaitLogged(w *machines.Cloud, n *machines.Node, message string, times int)
 }
 
 func TestPeersFollowANewAddressAndWarnOfAStaleHostsBlock(t *testing.T) {
-	onEveryCloud(t, 8, func(t *testing.T, w *machines.Cloud) {
+	onAnyCloud(t, "hetzner", 8, func(t *testing.T, w *machines.Cloud) {
 		mainOnly(w)
 		w.Form()
 		before, moved, others := w.Main.Await(rig.Healthy()), w.Nodes[2], w.Nodes[:2]
@@ -121,7 +121,7 @@ func TestPeersFollowANewAddressAndWarnOfAStaleHostsBlock(t *testing.T) {
 }
 
 func TestIdleNodesSpareTheCloudAndThrottledOnesBackOff(t *testing.T) {
-	onEveryCloud(t, 9, func(t *testing.T, w *machines.Cloud) {
+	onAnyCloud(t, "linode", 9, func(t *testing.T, w *machines.Cloud) {
 		mainOnly(w)
 		w.Form()
 		before := w.Main.Await(rig.Healthy())

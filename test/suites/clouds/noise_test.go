@@ -10,7 +10,7 @@ import (
 )
 
 func TestRandomBytesAreFormattedUnlessTheyAreAMembers(t *testing.T) {
-	onEveryCloud(t, 21, func(t *testing.T, w *machines.Cloud) {
+	onAnyCloud(t, "aws", 21, func(t *testing.T, w *machines.Cloud) {
 		mainOnly(w)
 		w.Form()
 		writer := rig.Write(t, w.Main.Client())
@@ -27,7 +27,7 @@ func TestRandomBytesAreFormattedUnlessTheyAreAMembers(t *testing.T) {
 }
 
 func TestRandomBytesAreFormattedBeforeTheClusterIsCreated(t *testing.T) {
-	onEveryCloud(t, 22, func(t *testing.T, w *machines.Cloud) {
+	onAnyCloud(t, "exoscale", 22, func(t *testing.T, w *machines.Cloud) {
 		mainOnly(w)
 		w.Members = 1
 		// The volume with the lowest name is taken first.

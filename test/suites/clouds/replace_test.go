@@ -5,6 +5,7 @@ package clouds
 import (
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -17,7 +18,7 @@ import (
 )
 
 func TestMembersOutliveTheirMachinesWithOneDaemonAndAHostsFile(t *testing.T) {
-	onEveryCloud(t, 1, func(t *testing.T, w *machines.Cloud) {
+	onAnyCloud(t, "scaleway", 1, func(t *testing.T, w *machines.Cloud) {
 		w.OneDaemon = true
 		formAndReplaceEach(t, w)
 
@@ -81,7 +82,8 @@ func replaceAll(w *machines.Cloud) {
 	w.Start()
 }
 
-// formAndReplaceEach boots three machines among decoys, and then replaces each in turn.
+// formAndReplaceEach boots three machines among decoys, with the reply to every attach
+// lost, and then replaces each in turn.
 func formAndReplaceEach(t *testing.T, w *machines.Cloud) {
 	decoys := addDecoys(w)
 	own := map[string][]string{}
@@ -95,14 +97,22 @@ func formAndReplaceEach(t *testing.T, w *machines.Cloud) {
 	expectOwnVolumes := func() {
 		t.Helper()
 		for _, n := range w.Nodes {
-			if got := w.Sim.VolumesOf(n.ID); !slices.Equal(got, own[n.Group]) {
+			for _, c := range w.Clusters {
+				w.VolumeOf(n, c)
+			}
+			if got := w.Sim.VolumesOf(n.ID); len(got) != len(w.Clusters) || tiesToGroups(w) && !slices.Equal(got, own[n.Group]) {
 				t.Fatalf("%s holds %v, not %v", n.Name, got, own[n.Group])
 			}
 		}
 	}
+	faults := w.Sim.Faults()
+	deaf := faults
+	deaf.LostReplies = 1
+	w.Sim.SetFaults(deaf)
 	w.Start()
 	w.AwaitHealthy()
 	expectOwnVolumes()
+	w.Sim.SetFaults(faults)
 
 	before := map[*machines.Cluster]model.Status{}
 	var writers []*rig.Writer
@@ -153,20 +163,35 @@ func expectOnlyOwnKey(t *testing.T, c *machines.Cluster, n *machines.Node) {
 
 // addDecoys adds free volumes that each differ from cp-1's in just one way.
 func addDecoys(w *machines.Cloud) (decoys []*machines.Volume) {
-	group := w.GroupTag("cp-1")
 	for _, c := range w.Clusters {
-		for name, spec := range map[string]fakecloud.Volume{
-			"look-alike-group":   {Tags: append([]string{w.GroupTag("cp-10")}, c.Tags...)},
-			"look-alike-cluster": {Tags: append(w.KopsTags("demo.k8s.local.old", c.Role), group)},
-			"other-role":         {Tags: append(w.KopsTags("demo.k8s.local", c.Role+"-2"), group)},
-			"tag-missing":        {Tags: append([]string{group}, c.Tags[:2]...)},
-			"other-project":      {Tags: append([]string{group}, c.Tags...), Project: "33333333-3333-4333-8333-333333333333"},
-		} {
+		like := func(change func(*fakecloud.Seat)) fakecloud.Volume {
+			seat := w.Seat(c, "cp-1", 1)
+			change(&seat)
+			return w.Adapter.Kops(seat).Volume
+		}
+		specs := map[string]fakecloud.Volume{
+			"look-alike-cluster": like(func(s *fakecloud.Seat) { s.Cluster += ".old" }),
+			"other-role":         like(func(s *fakecloud.Seat) { s.Role += "-2" }),
+		}
+		own := like(func(*fakecloud.Seat) {})
+		specs["other-project"] = fakecloud.Volume{Tags: own.Tags, Project: "33333333-3333-4333-8333-333333333333"}
+		specs["tag-missing"] = fakecloud.Volume{Tags: slices.DeleteFunc(slices.Clone(own.Tags), func(tag string) bool { return strings.Contains(tag, "demo") })}
+		if tiesToGroups(w) {
+			specs["look-alike-group"] = like(func(s *fakecloud.Seat) { s.Group, s.Member = "cp-10", "etcd-10" })
+		}
+		for _, name := range slices.Sorted(maps.Keys(specs)) {
+			spec := specs[name]
 			spec.Name = name + "-" + c.Role
 			decoys = append(decoys, w.AddVolume(spec, w.NewDisk(machines.DiskSize)))
 		}
 	}
 	return decoys
+}
+
+// tiesToGroups is false on a cloud where any machine of a zone may take any volume.
+func tiesToGroups(w *machines.Cloud) bool {
+	a, b := w.Adapter.Kops(w.Seat(w.Main, "cp-1", 1)), w.Adapter.Kops(w.Seat(w.Main, "cp-2", 2))
+	return a.NameTag != b.NameTag || !slices.Equal(a.MachineTags, b.MachineTags)
 }
 
 // awaitHosts waits until a node resolves every member's name to its present address.
@@ -182,7 +207,7 @@ func awaitHosts(w *machines.Cloud, n *machines.Node, c *machines.Cluster) {
 		name := string(w.VolumeOf(peer, c).Member()) + machines.DNSSuffix
 		rig.Try(w.T, name+" in the hosts file of "+n.Name, func(context.Context) error {
 			hosts, err := os.ReadFile(n.Path("/etc/hosts"))
-			if text := string(hosts); err == nil && (!strings.Contains(text, peer.Address.String()+"\t"+name) || !strings.Contains(text, "localhost")) {
+			if text := string(hosts); err == nil && (!strings.Contains(text, peer.PeerAddress.String()+"\t"+name) || !strings.Contains(text, "localhost")) {
 				err = fmt.Errorf("it has:\n%s", hosts)
 			}
 			return err
@@ -190,10 +215,10 @@ func awaitHosts(w *machines.Cloud, n *machines.Node, c *machines.Cluster) {
 	}
 }
 
-func TestSharedGroupPairsSlotsWithADaemonEach(t *testing.T) { onEveryCloud(t, 3, sharedGroup) }
+func TestSharedGroupPairsSlotsWithADaemonEach(t *testing.T) { onAnyCloud(t, "aws", 3, sharedGroup) }
 
 func TestSharedGroupPairsSlotsWithOneDaemon(t *testing.T) {
-	onEveryCloud(t, 4, func(t *testing.T, w *machines.Cloud) {
+	onAnyCloud(t, "exoscale", 4, func(t *testing.T, w *machines.Cloud) {
 		w.OneDaemon = true
 		sharedGroup(t, w)
 	})
@@ -208,7 +233,7 @@ func sharedGroup(t *testing.T, w *machines.Cloud) {
 	w.AwaitHealthy()
 	for _, n := range w.Nodes {
 		main, events := w.VolumeOf(n, w.Main).Spec.Name, w.VolumeOf(n, w.Events).Spec.Name
-		if strings.TrimSuffix(main, "main") != strings.TrimSuffix(events, "events") {
+		if strings.Replace(main, "main", "events", 1) != events {
 			t.Errorf("%s holds %s with %s", n.Name, main, events)
 		}
 	}

@@ -18,7 +18,7 @@ import (
 )
 
 func TestEachMissingPartIsWaitedForAndThenTheDiskGrows(t *testing.T) {
-	onEveryCloud(t, 5, func(t *testing.T, w *machines.Cloud) {
+	onAnyCloud(t, "do", 5, func(t *testing.T, w *machines.Cloud) {
 		mainOnly(w)
 		w.Members = 1
 		n := w.AddServer("cp-1")
@@ -60,7 +60,7 @@ func TestEachMissingPartIsWaitedForAndThenTheDiskGrows(t *testing.T) {
 }
 
 func TestReplacementNamesTheHolderAndWaits(t *testing.T) {
-	onEveryCloud(t, 6, func(t *testing.T, w *machines.Cloud) {
+	onAnyCloud(t, "scaleway", 6, func(t *testing.T, w *machines.Cloud) {
 		mainOnly(w)
 		w.Members = 1
 		w.Form()

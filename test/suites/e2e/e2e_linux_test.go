@@ -19,12 +19,15 @@ import (
 
 const masterLeases = "/registry/masterleases/"
 
-func TestKubernetesOutlivesRollsAndARestoreOnThreeMachines(t *testing.T) { lifeCycle(t, 3) }
-func TestKubernetesOutlivesRollsAndARestoreOnOneMachine(t *testing.T)    { lifeCycle(t, 1) }
+func TestKubernetesOutlivesRollsAndARestoreOnThreeMachinesOfAWS(t *testing.T) { lifeCycle(t, "aws", 3) }
 
-func lifeCycle(t *testing.T, size int) {
+func TestKubernetesOutlivesRollsAndARestoreOnOneMachineOfScaleway(t *testing.T) {
+	lifeCycle(t, "scaleway", 1)
+}
+
+func lifeCycle(t *testing.T, cloud string, size int) {
 	t.Parallel()
-	c := kube.Up(t, size, kube.Gossip)
+	c := kube.Up(t, cloud, size, kube.Gossip)
 	wantNames(t, c, c.Machines)
 	first, path, objects := slices.Clone(c.Machines), create(t, c), original()
 	wantMasterLeases(t, c)
@@ -77,7 +80,7 @@ func TestKubernetesOutlivesARollWithAddressesInItsURLs(t *testing.T) { shortPass
 
 func shortPass(t *testing.T, naming kube.Naming) {
 	t.Parallel()
-	c := kube.Up(t, 3, naming)
+	c := kube.Up(t, "scaleway", 3, naming)
 	create(t, c)
 	roll(t, c, c.Leader(), true)
 	wantNames(t, c, nil)
@@ -223,7 +226,7 @@ func wantNames(t *testing.T, c *kube.Cluster, named []*kube.Machine) {
 			if err != nil {
 				return err
 			}
-			return sameSet(slices.DeleteFunc(strings.Split(string(hosts), "\n"), func(line string) bool { return !strings.Contains(line, "vol-") }), want)
+			return sameSet(slices.DeleteFunc(strings.Split(string(hosts), "\n"), func(line string) bool { return !strings.Contains(line, ".internal.") }), want)
 		})
 	}
 }

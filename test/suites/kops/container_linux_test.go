@@ -32,7 +32,8 @@ func TestPodFormatsMountsAndServes(t *testing.T) {
 		api := httptest.NewServer(sim)
 		t.Cleanup(func() { sim.Close(); api.Close() })
 		server := sim.AddMachine(fakecloud.Machine{Name: "cp", Public: netip.MustParseAddr(address)})
-		volume := sim.AddVolume(fakecloud.Volume{Name: "etcd-1.etcd-main", Tags: pod.ScalewayTags(kubernetes, "main", "cp")})
+		seat := fakecloud.NewSeat(kubernetes, "main", 1, "cp")
+		volume := sim.AddVolume(sim.Kops(seat).Volume)
 		sim.OnAttach(func(_, volume string) {
 			if err := fakecloud.Link(scalewaysim.DevicePath(devices, volume), device.Path); err != nil {
 				t.Error(err)
@@ -40,7 +41,7 @@ func TestPodFormatsMountsAndServes(t *testing.T) {
 		})
 
 		p := pod.Pod{Root: t.TempDir(), Host: "/proc/1", Binary: h.binary, PKI: pkiDir, Releases: "/opt", Log: filepath.Join(t.TempDir(), "etcd.log")}
-		args := append(pod.ScalewayArgs(kubernetes, "main", "cp", "file:///rootfs"+store),
+		args := append(pod.Args(sim, seat, "file:///rootfs"+store),
 			"--metadata-url="+fakecloud.MetadataURL(api.URL, server), "--device-dir="+devices)
 		client := rig.Dial(t, rig.ClientTLS(t, pkiDir), []string{"https://127.0.0.1:4001"})
 		env := append(rig.Env(scalewaysim.Env(api.URL)...), "ETCD_MANAGER_USE_PUBLIC_IP=true")

@@ -18,6 +18,7 @@ import (
 
 	"etcd-manager/internal/model"
 	"etcd-manager/test/etcdbin"
+	"etcd-manager/test/fakecloud"
 	"etcd-manager/test/need"
 	"etcd-manager/test/pod"
 	"etcd-manager/test/rig"
@@ -27,7 +28,7 @@ import (
 func externalArgs(role, scheme, store string) []string {
 	ports := pod.PortsOf(role)
 	return []string{
-		"--cluster-name=" + pod.Name(role), "--backup-store=" + store, "--dns-suffix=" + suffix, fmt.Sprintf("--grpc-port=%d", ports.Manager),
+		"--cluster-name=" + fakecloud.ClusterName(role), "--backup-store=" + store, "--dns-suffix=" + suffix, fmt.Sprintf("--grpc-port=%d", ports.Manager),
 		fmt.Sprintf("--client-urls=%s://__name__:%d", scheme, ports.Client), fmt.Sprintf("--peer-urls=%s://__name__:%d", scheme, ports.Peer),
 		fmt.Sprintf("--quarantine-client-urls=%s://__name__:%d", scheme, ports.Quarantine), "--volume-provider=external", "--volume-tag=" + role + "-",
 	}
@@ -111,7 +112,7 @@ func TestEveryFlagOfKopsTakesEffectInThreeClusters(t *testing.T) {
 		h.start("cilium", nil, append(externalArgs("cilium", "https", specStore(t, 1, etcdbin.V36)), "--insecure", "--etcd-insecure", "--pki-dir=/absent", "--etcd-address=10.1.0.5")...)
 
 		for role, endpoint := range map[string]string{"main": "https://127.0.0.1:4011", "events": "http://127.0.0.1:4002", "cilium": "http://10.1.0.5:4003"} {
-			awaitStatus(t, stateDir, pod.Name(role), rig.Voters(1), rig.Healthy())
+			awaitStatus(t, stateDir, fakecloud.ClusterName(role), rig.Voters(1), rig.Healthy())
 			var config *tls.Config
 			address := "10.1.0.5"
 			if role == "main" {
@@ -122,7 +123,7 @@ func TestEveryFlagOfKopsTakesEffectInThreeClusters(t *testing.T) {
 			if len(rig.Read(t, client, "/")) != 1 {
 				t.Errorf("%s shares its keys", role)
 			}
-			block := fmt.Sprintf("managed by etcd-manager[%s] - do not edit\n%s\t%s-a%s\n", pod.Name(role), address, role, suffix)
+			block := fmt.Sprintf("managed by etcd-manager[%s] - do not edit\n%s\t%s-a%s\n", fakecloud.ClusterName(role), address, role, suffix)
 			if hosts := read(t, "/etc/hosts"); !strings.Contains(hosts, block) {
 				t.Errorf("the hosts file lacks %q:\n%s", block, hosts)
 			}

@@ -1,0 +1,27 @@
+// Package fakeclouds is the one table of the fake cloud's adapters.
+package fakeclouds
+
+import (
+	"testing"
+
+	"etcd-manager/test/fakecloud"
+	"etcd-manager/test/fakecloud/exoscalesim"
+	"etcd-manager/test/fakecloud/scalewaysim"
+)
+
+// New makes an empty account.
+type New func(t testing.TB, seed uint64) fakecloud.Adapter
+
+// All has a row for each cloud, by its --volume-provider.
+func All() map[string]New {
+	return map[string]New{
+		"scaleway": seeded(scalewaysim.New),
+		"exoscale": func(t testing.TB, seed uint64) fakecloud.Adapter {
+			return exoscalesim.New(t, exoscalesim.Options{Seed: seed})
+		},
+	}
+}
+
+func seeded[A fakecloud.Adapter](build func(seed uint64) A) New {
+	return func(_ testing.TB, seed uint64) fakecloud.Adapter { return build(seed) }
+}

@@ -25,7 +25,7 @@ func exoscalePool(b *testing.B, seed uint64, nodepool bool) *machines.Exoscale {
 
 // BenchmarkExoscaleBoot takes turns between the two kinds of pool.
 func BenchmarkExoscaleBoot(b *testing.B) {
-	recordBoots(b, "in an Exoscale pool", 25, func(i int) (*machines.Fleet, func(*machines.Node) *machines.Node) {
+	recordBoots(b, "in an Exoscale pool", samples(4), 25, func(i int) (*machines.Fleet, func(*machines.Node) *machines.Node) {
 		w := exoscalePool(b, uint64(i), i%2 == 1)
 		return w.Fleet, func(old *machines.Node) *machines.Node {
 			w.Delete(old)

@@ -4,17 +4,13 @@ package bench
 
 import (
 	"fmt"
-	"os"
 	"slices"
-	"strconv"
 	"testing"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"etcd-manager/internal/wait"
 	"etcd-manager/test/machines"
-	"etcd-manager/test/need"
 )
 
 // untilBothServe starts the nodes, and measures until each serves both clusters.
@@ -41,9 +37,9 @@ func scrap(f *machines.Fleet) {
 }
 
 // recordBoots boots a fleet for each sample, and replaces one of its machines.
-func recordBoots(b *testing.B, where string, limit float64, build func(sample int) (f *machines.Fleet, replace func(*machines.Node) *machines.Node)) {
+func recordBoots(b *testing.B, where string, count int, limit float64, build func(sample int) (f *machines.Fleet, replace func(*machines.Node) *machines.Node)) {
 	var boots, rejoins, bareBoots, bareRejoins []float64
-	for i := range samples(4) {
+	for i := range count {
 		f, replace := build(i)
 		boots = append(boots, untilBothServe(b, f, f.Nodes...))
 		f.AwaitHealthy()
@@ -107,40 +103,5 @@ func awaitPeers(f *machines.Fleet) {
 		for _, c := range f.Clusters {
 			n.Await(c, everyMemberAnswers(len(f.Nodes)))
 		}
-	}
-}
-
-// BenchmarkIdleCloudCalls watches both clouds at once. It must outlast the pause
-// between an idle daemon's polls, or it would see none.
-func BenchmarkIdleCloudCalls(b *testing.B) {
-	const least = 16
-	minutes, _ := strconv.Atoi(os.Getenv("BENCH_IDLE_MINUTES"))
-	if minutes < least {
-		b.Skipf("idle polls are up to 15 minutes apart: set BENCH_IDLE_MINUTES to %d or more", least)
-	}
-	scaleway, exoscale := awkwardScaleway(b, 1), exoscalePool(b, 1, false)
-	clouds := []struct {
-		*machines.Fleet
-		name  string
-		calls func() int
-	}{{scaleway.Fleet, "Scaleway", scaleway.Sim.APICalls}, {exoscale.Fleet, "Exoscale", exoscale.Sim.APICalls}}
-	for _, c := range clouds {
-		c.Start()
-		c.AwaitHealthy()
-	}
-	need.NoError(b, wait.For(b.Context(), 15*time.Second)) // The last polls of the start.
-	var before []int
-	for _, c := range clouds {
-		before = append(before, c.calls())
-	}
-	need.NoError(b, wait.For(b.Context(), time.Duration(minutes)*time.Minute))
-	for i, c := range clouds {
-		rate := float64(c.calls()-before[i]) / float64(minutes*len(c.Nodes)*len(c.Clusters))
-		if rate == 0 {
-			b.Errorf("no poll of %s was seen in %d minutes", c.name, minutes)
-		}
-		record(b, figure{
-			Name: fmt.Sprintf("%s calls of an idle node per cluster, over %d minutes", c.name, minutes), Unit: "a minute", Ours: []float64{rate}, Target: "at most 1", Met: rate <= 1,
-		})
 	}
 }

@@ -223,7 +223,7 @@ func TestTwoVolumesWithOneName(t *testing.T) {
 		tags := []string{"etcd=main"}
 		n.must(local.Create(n.path("volumes"), id, tags))
 		e := exam{cluster: config.Cluster{Name: "main", VolumeTags: tags}}
-		e.lookUpAddresses(t.Context(), oneName{p}, self)
+		e.lookUpAddresses(t.Context(), oneName{p}, self, volumes.Select(p, tags, ""))
 		return e.findings
 	}
 	if findings := examineWith("id-1"); len(findings) > 0 {

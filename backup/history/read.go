@@ -91,6 +91,7 @@ func (r *reading) gather(ctx context.Context, onlyChanged bool) error {
 		if err := read(ctx, int64(i), &r.steps[i]); err != nil {
 			return err
 		}
+		r.report(&r.steps[i], 1, 1)
 		r.done += r.steps[i].weight()
 	}
 	return nil
@@ -111,6 +112,10 @@ func (r *reading) initial(v *record) bool {
 }
 
 func (r *reading) add(key, value []byte, v *record) error {
+	name := string(key)
+	if r.filter.Match != nil && !r.filter.Match(name) {
+		return nil
+	}
 	if r.touched != nil {
 		n := maphash.Bytes(r.seed, key) % touchedBits
 		if !r.initial(v) {
@@ -118,10 +123,6 @@ func (r *reading) add(key, value []byte, v *record) error {
 		} else if v.step == 0 && r.touched[n/8]&(1<<(n%8)) == 0 {
 			return nil
 		}
-	}
-	name := string(key)
-	if r.filter.Match != nil && !r.filter.Match(name) {
-		return nil
 	}
 	if !v.deleted {
 		v.size, v.sum = int64(len(value)), int64(maphash.Bytes(r.seed, value))

@@ -21,7 +21,7 @@ const searchBudget = 256 << 20
 type Options struct {
 	// TempDir takes what does not fit in memory. Empty means os.TempDir.
 	TempDir string
-	// Progress, if set, hears how far each read has come.
+	// Progress, if set, hears how far each read has come. It hears 100 before the first result.
 	Progress func(percent int)
 }
 

@@ -21,18 +21,30 @@ type pointFlags struct {
 }
 
 func (p *pointFlags) bind(cmd *cobra.Command) {
-	flags := cmd.Flags()
-	flags.Func("to-time", `Stop the change log at this `+"`time`"+`, like 2026-12-25T09:30:00Z or "10m ago"`, func(value string) (err error) {
-		p.ToTime, err = text.ParseTime(value, time.Now())
-		return err
-	})
-	flags.Func("to-revision", "Stop the change log at this `revision`", func(value string) (err error) {
-		if p.ToRevision, err = strconv.ParseInt(strings.TrimSpace(value), 10, 64); err != nil || p.ToRevision < 1 {
+	bindMoment(cmd, &p.Request, "to", "Stop the change log at")
+	bindIdentityFile(cmd, &p.identityFile)
+}
+
+// bindMoment adds --SIDE-time and --SIDE-revision, whose help starts with some words.
+func bindMoment(cmd *cobra.Command, req *backup.Request, side, help string) {
+	bindTime(cmd, &req.ToTime, side+"-time", help)
+	cmd.Flags().Func(side+"-revision", help+" this `revision`", func(value string) (err error) {
+		if req.ToRevision, err = strconv.ParseInt(strings.TrimSpace(value), 10, 64); err != nil || req.ToRevision < 1 {
 			return errors.New("write a revision, which is a whole number from 1")
 		}
 		return nil
 	})
-	flags.StringVar(&p.identityFile, "backup-identity-file", "", "The `file` of age private keys that decrypt backups; on a node, the daemon's by default")
+}
+
+func bindTime(cmd *cobra.Command, t *time.Time, name, help string) {
+	cmd.Flags().Func(name, help+" this `time`"+`, like 2026-12-25T09:30:00Z or "10m ago"`, func(value string) (err error) {
+		*t, err = text.ParseTime(value, time.Now())
+		return err
+	})
+}
+
+func bindIdentityFile(cmd *cobra.Command, path *string) {
+	cmd.Flags().StringVar(path, "backup-identity-file", "", "The `file` of age private keys that decrypt backups; on a node, the daemon's by default")
 }
 
 // resolve pins the state that the flags and an optional name mean.

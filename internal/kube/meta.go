@@ -17,8 +17,7 @@ type Meta struct {
 	Labels, Annotations map[string]string
 	Finalizers          []string
 	Owners              []Owner
-	// Manager is the field manager that wrote last. Kubernetes records none for a
-	// write that only marks a deletion or only removes fields.
+	// Manager has the newest entry in managedFields. Writer knows better, given the version before.
 	Manager string
 }
 
@@ -28,42 +27,31 @@ type Owner struct {
 	Controller                  bool
 }
 
-// fieldManager is an entry of managedFields.
-type fieldManager struct {
-	Manager string
-	Time    time.Time
-}
-
-// lastManager picks the newest entry. Times are whole seconds, and of equal ones the later entry counts.
-func lastManager(entries []fieldManager) string {
-	var last fieldManager
-	for _, entry := range entries {
-		if !entry.Time.Before(last.Time) {
-			last = entry
-		}
-	}
-	return last.Manager
-}
-
 // ReadMeta reads the metadata of a value that is not encrypted. It needs no schema, so any kind will do.
 func ReadMeta(plain []byte) (Meta, error) {
+	m, managers, err := readMeta(plain)
+	m.Manager = newest(managers).Manager
+	return m, err
+}
+
+func readMeta(plain []byte) (Meta, []fieldManager, error) {
 	if isProtobuf(plain) {
 		return protobufMeta(plain)
 	}
 	document, err := asJSON(plain)
 	if err != nil {
-		return Meta{}, err
+		return Meta{}, nil, err
 	}
 	// A custom resource may have fields such as "Kind" too, which encoding/json would take for these.
 	var top map[string]json.RawMessage
 	var m Meta
 	err = json.Unmarshal(document, &top)
 	if err != nil && (bytes.HasPrefix(document, []byte(`{"apiVersion":`)) || bytes.HasPrefix(document, []byte(`{"kind":`))) {
-		return Meta{}, errors.New("its JSON is damaged")
+		return Meta{}, nil, errors.New("its JSON is damaged")
 	}
 	if err != nil || json.Unmarshal(top["apiVersion"], &m.APIVersion) != nil ||
 		json.Unmarshal(top["kind"], &m.Kind) != nil || m.APIVersion == "" || m.Kind == "" {
-		return Meta{}, ErrNotObject
+		return Meta{}, nil, ErrNotObject
 	}
 	var stored struct {
 		Name, Namespace, UID                 string
@@ -74,29 +62,29 @@ func ReadMeta(plain []byte) (Meta, error) {
 		ManagedFields                        []fieldManager
 	}
 	if metadata, found := top["metadata"]; found && json.Unmarshal(metadata, &stored) != nil {
-		return Meta{}, errors.New("its metadata is damaged")
+		return Meta{}, nil, errors.New("its metadata is damaged")
 	}
 	m.Name, m.Namespace, m.UID = stored.Name, stored.Namespace, stored.UID
 	m.Created, m.Deleted = stored.CreationTimestamp, stored.DeletionTimestamp
 	m.Labels, m.Annotations, m.Finalizers = stored.Labels, stored.Annotations, stored.Finalizers
-	m.Owners, m.Manager = stored.OwnerReferences, lastManager(stored.ManagedFields)
-	return m, nil
+	m.Owners = stored.OwnerReferences
+	return m, stored.ManagedFields, nil
 }
 
 // protobufMeta relies on ObjectMeta being field 1 of every kind.
-func protobufMeta(plain []byte) (Meta, error) {
+func protobufMeta(plain []byte) (Meta, []fieldManager, error) {
 	e, err := openEnvelope(plain)
 	if err != nil {
-		return Meta{}, err
+		return Meta{}, nil, err
 	}
 	object, err := firstFields(e.body)
 	if err != nil {
-		return Meta{}, err
+		return Meta{}, nil, err
 	}
 	m := Meta{APIVersion: e.apiVersion, Kind: e.kind}
 	var managers []fieldManager
 	err = walk(object[1].bytes, func(f wireField) (err error) {
-		var inner [8]wireField
+		var inner smallMessage
 		switch f.number {
 		case 1:
 			m.Name = string(f.bytes)
@@ -121,19 +109,16 @@ func protobufMeta(plain []byte) (Meta, error) {
 		case 14:
 			m.Finalizers = append(m.Finalizers, string(f.bytes))
 		case 17:
-			if inner, err = firstFields(f.bytes); err == nil {
-				entry := fieldManager{Manager: string(inner[1].bytes)}
-				entry.Time, err = readTime(inner[4].bytes)
-				managers = append(managers, entry)
-			}
+			var entry fieldManager
+			entry, err = readFieldManager(f.bytes)
+			managers = append(managers, entry)
 		}
 		return err
 	})
 	if err != nil {
-		return Meta{}, err
+		return Meta{}, nil, err
 	}
-	m.Manager = lastManager(managers)
-	return m, nil
+	return m, managers, nil
 }
 
 func withEntry(m map[string]string, entry []byte) (map[string]string, error) {

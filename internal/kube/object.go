@@ -118,7 +118,9 @@ func decode(plain []byte) (object, error) {
 		if err != nil {
 			return object{}, err
 		}
-		return promote(o, e), nil
+		o = promote(o, e)
+		fillOnRead(o.tree)
+		return o, nil
 	}
 	if _, err := ReadMeta(plain); err != nil {
 		return object{}, err
@@ -133,5 +135,6 @@ func decode(plain []byte) (object, error) {
 	}
 	t := value.(tree) // ReadMeta has found an object.
 	convertExtension(t)
+	fillOnRead(t)
 	return object{tree: t}, nil
 }

@@ -6,34 +6,55 @@ import (
 	"strings"
 )
 
-func isStable(apiVersion string) bool {
-	version := apiVersion[strings.LastIndex(apiVersion, "/")+1:]
-	return !strings.Contains(version, "alpha") && !strings.Contains(version, "beta")
+// maturity orders alpha, beta and stable versions.
+func maturity(apiVersion string) int {
+	switch version := apiVersion[strings.LastIndex(apiVersion, "/")+1:]; {
+	case version == "", strings.Contains(version, "alpha"):
+		return 0
+	case strings.Contains(version, "beta"):
+		return 1
+	}
+	return 2
 }
 
-// promote gives an object its stable version. For a release after a kind becomes stable,
-// the API server still stores the beta version, which it no longer serves. That a client
-// wrote the stable one shows that it is served; that both read alike, that it is the same.
+// promote gives an object the version in which it was written. For a release after a kind
+// matures, the API server still stores the older version, which it may no longer serve. That a
+// client wrote the newer one shows that it is served; that both read alike, that it is the same.
 func promote(o object, e envelope) object {
-	if isStable(e.apiVersion) {
-		return o
-	}
 	stored := e.apiVersion
 	for _, entry := range o.tree.at("metadata").each("managedFields") {
-		if e.apiVersion = entry.text("apiVersion"); e.apiVersion == "" || !isStable(e.apiVersion) {
+		if e.apiVersion = entry.text("apiVersion"); maturity(e.apiVersion) <= maturity(stored) {
 			continue
 		}
-		if stable, err := decodeProtobuf(e); err == nil {
-			stable.tree["apiVersion"] = stored
-			if reflect.DeepEqual(stable.tree, o.tree) {
-				stable.tree["apiVersion"] = e.apiVersion
-				return stable
+		if newer, err := decodeProtobuf(e); err == nil {
+			newer.tree["apiVersion"] = stored
+			if reflect.DeepEqual(newer.tree, o.tree) {
+				newer.tree["apiVersion"] = e.apiVersion
+				return newer
 			}
 		}
 		o.notes = append(o.notes, fmt.Sprintf("it is shown as stored, in %.80q, though it was written as %.80q", stored, e.apiVersion))
 		break
 	}
 	return o
+}
+
+// fillOnRead adds the defaults that the API server does not store, and sets each time that it reads.
+func fillOnRead(t tree) {
+	switch metadata, status := t.at("metadata"), t.at("status"); {
+	case t.is("Job.batch"):
+		if labels := t.at("spec", "template", "metadata", "labels"); metadata != nil && labels != nil && metadata["labels"] == nil {
+			metadata["labels"] = clone(labels)
+		}
+	case t.is("PersistentVolumeClaim"), t.is("PersistentVolume"):
+		if status != nil && status["phase"] == nil {
+			status["phase"] = "Pending"
+		}
+	case t.is("StatefulSet.apps"):
+		for _, claim := range t.at("spec").each("volumeClaimTemplates") {
+			claim["apiVersion"], claim["kind"] = "v1", "PersistentVolumeClaim"
+		}
+	}
 }
 
 // convertExtension turns a CRD or APIService from v1beta1, which is stored and no longer served, into v1.

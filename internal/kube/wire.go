@@ -45,8 +45,10 @@ func walk(message []byte, visit func(wireField) error) error {
 	return nil
 }
 
-// firstFields returns a small message's fields by number. One that is absent is zero.
-func firstFields(message []byte) (fields [8]wireField, err error) {
+// smallMessage has the first fields by number. One that is absent is zero.
+type smallMessage [9]wireField
+
+func firstFields(message []byte) (fields smallMessage, err error) {
 	err = walk(message, func(f wireField) error {
 		if int(f.number) < len(fields) {
 			fields[f.number] = f

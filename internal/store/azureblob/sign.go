@@ -50,7 +50,7 @@ func (c *container) authorize(connection map[string]string, env model.Env) (err 
 }
 
 func (c *container) withToken(env model.Env) (signer, error) {
-	tokens, err := azureauth.New(azureauth.Options{Env: env, MetadataURL: env.Get("ETCD_MANAGER_METADATA_URL")})
+	tokens, err := azureauth.New(azureauth.Options{Env: env, MetadataURL: env.Get(model.MetadataVariable)})
 	if err != nil {
 		return nil, err
 	}

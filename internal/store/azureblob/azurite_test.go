@@ -1,4 +1,4 @@
-package azureblob
+package azureblob_test
 
 import (
 	"errors"
@@ -13,18 +13,18 @@ import (
 	"time"
 
 	"etcd-manager/internal/store"
-	"etcd-manager/internal/wait"
+	"etcd-manager/internal/store/azureblob"
 	azurite "etcd-manager/test/azureblobserver"
 	"etcd-manager/test/need"
 	"etcd-manager/test/storetest"
 )
 
-func open(t *testing.T, location string, env ...string) *container {
+func open(t *testing.T, location string, env ...string) *azureblob.Container {
 	t.Helper()
-	s, err := Open("azureblob", location, env)
+	s, err := azureblob.Open("azureblob", location, env)
 	need.NoError(t, err)
-	c := s.(*container)
-	c.client.Backoff = wait.Backoff{Min: time.Millisecond, Max: time.Millisecond}
+	c := s.(*azureblob.Container)
+	c.Hurry()
 	return c
 }
 
@@ -48,7 +48,7 @@ func inFront(t *testing.T, server *azurite.Server, handler func(w http.ResponseW
 
 func TestOnAzurite(t *testing.T) {
 	server := azurite.Start(t)
-	fresh := func(t *testing.T, endpoint string) *container {
+	fresh := func(t *testing.T, endpoint string) *azureblob.Container {
 		return open(t, azurite.Account+"/"+server.Container(t)+"/backups/main", azurite.Env(endpoint)...)
 	}
 	short := func(endpoint string, more ...string) []string {
@@ -140,7 +140,7 @@ func TestOnAzurite(t *testing.T) {
 		if err := s.Create(t.Context(), "once", []byte("mine")); !errors.Is(err, store.ErrExists) {
 			t.Errorf("a second Create: %v", err)
 		}
-		s.blockSize = 1000
+		s.SetBlockSize(1000)
 		storetest.RoundTrip(t, s, 12_000)
 	})
 }

@@ -1,4 +1,4 @@
-package azureblob
+package azureblob_test
 
 import (
 	"errors"
@@ -13,12 +13,13 @@ import (
 
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/store"
+	"etcd-manager/internal/store/azureblob"
 	azurite "etcd-manager/test/azureblobserver"
 	"etcd-manager/test/need"
 	"etcd-manager/test/storetest"
 )
 
-func openOn(t *testing.T, handler http.HandlerFunc) *container {
+func openOn(t *testing.T, handler http.HandlerFunc) *azureblob.Container {
 	return open(t, "box", azurite.Env(serve(t, handler))...)
 }
 
@@ -36,8 +37,8 @@ func TestURLs(t *testing.T) {
 		{"acct/box", connection + "AccountName=acct;AccountKey=a2V5;EndpointSuffix=core.chinacloudapi.cn", "https://acct.blob.core.chinacloudapi.cn/box "},
 		{"box/a", connection + "BlobEndpoint=https://acct.blob.core.windows.net/;SharedAccessSignature=sv=1&sig=x", "https://acct.blob.core.windows.net/box a/"},
 	} {
-		if s := open(t, c.location, c.variable); s.url+" "+s.prefix != c.want || s.String() != "azureblob://"+c.location {
-			t.Errorf("%+v opens %s at %s %s", c, s, s.url, s.prefix)
+		if s := open(t, c.location, c.variable); s.Where() != c.want || s.String() != "azureblob://"+c.location {
+			t.Errorf("%+v opens %s at %s", c, s, s.Where())
 		}
 	}
 	for _, c := range []struct {
@@ -57,7 +58,7 @@ func TestURLs(t *testing.T) {
 		{"acct/box", model.Env{"AZURE_STORAGE_SERVICE_ENDPOINT=https://x/?sig=hunter2"}, "no query"},
 		{"box", model.Env{"AZURE_STORAGE_ACCOUNT=acct", connection + "AccountName=other;AccountKey=hunter2"}, "another account"},
 	} {
-		_, err := Open("azureblob", c.location, c.env)
+		_, err := azureblob.Open("azureblob", c.location, c.env)
 		if need.Error(t, err, c.want); strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%v shows the secret", err)
 		}
@@ -78,7 +79,7 @@ func TestAnotherServerProvesNothing(t *testing.T) {
 
 func TestListingIsWholeOrAnError(t *testing.T) {
 	const first = `<EnumerationResults><Blobs><Blob><Name>a</Name></Blob><Blob><Name>d</Name><Properties><ResourceType>directory</ResourceType></Properties></Blob></Blobs><NextMarker>2</NextMarker></EnumerationResults>`
-	listing := func(last string) *container {
+	listing := func(last string) *azureblob.Container {
 		return openOn(t, func(w http.ResponseWriter, r *http.Request) {
 			fmt.Fprint(w, map[string]string{"": first, "2": `<EnumerationResults><Blobs/><NextMarker>3</NextMarker></EnumerationResults>`, "3": last}[r.FormValue("marker")])
 		})
@@ -122,10 +123,10 @@ func TestAFailedBlockEndsAnEndlessUpload(t *testing.T) {
 		}
 		refuse(w, http.StatusServiceUnavailable, "ServerBusy")
 	})
-	s.blockSize = 1000
+	s.SetBlockSize(1000)
 	source := &io.LimitedReader{R: storetest.Noise(1 << 30), N: 1 << 30}
 	storetest.WantFailure(t, s.Put(t.Context(), "a", source), "ServerBusy")
-	if read := 1<<30 - source.N; read > buffers*1000 {
+	if read := 1<<30 - source.N; read > azureblob.Buffers*1000 {
 		t.Errorf("%d bytes were read ahead", read)
 	}
 }
@@ -205,7 +206,7 @@ func TestVersions(t *testing.T) {
 func FuzzParsePage(f *testing.F) {
 	f.Add([]byte(`<EnumerationResults><Blobs><Blob><Name>p/a</Name></Blob><Blob><Name>p/../a</Name></Blob></Blobs></EnumerationResults>`))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		p, _ := parsePage(data, "p/")
+		p, _ := azureblob.ParsePage(data, "p/")
 		for _, b := range p.Blobs {
 			need.NoError(t, store.CheckKey(b.Name))
 		}

@@ -189,7 +189,9 @@ func (s *Sim) Overruns() int {
 func (*Sim) Provider() string { return "azure" }
 
 // Env implements fakecloud.Adapter. A machine needs no key, and this keeps a developer's `az` out of it.
-func (*Sim) Env(string) []string { return []string{"AZURE_TOKEN_CREDENTIALS=prod"} }
+func (*Sim) Env(string) []string {
+	return []string{"AZURE_TOKEN_CREDENTIALS=ManagedIdentityCredential"}
+}
 
 const namePrefix = "k8s.io_etcd_"
 

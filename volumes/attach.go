@@ -88,7 +88,7 @@ func (c *claimer) settle(ctx context.Context, v Volume, refusal error) (Volume, 
 			// Slow is not failed: keep watching, so that the outcome is counted right.
 			if !reported {
 				reported, pace.Max = true, max(pace.Max, settleLimit/2, paceOf(c.provider).Longest)
-				c.report(ctx, fmt.Sprintf("volume %s is still %s on this machine", label(v), now.State))
+				c.report(ctx, unready(now, "is still"))
 			}
 		case time.Since(start) > settleLimit:
 			return v, fmt.Errorf("the request to attach volume %s was accepted, and has had no effect", label(v))

@@ -49,7 +49,7 @@ func choose(w view) choice {
 	case len(here) == 1 && here[0].State == Attached:
 		return choice{action: use, volume: here[0]}
 	case len(here) == 1:
-		return standByFor("volume %s is %s on this machine", label(here[0]), here[0].State)
+		return standByFor("%s", unready(here[0], "is"))
 	case len(w.mine) == 0:
 		where := ""
 		if w.self.Zone != "" {

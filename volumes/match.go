@@ -71,6 +71,11 @@ func standing(v Volume) string {
 	}
 }
 
+// unready describes a volume that this machine holds and cannot use yet.
+func unready(v Volume, is string) string {
+	return strings.TrimSuffix(fmt.Sprintf("volume %s %s %s on this machine: %s", label(v), is, v.State, v.Warning), ": ")
+}
+
 // describe lists volumes, cutting a long list short.
 func describe(all []Volume, one func(Volume) string) string {
 	const most = 7

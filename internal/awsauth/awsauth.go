@@ -58,6 +58,9 @@ type lateClient struct{ *imds.Client }
 
 // metadataOptions fills in from env what the caller has left open.
 func metadataOptions(env model.Env, o imds.Options) (imds.Options, error) {
+	if o.Endpoint = cmp.Or(o.Endpoint, env.Get(model.MetadataVariable)); o.Endpoint != "" {
+		o.ClientEnableState = cmp.Or(o.ClientEnableState, imds.ClientEnabled) // Our own setting wins over the SDK's.
+	}
 	if Switch(env, "AWS_EC2_METADATA_DISABLED").Bool() {
 		o.ClientEnableState = cmp.Or(o.ClientEnableState, imds.ClientDisabled)
 	}
@@ -69,7 +72,7 @@ func metadataOptions(env model.Env, o imds.Options) (imds.Options, error) {
 	}
 	u, err := url.Parse(o.Endpoint)
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.User != nil {
-		return o, errors.New("AWS_EC2_METADATA_SERVICE_ENDPOINT must be an http or https URL with no password")
+		return o, errors.New("--metadata-url, or else AWS_EC2_METADATA_SERVICE_ENDPOINT, must be an http or https URL with no password")
 	}
 	if path := strings.TrimSuffix(strings.TrimRight(u.Path, "/"), "/latest"); path != "" {
 		o.APIOptions = append(o.APIOptions, keepPath(path))

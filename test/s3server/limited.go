@@ -17,12 +17,18 @@ import (
 	"etcd-manager/test/need"
 )
 
-// EnvDenying is Env with a key to which the server itself denies an action, such as s3:PutObject.
-func (s *Server) EnvDenying(t testing.TB, action string) []string {
+// EnvWithoutDeletes is Env with a key that can delete neither an object nor a version.
+func (s *Server) EnvWithoutDeletes(t testing.TB) []string {
+	t.Helper()
+	return s.EnvDenying(t, "s3:DeleteObject", "s3:DeleteObjectVersion")
+}
+
+// EnvDenying is Env with a key to which the server itself denies actions, such as s3:PutObject.
+func (s *Server) EnvDenying(t testing.TB, actions ...string) []string {
 	t.Helper()
 	policy := fmt.Sprintf(`{"Version": "2012-10-17", "Statement": [
 		{"Effect": "Allow", "Action": ["s3:*"], "Resource": ["arn:aws:s3:::*"]},
-		{"Effect": "Deny", "Action": [%q], "Resource": ["arn:aws:s3:::*"]}]}`, action)
+		{"Effect": "Deny", "Action": ["%s"], "Resource": ["arn:aws:s3:::*"]}]}`, strings.Join(actions, `", "`))
 	form := url.Values{"Action": {"AssumeRole"}, "Version": {"2011-06-15"}, "Policy": {policy}}.Encode()
 	req, err := http.NewRequestWithContext(t.Context(), http.MethodPost, s.URL, strings.NewReader(form))
 	need.NoError(t, err)

@@ -115,16 +115,6 @@ func listen(t testing.TB) net.Listener {
 	return l
 }
 
-// Bucket makes an empty bucket, and returns its name.
-func (s *Server) Bucket(t testing.TB) string {
-	t.Helper()
-	name := fmt.Sprintf("bucket-%d", s.buckets.Add(1))
-	if _, err := s.Client.CreateBucket(t.Context(), &s3.CreateBucketInput{Bucket: &name}); err != nil {
-		t.Fatal(err)
-	}
-	return name
-}
-
 // Env is the environment with which a process reaches a Server's or Proxy's
 // URL, and nothing else.
 func Env(url string) []string {

@@ -66,11 +66,7 @@ func New(o volumes.Settings) (volumes.Provider, error) {
 }
 
 func metadataOptions(o volumes.Settings) imds.Options {
-	options := imds.Options{Endpoint: o.MetadataURL, HTTPClient: kit.MetadataClient(o)}
-	if o.MetadataURL != "" {
-		options.ClientEnableState = imds.ClientEnabled // A flag wins over a variable.
-	}
-	return options
+	return imds.Options{Endpoint: o.MetadataURL, HTTPClient: kit.MetadataClient(o)}
 }
 
 // Self identifies this instance. A claim starts here, so the next lookup of its

@@ -3,6 +3,7 @@ package aws
 import (
 	"context"
 	"crypto/sha256"
+	"crypto/tls"
 	"encoding/hex"
 	"encoding/xml"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 
@@ -46,7 +48,17 @@ func newEC2(ctx context.Context, o volumes.Settings, region string) (*ec2, error
 		code, _ := refusal(body)
 		return code == "RequestLimitExceeded" || strings.HasPrefix(code, "Throttling")
 	}
-	return &ec2{kit.REST{Caller: caller, Client: kit.APIClient(o, "", nil), Base: base, Refusal: refusal}, region, cfg.Credentials}, err
+	return &ec2{kit.REST{Caller: caller, Client: kit.APIClient(o, "", trusted(cfg)), Base: base, Refusal: refusal}, region, cfg.Credentials}, err
+}
+
+// trusted has the roots of AWS_CA_BUNDLE, if that is set.
+func trusted(cfg aws.Config) *tls.Config {
+	if client, ok := cfg.HTTPClient.(*awshttp.BuildableClient); ok {
+		if configured := client.GetTransport().TLSClientConfig; configured != nil {
+			return &tls.Config{RootCAs: configured.RootCAs}
+		}
+	}
+	return nil
 }
 
 // chosenEndpoint is empty unless a setting names one.

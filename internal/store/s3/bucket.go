@@ -12,7 +12,9 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 
 	"etcd-manager/internal/store"
 )
@@ -22,10 +24,17 @@ type bucket struct {
 	scheme, name string
 	prefix       string // Empty, or ends in a slash.
 	timeout      time.Duration
-	partSize     int // Of the first parts of an upload.
+	partSize     int  // Of the first parts of an upload.
+	onAWS        bool // No S3_ENDPOINT names another provider.
+	acl          types.ObjectCannedACL
 
-	base    *s3.Client
-	located atomic.Pointer[s3.Client]
+	base     *s3.Client
+	metadata *imds.Client // Nil if a setting names the region to start from.
+
+	// What the server has shown of itself.
+	located                   atomic.Pointer[s3.Client]
+	encryption                atomic.Pointer[encryption]
+	pagesByMarker, equalParts atomic.Bool
 }
 
 func (b *bucket) String() string {
@@ -51,6 +60,10 @@ func (b *bucket) Get(ctx context.Context, key string) (io.ReadCloser, error) {
 	if err := store.CheckKey(key); err != nil {
 		return nil, err
 	}
+	return b.get(ctx, key, nil)
+}
+
+func (b *bucket) get(ctx context.Context, key string, version *string) (io.ReadCloser, error) {
 	client, err := b.client(ctx)
 	if err != nil {
 		return nil, b.failure("reading", key, err)
@@ -58,13 +71,14 @@ func (b *bucket) Get(ctx context.Context, key string) (io.ReadCloser, error) {
 	// The timeout covers the reply's start. The body may take as long as it keeps moving.
 	ctx, cancel := context.WithCancelCause(ctx)
 	timer := time.AfterFunc(b.timeout, func() { cancel(context.DeadlineExceeded) })
-	out, err := client.GetObject(ctx, &s3.GetObjectInput{Bucket: &b.name, Key: b.object(key)})
+	out, err := client.GetObject(ctx, &s3.GetObjectInput{Bucket: &b.name, Key: b.object(key), VersionId: version})
 	timer.Stop()
 	if err == nil {
 		return &download{out.Body, b, key, cancel}, nil
 	}
 	defer cancel(nil)
-	if code(err) == "NoSuchKey" {
+	// A delete marker cannot be read.
+	if absent(err) || version != nil && status(err) == http.StatusMethodNotAllowed {
 		return nil, fmt.Errorf("%s/%s: %w", b, key, store.ErrNotFound)
 	}
 	if ctx.Err() != nil {
@@ -97,86 +111,53 @@ func (d *download) Close() error {
 	return d.body.Close()
 }
 
-func (b *bucket) List(ctx context.Context, prefix string) ([]store.Object, error) {
-	if err := store.CheckPrefix(prefix); err != nil {
-		return nil, err
-	}
-	all, err := b.list(ctx, prefix)
-	if err != nil {
-		return nil, b.failure("listing", prefix, err)
-	}
-	return store.Listing(all), nil
-}
-
-func (b *bucket) list(ctx context.Context, prefix string) (all []store.Object, err error) {
-	in := s3.ListObjectsV2Input{Bucket: &b.name, Prefix: b.object(prefix)}
-	for {
-		page, err := call(ctx, b, (*s3.Client).ListObjectsV2, &in)
-		if err != nil {
-			return nil, err
-		}
-		// The SDK reads any web page as a listing with nothing in it.
-		if page.Name == nil && page.IsTruncated == nil {
-			return nil, errors.New("the answer is not a listing: check that S3_ENDPOINT names an S3 service")
-		}
-		for _, o := range page.Contents {
-			if key, ok := strings.CutPrefix(aws.ToString(o.Key), b.prefix); ok && store.CheckKey(key) == nil {
-				all = append(all, store.Object{Key: key, Size: aws.ToInt64(o.Size), Modified: aws.ToTime(o.LastModified)})
-			}
-		}
-		if !aws.ToBool(page.IsTruncated) {
-			return all, nil
-		}
-		if next := aws.ToString(page.NextContinuationToken); next == "" || next == aws.ToString(in.ContinuationToken) {
-			return nil, errors.New("the server cut the listing short, and gave no way to go on")
-		}
-		in.ContinuationToken = page.NextContinuationToken
-	}
-}
-
 func (b *bucket) Delete(ctx context.Context, key string) error {
 	if err := store.CheckKey(key); err != nil {
 		return err
 	}
-	_, err := call(ctx, b, (*s3.Client).DeleteObject, &s3.DeleteObjectInput{Bucket: &b.name, Key: b.object(key)})
-	if code(err) == "NoSuchKey" {
+	return b.delete(ctx, key, nil)
+}
+
+func (b *bucket) delete(ctx context.Context, key string, version *string) error {
+	_, err := call(ctx, b, (*s3.Client).DeleteObject, &s3.DeleteObjectInput{Bucket: &b.name, Key: b.object(key), VersionId: version})
+	if absent(err) {
 		return nil
 	}
 	return b.failure("deleting", key, err)
 }
 
-// probeKey is one that no listing shows.
-const probeKey = store.PartialPrefix + "probe"
-
 // Probe asks for what cannot succeed, and reads the permission from the kind of refusal.
 // A real write would stay for good in a versioned or locked bucket, or if deletes are refused.
 func (b *bucket) Probe(ctx context.Context) error {
-	if _, err := b.List(ctx, probeKey); err != nil {
+	if _, err := b.List(ctx, store.ProbeKey); err != nil {
 		return err
 	}
-	if body, err := b.Get(ctx, probeKey); err == nil {
+	if body, err := b.Get(ctx, store.ProbeKey); err == nil {
 		_ = body.Close() // Nothing was read.
 	} else if !errors.Is(err, store.ErrNotFound) {
 		return err
 	}
 	client, err := b.client(ctx)
 	if err != nil {
-		return b.failure("writing", probeKey, err)
+		return b.failure("writing", store.ProbeKey, err)
 	}
-	put := b.putInput(probeKey, []byte("probe"))
-	put.ContentMD5 = digest(nil)
-	_, err = client.PutObject(ctx, put, func(o *s3.Options) { o.Retryer = aws.NopRetryer{} })
+	err = b.encrypted(ctx, func(header types.ServerSideEncryption) error {
+		put := b.putInput(store.ProbeKey, []byte("probe"))
+		put.ContentMD5, put.ServerSideEncryption = digest(nil), header
+		_, err := client.PutObject(ctx, put, func(o *s3.Options) { o.Retryer = aws.NopRetryer{} })
+		return err
+	})
 	switch {
 	case err == nil: // This server does not check digests.
-		return b.Delete(ctx, probeKey)
+		return b.Delete(ctx, store.ProbeKey)
 	case code(err) != "BadDigest" && code(err) != "InvalidDigest":
-		return b.failure("writing", probeKey, err)
+		return b.failure("writing", store.ProbeKey, err)
 	}
 	// Without the condition, a versioned bucket would gain a delete marker.
-	_, err = client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &b.name, Key: b.object(probeKey), IfMatch: aws.String(`"0"`)})
+	_, err = client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &b.name, Key: b.object(store.ProbeKey), IfMatch: aws.String(`"0"`)})
 	switch status(err) {
 	case http.StatusNotFound, http.StatusPreconditionFailed, http.StatusNotImplemented, http.StatusBadRequest:
 		return nil
 	}
-	return b.failure("deleting", probeKey, err)
+	return b.failure("deleting", store.ProbeKey, err)
 }

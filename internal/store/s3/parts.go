@@ -3,6 +3,10 @@ package s3
 const (
 	// maxParts is Scaleway's limit. AWS and most others allow 10,000.
 	maxParts = 1000
+	// maxEqualParts is the limit of a server that wants all parts but the last equal, as Cloudflare's R2 does.
+	maxEqualParts = 10000
+	// firstParts is how many parts there are before they grow.
+	firstParts = 500
 	// partSize is that of the first parts, and so of all for an object under 3.9 GiB.
 	partSize = 8 << 20
 	// partsInMemory is how many of the first parts a Put holds at once. It holds a larger one alone.
@@ -15,7 +19,7 @@ const (
 // and under 3% of what was sent up to the limit of 88 GiB.
 func sizeOfPart(number, first int) int {
 	switch {
-	case number <= 500:
+	case number <= firstParts:
 		return first
 	case number <= 750:
 		return 4 * first

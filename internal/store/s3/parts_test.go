@@ -13,6 +13,7 @@ import (
 
 	"etcd-manager/test/need"
 	"etcd-manager/test/s3server"
+	"etcd-manager/test/storetest"
 )
 
 // The upload is made at a 64th of its size: the same parts, with a block for each MiB.
@@ -90,6 +91,35 @@ func TestEightGiBFitInAThousandParts(t *testing.T) {
 	}
 	if held := s.source.peakAhead / block; next != blocks || held > 32 {
 		t.Errorf("%d of %d blocks arrived in %d parts, and %d were held at once", next, blocks, len(s.parts), held)
+	}
+}
+
+func TestPartsAreEqualOnceTheServerHasMinded(t *testing.T) {
+	var mu sync.Mutex
+	sizes := map[int64]bool{}
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		size, _ := io.Copy(io.Discard, r.Body)
+		mu.Lock()
+		defer mu.Unlock()
+		switch query := r.URL.Query(); {
+		case query.Has("partNumber"):
+			sizes[size] = true
+		case query.Has("uploads"):
+			clear(sizes)
+			fmt.Fprint(w, "<Result><UploadId>1</UploadId></Result>")
+		case r.Method == http.MethodPost && len(sizes) > 1:
+			http.Error(w, "<Error><Code>InvalidPart</Code></Error>", http.StatusBadRequest)
+		case r.Method == http.MethodPost:
+			fmt.Fprint(w, "<Result></Result>")
+		}
+	}))
+	defer server.Close()
+	b := open(t, "s3://bucket", s3server.Env(server.URL)...)
+	b.partSize = 16
+	need.Error(t, b.Put(t.Context(), "big", storetest.Noise(16*(maxParts+4))), "InvalidPart")
+	need.NoError(t, b.Put(t.Context(), "big", storetest.Noise(16*(maxParts+4))))
+	if r2 := open(t, "s3://bucket", s3server.Env("account.r2.cloudflarestorage.com")...); !r2.equalParts.Load() {
+		t.Error("R2 would have to refuse an upload first")
 	}
 }
 

@@ -61,7 +61,7 @@ func TestEndpointAndRegion(t *testing.T) {
 	for text, region := range map[string]string{"s3.nl-ams.scw.cloud": "nl-ams", "https://sos-ch-gva-2.exo.io/": "ch-gva-2"} {
 		endpoint, err := parseEndpoint("s3", text)
 		need.NoError(t, err)
-		cfg, err := loadAWSConfig(endpoint, nil)
+		cfg, _, err := loadAWSConfig(endpoint, nil)
 		if err != nil || cfg.Region != region || !strings.HasPrefix(endpoint, "https://s") {
 			t.Errorf("%s gave %s in %s, %v", text, endpoint, cfg.Region, err)
 		}
@@ -104,6 +104,12 @@ func TestS3(t *testing.T) {
 		"AWS chain and region":    testAWSChain,
 		"wrong or no credentials": testCredentials,
 		"two stores, two keys":    testTwoKeys,
+		"versions":                testVersions,
+		"object lock":             testObjectLock,
+		"a key without deletes":   testKeyWithoutDeletes,
+		"protection":              testProtection,
+		"incomplete listings":     testIncompleteListings,
+		"abort refused":           testAbortRefused,
 		"a profile":               testProfile,
 	} {
 		t.Run(name, func(t *testing.T) { check(t, newRig(t, server)) })

@@ -1,0 +1,112 @@
+package s3
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+
+	"etcd-manager/internal/store"
+)
+
+var (
+	errNoListing = errors.New("the answer is not a listing: check that S3_ENDPOINT names an S3 service")
+	errCutShort  = errors.New("the server cut the listing short, and gave no way to go on")
+)
+
+func (b *bucket) List(ctx context.Context, prefix string) ([]store.Object, error) {
+	if err := store.CheckPrefix(prefix); err != nil {
+		return nil, err
+	}
+	all, err := b.list(ctx, prefix)
+	if err != nil {
+		return nil, b.failure("listing", prefix, err)
+	}
+	return store.Listing(all), nil
+}
+
+// list falls back on the first version of the call. Some servers, among them older Ceph
+// and DigitalOcean's Spaces, answer the second with a first page and no usable token.
+func (b *bucket) list(ctx context.Context, prefix string) ([]store.Object, error) {
+	if !b.pagesByMarker.Load() {
+		all, err := b.listByToken(ctx, prefix)
+		if !errors.Is(err, errCutShort) && !notImplemented(err) {
+			return all, err
+		}
+	}
+	all, err := b.listByMarker(ctx, prefix)
+	b.pagesByMarker.Store(err == nil)
+	return all, err
+}
+
+func (b *bucket) listByToken(ctx context.Context, prefix string) (all []store.Object, err error) {
+	in, seen := s3.ListObjectsV2Input{Bucket: &b.name, Prefix: b.object(prefix)}, map[string]bool{"": true}
+	for {
+		page, err := call(ctx, b, (*s3.Client).ListObjectsV2, &in)
+		if err != nil {
+			return nil, err
+		}
+		// The SDK reads any web page as a listing with nothing in it.
+		if page.Name == nil && page.IsTruncated == nil {
+			return nil, errNoListing
+		}
+		all = b.appendObjects(all, page.Contents)
+		next := aws.ToString(page.NextContinuationToken)
+		if !goesOn(page.IsTruncated, next) {
+			return all, nil
+		}
+		if seen[next] {
+			return nil, errCutShort
+		}
+		in.ContinuationToken, seen[next] = &next, true
+	}
+}
+
+func (b *bucket) listByMarker(ctx context.Context, prefix string) (all []store.Object, err error) {
+	in, seen := s3.ListObjectsInput{Bucket: &b.name, Prefix: b.object(prefix)}, map[string]bool{"": true}
+	for {
+		page, err := call(ctx, b, (*s3.Client).ListObjects, &in)
+		if err != nil {
+			return nil, err
+		}
+		if page.Name == nil && page.IsTruncated == nil {
+			return nil, errNoListing
+		}
+		all = b.appendObjects(all, page.Contents)
+		next := aws.ToString(page.NextMarker)
+		if !goesOn(page.IsTruncated, next) {
+			return all, nil
+		}
+		if n := len(page.Contents); n > 0 {
+			next = cmp.Or(next, aws.ToString(page.Contents[n-1].Key))
+		}
+		if seen[next] {
+			return nil, errCutShort
+		}
+		in.Marker, seen[next] = &next, true
+	}
+}
+
+// goesOn reports whether a page has a successor. A server that does not say may still point to one.
+func goesOn(truncated *bool, next string) bool {
+	return aws.ToBool(truncated) || truncated == nil && next != ""
+}
+
+func (b *bucket) appendObjects(all []store.Object, page []types.Object) []store.Object {
+	for _, o := range page {
+		if key, ok := b.key(o.Key); ok {
+			all = append(all, store.Object{Key: key, Size: aws.ToInt64(o.Size), Modified: aws.ToTime(o.LastModified)})
+		}
+	}
+	return all
+}
+
+// key undoes object, and is false for an object that cannot be the store's.
+func (b *bucket) key(object *string) (string, bool) {
+	key, ok := strings.CutPrefix(aws.ToString(object), b.prefix)
+	return key, ok && store.CheckKey(key) == nil
+}

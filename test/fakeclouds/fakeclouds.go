@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"etcd-manager/test/fakecloud"
+	"etcd-manager/test/fakecloud/azuresim"
+	"etcd-manager/test/fakecloud/digitaloceansim"
 	"etcd-manager/test/fakecloud/exoscalesim"
 	"etcd-manager/test/fakecloud/scalewaysim"
 )
@@ -15,6 +17,8 @@ type New func(t testing.TB, seed uint64) fakecloud.Adapter
 // All has a row for each cloud, by its --volume-provider.
 func All() map[string]New {
 	return map[string]New{
+		"azure":    seeded(azuresim.New),
+		"do":       seeded(digitaloceansim.New),
 		"scaleway": seeded(scalewaysim.New),
 		"exoscale": func(t testing.TB, seed uint64) fakecloud.Adapter {
 			return exoscalesim.New(t, exoscalesim.Options{Seed: seed})

@@ -7,6 +7,8 @@ import (
 
 	"etcd-manager/internal/model"
 	"etcd-manager/volumes"
+	"etcd-manager/volumes/azure"
+	"etcd-manager/volumes/digitalocean"
 	"etcd-manager/volumes/exoscale"
 	"etcd-manager/volumes/external"
 	"etcd-manager/volumes/local"
@@ -56,6 +58,16 @@ func All() []Kind {
 			Name: "exoscale", Storage: CloudDisks, New: exoscale.New, NewPools: exoscale.NewPools,
 			Variables: model.Variables{Prefixes: []string{"EXOSCALE_"}, Keys: []string{"EXOSCALE_API_KEY"}},
 			AccessFix: "set EXOSCALE_API_KEY and EXOSCALE_API_SECRET (or --env-file) to a key whose role may read instances and networks and attach block storage, and let this machine reach the API",
+		},
+		{
+			Name: "azure", Storage: CloudDisks, New: azure.New,
+			Variables: model.Variables{Prefixes: []string{"AZURE_", "IDENTITY_ENDPOINT", "IDENTITY_HEADER"}, Keys: []string{"AZURE_CLIENT_ID"}},
+			AccessFix: "give this machine a managed identity with the role Contributor on its resource group, and let it reach the API",
+		},
+		{
+			Name: "do", Storage: CloudDisks, New: digitalocean.New,
+			Variables: model.Variables{Prefixes: []string{"DIGITALOCEAN_"}, Keys: []string{"DIGITALOCEAN_ACCESS_TOKEN"}},
+			AccessFix: "set DIGITALOCEAN_ACCESS_TOKEN (or --env-file) to a token that may read volumes, Droplets and tags and attach volumes, and let this machine reach the API",
 		},
 		{Name: "external", Storage: MountedDisks, New: external.New, AccessFix: readableRoot},
 		{Name: "local", Storage: Folders, New: local.New, AccessFix: readableRoot},

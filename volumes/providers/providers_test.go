@@ -1,6 +1,7 @@
 package providers
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -9,7 +10,8 @@ import (
 
 func TestMissingKeysAreNamed(t *testing.T) {
 	for _, k := range All() {
-		if k.Storage != CloudDisks {
+		// These take the machine's own identity, and learn of its absence only when they call.
+		if k.Storage != CloudDisks || slices.Contains([]Name{"aws", "azure", "gce"}, k.Name) {
 			continue
 		}
 		p, err := k.New(volumes.Settings{MetadataURL: "http://127.0.0.1:1"})

@@ -60,7 +60,7 @@ func TestRandomBytesAreFormattedOnlyOnANewVolume(t *testing.T) {
 }
 
 func TestALinkToAnotherDiskIsNotFollowed(t *testing.T) {
-	for _, c := range []struct{ file, header string }{{"serial", ""}, {"device/vpd_pg80", "\x00\x80\x00\x24"}} {
+	for _, c := range []struct{ file, header string }{{"serial", ""}, {"device/serial", ""}, {"device/vpd_pg80", "\x00\x80\x00\x24"}} {
 		t.Run(filepath.Base(c.file), func(t *testing.T) {
 			r := newRig(t, 32*mib)
 			// A loop device has no serial number, so this process gets a sysfs in which it has.
@@ -78,6 +78,10 @@ func TestALinkToAnotherDiskIsNotFollowed(t *testing.T) {
 			setSerial(scalewaysim.Project)
 			r.refuses("leads to another disk")
 			setSerial(r.volume)
+			state := fmt.Sprintf("/sys/dev/block/%d:%d/device/state", unix.Major(st.Rdev), unix.Minor(st.Rdev))
+			need.NoError(t, fsutil.WriteFile(state, []byte("blocked\n"), 0o600))
+			r.refuses("is not ready")
+			need.NoError(t, fsutil.WriteFile(state, []byte("running\n"), 0o600))
 			r.mount()
 		})
 	}

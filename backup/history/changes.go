@@ -99,6 +99,24 @@ func (t *Timeline) Changes(ctx context.Context, span Span, filter Filter, f func
 }
 
 func (r *reading) moves(ctx context.Context, span Span, moved func(*move) error) error {
+	if err := r.planSpan(span); err != nil {
+		return err
+	}
+	if err := r.gather(ctx, !span.Existing); err != nil {
+		return err
+	}
+	return r.follow(ctx, func(m *move) error {
+		if m.existing && !span.Existing {
+			return nil
+		}
+		return moved(m)
+	})
+}
+
+func (r *reading) planSpan(span Span) error {
+	if span.From == span.To { // It need not be on the timeline.
+		return r.plan(span.To.Backup, span.To.Revision)
+	}
 	first, last, err := r.bounds(span)
 	if err != nil {
 		return err
@@ -115,15 +133,7 @@ func (r *reading) moves(ctx context.Context, span Span, moved func(*move) error)
 			return err
 		}
 	}
-	if err := r.gather(ctx, !span.Existing); err != nil {
-		return err
-	}
-	return r.follow(ctx, func(m *move) error {
-		if m.existing && !span.Existing {
-			return nil
-		}
-		return moved(m)
-	})
+	return nil
 }
 
 // Diff calls f with each key that differs between two points, in order. They may be of

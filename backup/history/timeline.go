@@ -119,6 +119,16 @@ const (
 	Fork      BreakKind = "fork"      // The cluster went back in time.
 )
 
+// Reason says it as a clause.
+func (k BreakKind) Reason() string {
+	return map[BreakKind]string{
+		Snapshots: "only snapshots are kept",
+		Gap:       "the change log has a gap",
+		Restore:   "the cluster was restored, recovered or reset",
+		Fork:      "the cluster went back in time",
+	}[k]
+}
+
 // Break lies between two states that only a comparison joins.
 type Break struct {
 	Kind BreakKind `json:"kind"`
@@ -127,13 +137,7 @@ type Break struct {
 }
 
 func (b Break) String() string {
-	what := map[BreakKind]string{
-		Snapshots: "only snapshots are kept",
-		Gap:       "the change log has a gap",
-		Restore:   "the cluster was restored, recovered or reset",
-		Fork:      "the cluster went back in time",
-	}[b.Kind]
-	return fmt.Sprintf("%s between %s, and %s", what, b.From, b.To)
+	return fmt.Sprintf("%s between %s, and %s", b.Kind.Reason(), b.From, b.To)
 }
 
 // breakAfter describes what follows a stretch that is not the last.

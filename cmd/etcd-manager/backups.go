@@ -13,11 +13,12 @@ import (
 	"etcd-manager/internal/model"
 )
 
-// backupCommands take, list, test, move and restore backups.
+// backupCommands take, list, test, move and restore backups, and read the past from them.
 func backupCommands(g *globals) []*cobra.Command {
 	return []*cobra.Command{
 		newBackupCommand(g), newListBackupsCommand(g), newVerifyBackupCommand(g),
 		newExportBackupCommand(g), newImportBackupCommand(g), newRestoreBackupCommand(g),
+		newHistoryCommand(g), newShowCommand(g), newDiffCommand(g), newUsageCommand(g),
 	}
 }
 

@@ -1,11 +1,16 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io"
 
 	"github.com/spf13/cobra"
 
+	"etcd-manager/backup"
+	"etcd-manager/backup/history"
+	"etcd-manager/cmd/etcd-manager/internal/browse"
 	"etcd-manager/internal/model"
 )
 
@@ -23,7 +28,8 @@ the name may be left out.
 
 It works on a running cluster, which is backed up first and serves until the
 restored data is ready, and on blank disks. No daemon needs a restart. At a
-terminal it says what would be lost, and asks.`,
+terminal it says what would be lost, and asks. --dry-run also counts the objects
+that were created, changed and deleted since, as diff --stat does.`,
 		Example: `  etcd-manager restore-backup latest --backup-store s3://backups/main --wait
   etcd-manager restore-backup --to-time "10m ago" --backup-store s3://backups/main`,
 		Args: cobra.MaximumNArgs(1),
@@ -43,6 +49,12 @@ terminal it says what would be lost, and asks.`,
 				return err
 			}
 			fmt.Fprintf(cmd.OutOrStdout(), "This is %s.\n", describePoint(resolved))
+			if flags.dryRun {
+				if err := showLosses(cmd, g, point.identityFile, resolved); err != nil {
+					// The managers may have a key that this machine lacks, so the request is still checked.
+					g.warn(cmd.ErrOrStderr(), fmt.Sprintf("which objects would be lost cannot be told: %v", err))
+				}
+			}
 			flags.point = resolved
 			return flags.submitTo(cmd, g, cluster, model.Command{Kind: model.CommandRestore, Restore: resolved.Point})
 		},
@@ -50,4 +62,21 @@ terminal it says what would be lost, and asks.`,
 	point.bind(cmd)
 	flags.bindFor(cmd, model.CommandRestore)
 	return cmd
+}
+
+// showLosses sums up what has happened since a point, as far as the store has it.
+func showLosses(cmd *cobra.Command, g *globals, identityFile string, resolved backup.Resolved) error {
+	if !resolved.Point.Until.IsZero() {
+		return fmt.Errorf("the change log cannot be read: %w", backup.ErrNoIdentity)
+	}
+	flags := readFlags{whatFlags: whatFlags{identityFile: identityFile}}
+	return flags.read(cmd, g, nil, func(b *browse.Browser, out io.Writer) error {
+		from := history.Point{Backup: resolved.Point.Backup, Revision: resolved.Revision, Time: resolved.Time}
+		stat, err := b.Stat(cmd.Context(), from, b.Timeline.Newest())
+		if err != nil {
+			return err
+		}
+		fmt.Fprintln(out, "It undoes these changes, heartbeats aside, and any that the store does not have yet:")
+		return cmp.Or(stat.Write(out), b.Timeline.Whole())
+	})
 }

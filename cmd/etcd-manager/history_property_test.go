@@ -179,10 +179,8 @@ func (l *life) checkHistory() {
 }
 
 func TestShowDiffAndHistoryAgreeWithEtcd(t *testing.T) {
-	t.Parallel()
 	for seed := range uint64(2) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			t.Parallel()
 			server := bt.Start(t, etcd.BuiltIn())
 			l := &life{testOperator: newOperator(t), random: rand.New(rand.NewPCG(seed, 14))}
 			l.repo = bt.StoreAt(l.dir).Repo()

@@ -15,6 +15,7 @@ import (
 
 	"etcd-manager/cmd/etcd-manager/internal/browse"
 	"etcd-manager/internal/etcd"
+	"etcd-manager/internal/model"
 	bt "etcd-manager/test/backuptest"
 )
 
@@ -47,9 +48,9 @@ func (o *testOperator) paste(line string, texts ...string) {
 }
 
 func TestReadingAClustersPast(t *testing.T) {
-	t.Parallel()
 	const password, sealedKey = "aHVudGVyMg==", "/registry/secrets/shop/sealed"
 	o, live := newOperator(t).withCluster(), bt.Start(t, etcd.BuiltIn())
+	o.must(o.files.SetSpec(t.Context(), model.Spec{MemberCount: 3}))
 	secret := func(name, manager, value string) string {
 		applied := fmt.Sprintf(`"annotations":{"kubectl.kubernetes.io/last-applied-configuration":%q},`, value)
 		return storedObject("v1", "Secret", name, manager, applied, fmt.Sprintf(`"data":{"password":%q}`, value))
@@ -105,7 +106,8 @@ func TestReadingAClustersPast(t *testing.T) {
 	for line, want := range map[string][]string{
 		"history wd/w -n shop":                               {"existing", "deleting", "deleted", "widget.example.com/w -n shop"},
 		"history -n shop":                                    {"(encrypted)", "configmap/broken"},
-		"history -n shop --since 1h" + opened:                {"vault", "nothing is kept from before"},
+		"history -n shop" + opened:                           {"vault"},
+		"history --since 1h":                                 {"rotator", "nothing is kept from before"},
 		"history leases":                                     {"elector"},
 		"history --heartbeats":                               {"lease.coordination.k8s.io/lock", "node/n1"},
 		"history /app/motd --deleted":                        {"No such change"},

@@ -129,10 +129,10 @@ func (b *Browser) event(c history.Change) (e Event, wanted bool) {
 		}
 		return e, true
 	}
-	m := b.meta(c.After)
-	e.Revision, e.Manager = c.After.ModRevision, m.Manager
-	if _, sealed := kube.SealOf(c.After.Value); sealed {
-		e.Encrypted = b.plain(c.After) == nil
+	m, plain := b.meta(c.After), b.plain(c.After)
+	e.Revision, e.Manager, e.Encrypted = c.After.ModRevision, m.Manager, plain == nil
+	if c.Kind == history.Changed && m.Manager != "" {
+		e.Manager = kube.Writer(b.plain(c.Before), plain)
 	}
 	if c.Kind == history.Changed && !m.Deleted.IsZero() && b.meta(c.Before).Deleted.IsZero() {
 		e.Change, e.Manager = Deleting, "" // Kubernetes does not record who deletes.

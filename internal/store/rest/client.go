@@ -3,6 +3,7 @@ package rest
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -62,6 +63,8 @@ type Request struct {
 	Method, URL string
 	Header      http.Header
 	Body        []byte
+	// Stream, if set, replaces Body. It cannot be read twice, so the request gets one try.
+	Stream io.Reader
 }
 
 // Reply is a success that was read whole.
@@ -112,7 +115,7 @@ func retry[T any](ctx context.Context, c *Client, r Request, read reader[T]) (T,
 		} else if login, ok := errors.AsType[loginError](err); ok {
 			return reply, login.error
 		}
-		if !again || try == tries {
+		if !again || try == tries || r.Stream != nil {
 			return reply, err
 		}
 		if ended := wait.For(ctx, pause); ended != nil {
@@ -128,7 +131,7 @@ func attempt[T any](parent context.Context, c *Client, r Request, read reader[T]
 	if err := parent.Err(); err != nil {
 		return reply, err
 	}
-	req, err := http.NewRequestWithContext(parent, r.Method, r.URL, bytes.NewReader(r.Body))
+	req, err := http.NewRequestWithContext(parent, r.Method, r.URL, cmp.Or[io.Reader](r.Stream, bytes.NewReader(r.Body)))
 	if err != nil {
 		return reply, errors.New("the request's URL is malformed") // The URL may hold a signature.
 	}
@@ -142,7 +145,7 @@ func attempt[T any](parent context.Context, c *Client, r Request, read reader[T]
 	ctx, cancel := context.WithCancel(parent)
 	limit := time.AfterFunc(c.Limit, cancel)
 	defer limit.Stop()
-	if len(r.Body) > smallBody {
+	if len(r.Body) > smallBody || r.Stream != nil {
 		limit.Stop()
 	}
 	resp, err := c.HTTP.Do(req.WithContext(ctx))

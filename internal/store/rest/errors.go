@@ -13,6 +13,9 @@ var (
 	errLost = errors.New("the connection was lost")
 )
 
+// swiftRateLimited is Swift's own form of 429.
+const swiftRateLimited = 498
+
 // Refusal is an answer whose status is not 2xx.
 type Refusal struct {
 	Reply
@@ -26,7 +29,7 @@ func (r *Refusal) Error() string {
 
 func (r *Refusal) passing() bool {
 	switch r.Status {
-	case http.StatusRequestTimeout, http.StatusTooManyRequests, http.StatusInternalServerError,
+	case http.StatusRequestTimeout, http.StatusTooManyRequests, swiftRateLimited, http.StatusInternalServerError,
 		http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
 		return true
 	}

@@ -132,6 +132,15 @@ func TestAnExchangeEndsWithItsContext(t *testing.T) {
 	need.Error(t, err, "canceled")
 }
 
+func TestTheFlagWinsOverGooglesVariable(t *testing.T) {
+	env := model.Env{model.MetadataVariable + "=http://127.0.0.1:1/a/", "GCE_METADATA_HOST=127.0.0.2:2"}
+	for i, want := range []string{"http://127.0.0.1:1/a", "http://127.0.0.2:2"} {
+		if got, err := MetadataURL(env[i:]); got != want || err != nil {
+			t.Errorf("got %q, %v; want %q", got, err, want)
+		}
+	}
+}
+
 func FuzzParseFailure(f *testing.F) {
 	f.Add([]byte(`{"error":{"message":"a\nb","errors":[{"reason":"forbidden"}]}}`))
 	f.Add([]byte("No such object:\r\n"))

@@ -30,8 +30,11 @@ type Metadata struct {
 	Client *http.Client
 }
 
-// MetadataURL is where the service is, by GCE_METADATA_HOST or by default.
+// MetadataURL is where the service is, by --metadata-url, by GCE_METADATA_HOST or by default.
 func MetadataURL(env model.Env) (string, error) {
+	if override := env.Get(model.MetadataVariable); override != "" {
+		return Endpoint("--metadata-url", override, "http")
+	}
 	return Endpoint("GCE_METADATA_HOST", cmp.Or(env.Get("GCE_METADATA_HOST"), "169.254.169.254"), "http")
 }
 

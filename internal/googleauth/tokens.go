@@ -5,8 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net/http"
+	"os"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
@@ -70,19 +70,15 @@ func (t *Tokens) Forget() { t.kept.Store(nil) }
 // cannot be used is an error: the machine's account is another identity.
 func (t *Tokens) fetch(ctx context.Context) (*oauth2.Token, error) {
 	path, fix := t.env.Get(fileVariable), "check "+fileVariable
-	named := path != ""
 	switch {
 	case strings.ContainsAny(path, "{\n"): // The error of a read would quote the key.
 		return nil, errors.New(fileVariable + " must be the path of a file, and not its contents")
-	case !named:
+	case path == "":
 		if path, fix = t.gcloudFile(), "run `gcloud auth application-default login`"; path == "" {
 			return t.metadata.token(ctx)
 		}
 	}
 	data, err := fsutil.ReadText(path, maxFileSize)
-	if !named && errors.Is(err, fs.ErrNotExist) {
-		return t.metadata.token(ctx)
-	}
 	var token *oauth2.Token
 	if err == nil {
 		token, err = exchange(ctx, t.api, data)
@@ -94,13 +90,15 @@ func (t *Tokens) fetch(ctx context.Context) (*oauth2.Token, error) {
 	return token, nil
 }
 
+// gcloudFile is empty if there is none to be seen, as for a service whose home is closed to it.
 func (t *Tokens) gcloudFile() string {
-	const name = "application_default_credentials.json"
-	if dir := t.env.Get("CLOUDSDK_CONFIG"); dir != "" {
-		return filepath.Join(dir, name)
+	dir, home := t.env.Get("CLOUDSDK_CONFIG"), t.env.Get("HOME")
+	if dir == "" && home != "" {
+		dir = filepath.Join(home, ".config", "gcloud")
 	}
-	if home := t.env.Get("HOME"); home != "" {
-		return filepath.Join(home, ".config", "gcloud", name)
+	path := filepath.Join(dir, "application_default_credentials.json")
+	if _, err := os.Stat(path); dir == "" || err != nil {
+		return ""
 	}
-	return ""
+	return path
 }

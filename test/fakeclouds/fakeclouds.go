@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"etcd-manager/test/fakecloud"
+	"etcd-manager/test/fakecloud/awssim"
 	"etcd-manager/test/fakecloud/azuresim"
 	"etcd-manager/test/fakecloud/digitaloceansim"
 	"etcd-manager/test/fakecloud/exoscalesim"
@@ -17,6 +18,7 @@ type New func(t testing.TB, seed uint64) fakecloud.Adapter
 // All has a row for each cloud, by its --volume-provider.
 func All() map[string]New {
 	return map[string]New{
+		"aws":      seeded(awssim.New),
 		"azure":    seeded(azuresim.New),
 		"do":       seeded(digitaloceansim.New),
 		"scaleway": seeded(scalewaysim.New),

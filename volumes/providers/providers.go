@@ -7,6 +7,7 @@ import (
 
 	"etcd-manager/internal/model"
 	"etcd-manager/volumes"
+	"etcd-manager/volumes/aws"
 	"etcd-manager/volumes/azure"
 	"etcd-manager/volumes/digitalocean"
 	"etcd-manager/volumes/exoscale"
@@ -50,14 +51,9 @@ func All() []Kind {
 	const readableRoot = "make --volume-root a folder that this user can read"
 	return []Kind{
 		{
-			Name: "scaleway", Storage: CloudDisks, New: scaleway.New,
-			Variables: model.Variables{Prefixes: []string{"SCW_"}, Keys: []string{"SCW_SECRET_KEY", "SCW_PROFILE"}},
-			AccessFix: "set SCW_ACCESS_KEY and SCW_SECRET_KEY (or --env-file) to a key with InstancesFullAccess, BlockStorageFullAccess and IPAMReadOnly, and let this machine reach the API",
-		},
-		{
-			Name: "exoscale", Storage: CloudDisks, New: exoscale.New, NewPools: exoscale.NewPools,
-			Variables: model.Variables{Prefixes: []string{"EXOSCALE_"}, Keys: []string{"EXOSCALE_API_KEY"}},
-			AccessFix: "set EXOSCALE_API_KEY and EXOSCALE_API_SECRET (or --env-file) to a key whose role may read instances and networks and attach block storage, and let this machine reach the API",
+			Name: "aws", Storage: CloudDisks, New: aws.New,
+			Variables: model.Variables{Prefixes: []string{"AWS_"}, Keys: []string{"AWS_ACCESS_KEY_ID", "AWS_PROFILE"}},
+			AccessFix: "give this instance an IAM role (or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY) that allows ec2:DescribeVolumes, ec2:DescribeInstances and ec2:AttachVolume, and let it reach the EC2 API",
 		},
 		{
 			Name: "azure", Storage: CloudDisks, New: azure.New,
@@ -68,6 +64,16 @@ func All() []Kind {
 			Name: "do", Storage: CloudDisks, New: digitalocean.New,
 			Variables: model.Variables{Prefixes: []string{"DIGITALOCEAN_"}, Keys: []string{"DIGITALOCEAN_ACCESS_TOKEN"}},
 			AccessFix: "set DIGITALOCEAN_ACCESS_TOKEN (or --env-file) to a token that may read volumes, Droplets and tags and attach volumes, and let this machine reach the API",
+		},
+		{
+			Name: "exoscale", Storage: CloudDisks, New: exoscale.New, NewPools: exoscale.NewPools,
+			Variables: model.Variables{Prefixes: []string{"EXOSCALE_"}, Keys: []string{"EXOSCALE_API_KEY"}},
+			AccessFix: "set EXOSCALE_API_KEY and EXOSCALE_API_SECRET (or --env-file) to a key whose role may read instances and networks and attach block storage, and let this machine reach the API",
+		},
+		{
+			Name: "scaleway", Storage: CloudDisks, New: scaleway.New,
+			Variables: model.Variables{Prefixes: []string{"SCW_"}, Keys: []string{"SCW_SECRET_KEY", "SCW_PROFILE"}},
+			AccessFix: "set SCW_ACCESS_KEY and SCW_SECRET_KEY (or --env-file) to a key with InstancesFullAccess, BlockStorageFullAccess and IPAMReadOnly, and let this machine reach the API",
 		},
 		{Name: "external", Storage: MountedDisks, New: external.New, AccessFix: readableRoot},
 		{Name: "local", Storage: Folders, New: local.New, AccessFix: readableRoot},

@@ -27,6 +27,8 @@ type backups struct {
 	stop    context.CancelFunc // Nil while off duty.
 	stopped chan struct{}
 	job     model.Job
+	// request is the job of objects.go.
+	request model.Job
 }
 
 // follow starts or ends the duty.

@@ -20,7 +20,7 @@ func storeCommands(g *globals) []*cobra.Command {
 	return []*cobra.Command{
 		newGetCommand(g), newConfigureClusterCommand(g), newRecoverCommand(g), newResetCommand(g),
 		newReplaceMemberCommand(g), newDefragCommand(g), newPauseCommand(g), newResumeCommand(g),
-		newListCommandsCommand(g), newDeleteCommandCommand(g),
+		newRestoreObjectsCommand(g), newListCommandsCommand(g), newDeleteCommandCommand(g),
 	}
 }
 
@@ -56,8 +56,8 @@ func (f *queueFlags) submit(cmd *cobra.Command, g *globals, c model.Command) err
 
 // submitTo checks a request, asks if it gives data up, queues it and, with --wait, follows it.
 func (f *queueFlags) submitTo(cmd *cobra.Command, g *globals, cluster *operator.Cluster, c model.Command) error {
-	if f.timeout <= 0 {
-		return usageError(errors.New("--timeout must be more than zero, like 30m"))
+	if err := f.checkTimeout(); err != nil {
+		return err
 	}
 	for _, name := range f.lost {
 		c.Lost = append(c.Lost, model.Name(strings.TrimSpace(name)))
@@ -83,16 +83,28 @@ func (f *queueFlags) submitTo(cmd *cobra.Command, g *globals, cluster *operator.
 		g.say(out, "`etcd-manager list-commands` shows its progress and result.")
 		return nil
 	}
-	bar := newProgressBar(cmd.ErrOrStderr())
-	message, err := operator.Follow(cmd.Context(), cluster.Files, c, f.timeout, func(p operator.Progress) {
-		p.Message = g.advise(p.Message)
-		bar.show(p)
-	})
-	bar.clear()
+	message, err := f.follow(cmd, g, cluster, c)
 	if err == nil {
 		g.say(out, "Done: "+message)
 	}
 	return err
+}
+
+// follow shows a request's progress until it ends, and returns the message of its success.
+func (f *queueFlags) follow(cmd *cobra.Command, g *globals, cluster *operator.Cluster, c model.Command) (string, error) {
+	bar := newProgressBar(cmd.ErrOrStderr())
+	defer bar.clear()
+	return operator.Follow(cmd.Context(), cluster.Files, c, f.timeout, func(p operator.Progress) {
+		p.Message = g.advise(p.Message)
+		bar.show(p)
+	})
+}
+
+func (f *queueFlags) checkTimeout() error {
+	if f.timeout <= 0 {
+		return usageError(errors.New("--timeout must be more than zero, like 30m"))
+	}
+	return nil
 }
 
 // check refuses a request that is wrong, or to which the operator does not agree.
@@ -144,6 +156,9 @@ func describeRequest(c model.Command) string {
 	if until := c.Restore.Until; !until.IsZero() {
 		words = append(words, "--to-time "+until.UTC().Format(time.RFC3339Nano))
 	}
+	if c.Objects.What != "" {
+		words = append(words, c.Objects.What)
+	}
 	if c.SurvivorOnly {
 		words = append(words, "--survivor-only")
 	}
@@ -166,5 +181,5 @@ func queuePlain(g *globals, kind model.CommandKind, cmd *cobra.Command) *cobra.C
 }
 
 func destroys(kind model.CommandKind) bool {
-	return kind.Founds() || kind == model.CommandReplaceMember
+	return kind.Founds() || kind == model.CommandReplaceMember || kind == model.CommandRestoreObjects
 }

@@ -72,6 +72,8 @@ func (p *planner) serve(c *model.Command) *Step {
 		}
 		return cmp.Or(p.backUp(model.RuleCommand, model.JobID(c.ID), "taking a backup"),
 			finish(c, model.CommandSucceeded, "took backup %s", p.Self.Backup.Backup))
+	case model.CommandRestoreObjects, model.CommandFlush:
+		return p.serveBesideLoop(c)
 	case model.CommandDefrag:
 		return p.defragmentAll(c)
 	case model.CommandReplaceMember:

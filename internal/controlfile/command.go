@@ -55,25 +55,32 @@ func checkCommand(c model.Command) error {
 			return errors.New("replace-member must name one member")
 		}
 	case model.CommandRecover, model.CommandReset, model.CommandBackup, model.CommandDefrag, model.CommandRemoveMembers:
+	case model.CommandRestoreObjects, model.CommandFlush:
 	default:
 		return fmt.Errorf("this release knows no command %.40q", c.Kind)
 	}
 	return nil
 }
 
-// Queue stores a command, and returns it with its ID and time. An ID that is
-// queued already, or has a result, fails with store.ErrExists.
-func (f *Files) Queue(ctx context.Context, c model.Command) (model.Command, error) {
-	c.Result, c.Upstream = nil, false
+// identify gives a command the time and the ID that it lacks.
+func (f *Files) identify(c model.Command) model.Command {
 	if c.Created.IsZero() {
 		c.Created = f.now().UTC()
 	}
-	given := c.ID != ""
-	if !given {
+	if c.ID == "" {
 		unique := make([]byte, 4)
 		_, _ = rand.Read(unique) // It never fails.
 		c.ID = newID(c.Created, unique)
 	}
+	return c
+}
+
+// Queue stores a command, and returns it with its ID and time. An ID that is
+// queued already, or has a result, fails with store.ErrExists.
+func (f *Files) Queue(ctx context.Context, c model.Command) (model.Command, error) {
+	c.Result, c.Upstream = nil, false
+	given := c.ID != ""
+	c = f.identify(c)
 	if err := checkCommand(c); err != nil {
 		return c, err
 	}

@@ -91,7 +91,14 @@ func (f *Files) pruneResults(ctx context.Context) error {
 		return err
 	}
 	results := newestFirst(objects, resultsDir)
-	old := slices.Concat(results[min(keptResults, len(results)):], newestFirst(objects, progressDir))
+	kept := results[:min(keptResults, len(results))]
+	old := slices.Concat(results[len(kept):], newestFirst(objects, progressDir))
+	for _, o := range objects {
+		id := attachedTo(o.Key)
+		if id != "" && !slices.ContainsFunc(kept, func(result store.Object) bool { return commandID(resultsDir, result.Key) == id }) {
+			old = append(old, o)
+		}
+	}
 	if len(old) == 0 {
 		return nil
 	}
@@ -108,9 +115,9 @@ func (f *Files) pruneResults(ctx context.Context) error {
 		queued[id] = true
 	}
 	for _, o := range old {
-		id := commandID(resultsDir, o.Key) + commandID(progressDir, o.Key)
-		// A listing is not one moment: recent progress may be of a command that it missed.
-		if queued[id] || commandID(progressDir, o.Key) != "" && f.now().Sub(o.Modified) < model.CommandLifetime {
+		id := commandID(resultsDir, o.Key) + commandID(progressDir, o.Key) + attachedTo(o.Key)
+		// A listing is not one moment: recent progress, or a script, may be of a command that it missed.
+		if queued[id] || commandID(resultsDir, o.Key) == "" && f.now().Sub(o.Modified) < model.CommandLifetime {
 			continue
 		}
 		if err := f.store.Delete(ctx, o.Key); err != nil {

@@ -23,6 +23,8 @@ const (
 	CommandRestoreObjects CommandKind = "restore-objects"
 	CommandCompact        CommandKind = "compact"
 	CommandMoveLeader     CommandKind = "move-leader"
+	// CommandFlush has the store catch up with etcd, so that a restore-objects can be planned.
+	CommandFlush CommandKind = "flush-log"
 )
 
 // Founds reports whether the command starts a new generation.
@@ -51,9 +53,19 @@ type Command struct {
 	Members []Name `json:"members,omitempty"`
 	// MemberCount is what the spec becomes once Members are removed.
 	MemberCount int `json:"memberCount,omitempty"`
+	// Objects describes a restore-objects, whose plan is a file of its own.
+	Objects Objects `json:"objects,omitzero"`
 
 	// Result is nil until a coordinator takes the command up.
 	Result *CommandResult `json:"result,omitempty"`
+}
+
+// Objects tells one restore-objects from another.
+type Objects struct {
+	// What is the selection as it was typed, or the undo.
+	What string `json:"what"`
+	// Digest is equal for plans that write the same.
+	Digest string `json:"digest"`
 }
 
 // IsFor reports whether the command may be meant for the named cluster.

@@ -24,6 +24,9 @@ func (c *Cluster) Check(command model.Command) (warnings []string, err error) {
 			return nil, err
 		}
 	}
+	if err := c.checkKnown(command.Kind); err != nil {
+		return nil, err
+	}
 	warnings = c.queueWarnings(command)
 	if c.status == nil {
 		return append(warnings, c.noStatus+", so the request was not checked against the cluster"), nil
@@ -142,7 +145,7 @@ func (c *Cluster) unknownMember(name model.Name) error {
 func (c *Cluster) checkProtocol(command model.Command) error {
 	var voters, answering []model.Name
 	for _, m := range c.status.Members {
-		if m.Protocol >= model.ProtocolWeighsStore || slices.Contains(command.Lost, m.Name) {
+		if m.Protocol >= model.ProtocolSecondRelease || slices.Contains(command.Lost, m.Name) {
 			continue
 		}
 		if m.Role.Votes() {

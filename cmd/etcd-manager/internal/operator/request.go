@@ -78,6 +78,10 @@ func (c *Cluster) RequireCluster() error {
 // Queue stores a command for the latest recorded generation. If the same request
 // is waiting already, it returns that one and false.
 func (c *Cluster) Queue(ctx context.Context, command model.Command) (queued model.Command, added bool, err error) {
+	return c.queue(command, func(command model.Command) (model.Command, error) { return c.Files.Queue(ctx, command) })
+}
+
+func (c *Cluster) queue(command model.Command, add func(model.Command) (model.Command, error)) (queued model.Command, added bool, err error) {
 	command.Generation, command.Cluster = c.generation(), c.Name
 	for _, q := range c.Commands {
 		// A backup that has begun may miss what was written since.
@@ -85,7 +89,7 @@ func (c *Cluster) Queue(ctx context.Context, command model.Command) (queued mode
 			return q, false, nil
 		}
 	}
-	queued, err = c.Files.Queue(ctx, command)
+	queued, err = add(command)
 	return queued, err == nil, err
 }
 
@@ -108,7 +112,7 @@ func Expired(c model.Command, now time.Time) bool {
 
 func sameRequest(a, b model.Command) bool {
 	return a.Kind == b.Kind && a.Restore.Backup == b.Restore.Backup && a.Restore.Revision == b.Restore.Revision && a.Restore.Until.Equal(b.Restore.Until) &&
-		a.MemberCount == b.MemberCount && a.SurvivorOnly == b.SurvivorOnly &&
+		a.MemberCount == b.MemberCount && a.SurvivorOnly == b.SurvivorOnly && a.Objects.Digest == b.Objects.Digest &&
 		slices.Equal(a.Lost, b.Lost) && slices.Equal(a.Members, b.Members)
 }
 

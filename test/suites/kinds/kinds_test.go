@@ -64,8 +64,10 @@ func TestEveryKind(t *testing.T) {
 	s.checkNames(t)
 	s.fetch(t)
 	s.checkObjects(t)
-	s.checkHiddenSecret(t)
 	s.checkManifests(t)
+	// By now the objects have been deleted and made again, so the command has to look back.
+	s.checkShow(t)
+	s.checkHiddenSecret(t)
 }
 
 func read(t *testing.T, path string) []byte {
@@ -229,27 +231,6 @@ func (s *story) object(t *testing.T, plural, name string) served {
 		t.Fatalf("there is no %s/%s", plural, name)
 	}
 	return s.objects[i]
-}
-
-func (s *story) checkHiddenSecret(t *testing.T) {
-	secret := s.object(t, "secrets", "db")
-	if seal, _ := kube.SealOf(secret.stored.Value); seal != (kube.Seal{Provider: "aesgcm", KeyName: "key1"}) {
-		t.Errorf("the Secret's seal is %v", seal)
-	}
-	view := secret.view(kube.Viewer{Keyring: s.viewer.Keyring})
-	for _, hidden := range []string{string(view.Manifest()), string(view.JSON())} {
-		if strings.Contains(hidden, "hunter2") || strings.Contains(hidden, "aHVudGVyMg") {
-			t.Errorf("the password shows:\n%s", hidden)
-		}
-		for _, manifest := range []string{hidden, strings.NewReplacer("name: db", "name: new", `"name": "db"`, `"name": "new"`).Replace(hidden)} {
-			for _, how := range [][]string{{"--validate=false"}, {"--server-side", "--force-conflicts"}} {
-				// Server-side apply refuses any JSON earlier, for its managedFields.
-				if _, err := s.TryApply(manifest, how...); err == nil || !strings.Contains(err.Error(), "illegal base64") && !strings.Contains(err.Error(), "managedFields must be nil") {
-					t.Errorf("kubectl apply %s says %v to:\n%s", how, err, manifest)
-				}
-			}
-		}
-	}
 }
 
 // checkManifests applies our YAML over the objects, and again once they are gone.

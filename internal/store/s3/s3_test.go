@@ -68,6 +68,12 @@ func TestEndpointAndRegion(t *testing.T) {
 	}
 }
 
+// setTimeout needs a new client, since the old one's connections keep their limit.
+func (b *bucket) setTimeout(limit time.Duration) {
+	b.timeout = limit
+	b.located.Store(s3.New(b.base.Options(), func(o *s3.Options) { o.HTTPClient = b.httpClient(nil) }))
+}
+
 func (r rig) intercept(f func(http.ResponseWriter, *http.Request, http.Handler)) {
 	r.proxy.Set(s3server.Faults{Intercept: f})
 }
@@ -201,7 +207,7 @@ func testRefusals(t *testing.T, r rig) {
 }
 
 func testHanging(t *testing.T, r rig) {
-	r.timeout = 200 * time.Millisecond
+	r.setTimeout(200 * time.Millisecond)
 	r.proxy.Set(s3server.Faults{Hang: true})
 	for _, err := range storetest.EveryCall(t.Context(), r, "a") {
 		storetest.WantFailure(t, err, "did not answer in time")
@@ -219,7 +225,7 @@ func testDeletesRefused(t *testing.T, r rig) {
 func testSlowTransfer(t *testing.T, r rig) {
 	need.NoError(t, r.Put(t.Context(), "a", storetest.Noise(1<<20)))
 	slow := r.open(t, r.String())
-	slow.timeout = 3 * time.Second
+	slow.setTimeout(3 * time.Second)
 	r.proxy.Set(s3server.Faults{BytesPerSecond: 1 << 18})
 	start := time.Now()
 	if got := storetest.Get(t, slow, "a"); len(got) != 1<<20 || time.Since(start) < slow.timeout {
@@ -228,7 +234,7 @@ func testSlowTransfer(t *testing.T, r rig) {
 }
 
 func testCutDownload(t *testing.T, r rig) {
-	r.timeout = 3 * time.Second
+	r.setTimeout(3 * time.Second)
 	for key, want := range map[string]string{"cut": "connection was lost", "stalled": "did not answer in time"} {
 		r.intercept(func(w http.ResponseWriter, req *http.Request, _ http.Handler) {
 			w.Header().Set("Content-Length", "100")

@@ -112,7 +112,7 @@ func (c *Catalog) Parse(key string) (Name, bool) {
 	return Name{r, namespace, name}, true
 }
 
-// Describe names a key's object as kubectl does, or else gives the key. Both work as arguments.
+// Describe names a key's object as kubectl does, or else gives the key, quoted for a shell.
 func (c *Catalog) Describe(key string) string {
 	n, ok := c.Parse(key)
 	if !ok || !printable(key) {

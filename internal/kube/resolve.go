@@ -94,5 +94,5 @@ func (c *Catalog) advise(typed string) string {
 	if near := text.Nearest(typed, names); near != "" {
 		return "did you mean " + word(near) + "?"
 	}
-	return "name an object as in secret/db -n shop, or an etcd key that starts with /"
+	return "name an object as in secret/db -n shop, or an etcd key that starts with /; other keys take --prefix"
 }

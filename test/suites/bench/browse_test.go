@@ -60,7 +60,7 @@ func pastOf(b *testing.B, keys, segments int) (c *rig.Cluster, readings []readin
 	from := fmt.Sprint(" --heartbeats --from-revision ", base.Revision)
 	return c, []reading{
 		{"show of one key", "show /registry/pods/00000007 --json", `"size": 2048`},
-		{"history of one key", fmt.Sprint("history /registry/leases/", loggedKeys-1), fmt.Sprint(last)},
+		{"history of one key", fmt.Sprint("history /registry/leases/", (last-base.Revision-1)%loggedKeys), fmt.Sprint(last)},
 		{"history of every key", "history --prefix / --heartbeats", fmt.Sprint(last)},
 		{"diff of every key", "diff" + from, fmt.Sprint("(revision ", last)},
 		{"diff --stat", "diff --stat" + from, fmt.Sprint(loggedKeys, " created")},

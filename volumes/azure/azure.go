@@ -174,6 +174,12 @@ func (p *pacer) take() time.Duration {
 	return 0
 }
 
+func (p *pacer) reset() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.next = time.Time{}
+}
+
 func (p *pacer) await(ctx context.Context) error {
 	for left := p.take(); left > 0; left = p.take() {
 		if err := wait.For(ctx, left); err != nil {

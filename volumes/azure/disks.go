@@ -133,7 +133,7 @@ func (p *provider) convert(ctx context.Context, self *identity, d disk) (volumes
 		State: d.state(), Holder: d.holder(), Shared: d.Properties.MaxShares > 1,
 		Source: cmp.Or(d.Properties.CreationData.SourceResourceID, strings.Split(d.Properties.CreationData.SourceURI, "?")[0]),
 	}
-	p.noteTenure(d)
+	p.noteTenure(d, self)
 	if v.Holder != self.machine.ID || v.State != volumes.Attached {
 		return v, nil
 	}
@@ -156,13 +156,16 @@ func (p *provider) convert(ctx context.Context, self *identity, d disk) (volumes
 
 // noteTenure drops what was learnt before a disk last moved. Its new holder may have
 // an old one's name, and it may have come back here under another LUN.
-func (p *provider) noteTenure(d disk) {
+func (p *provider) noteTenure(d disk, self *identity) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if last := p.tenures[d.volumeID()]; last != d.tenure() {
 		p.tenures[d.volumeID()] = d.tenure()
 		p.records.Forget(last)
 		p.addresses.Forget(d.holder())
+		if d.ManagedBy != "" && d.holder() != self.machine.ID {
+			p.attaches.reset() // A race that was lost must not slow the try for the next disk.
+		}
 	}
 }
 

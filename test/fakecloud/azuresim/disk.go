@@ -52,10 +52,15 @@ func (s *Sim) diskJSON(v fakecloud.Volume) object {
 	return d
 }
 
+// inGroup takes a volume's project for its resource group.
+func (s *Sim) inGroup() []fakecloud.Volume {
+	return slices.DeleteFunc(s.Volumes(), func(v fakecloud.Volume) bool { return v.Project != "" })
+}
+
 func (s *Sim) listDisks(r *http.Request, _ []byte) fakecloud.Reply {
 	const pageSize = 500
 	number, _ := strconv.Atoi(r.URL.Query().Get("$skiptoken"))
-	all, disks := s.Volumes(), []object{}
+	all, disks := s.inGroup(), []object{}
 	slices.SortFunc(all, func(a, b fakecloud.Volume) int { return cmp.Compare(a.ID, b.ID) })
 	for _, v := range fakecloud.Page(s.Cloud, all, number+1, pageSize) {
 		disks = append(disks, s.diskJSON(v))
@@ -68,7 +73,7 @@ func (s *Sim) listDisks(r *http.Request, _ []byte) fakecloud.Reply {
 }
 
 func (s *Sim) diskByID(id string) (fakecloud.Volume, bool) {
-	for _, v := range s.Volumes() {
+	for _, v := range s.inGroup() {
 		if strings.EqualFold(id, resourceID(Group, "Compute/disks/"+v.Name)) {
 			return v, true
 		}

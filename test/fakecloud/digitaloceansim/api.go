@@ -55,9 +55,9 @@ func (s *Sim) volumeJSON(v fakecloud.Volume) object {
 	}
 }
 
-// visible leaves out a volume that is being made, since the API has no word for that.
+// visible leaves out another team's volumes, and one that is being made, for which the API has no word.
 func (s *Sim) visible() []fakecloud.Volume {
-	return slices.DeleteFunc(s.Volumes(), func(v fakecloud.Volume) bool { return v.State == fakecloud.Creating })
+	return slices.DeleteFunc(s.Volumes(), func(v fakecloud.Volume) bool { return v.Project != "" || v.State == fakecloud.Creating })
 }
 
 func (s *Sim) listVolumes(r *http.Request, _ []byte) fakecloud.Reply {
@@ -77,7 +77,7 @@ func (s *Sim) listVolumes(r *http.Request, _ []byte) fakecloud.Reply {
 
 func (s *Sim) getVolume(r *http.Request, _ []byte) fakecloud.Reply {
 	v, found := s.Volume(r.PathValue("id"))
-	if !found {
+	if !found || v.Project != "" {
 		return notFound()
 	}
 	return fakecloud.OK(object{"volume": s.volumeJSON(v)})

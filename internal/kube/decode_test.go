@@ -43,11 +43,17 @@ func mustParse(t testing.TB, document []byte) any {
 	return value
 }
 
+const newestAPI = "k8s.io/api@v0.37.4"
+
 // Kubernetes keeps a sample of each kind with every field set, as protobuf and as JSON.
 func TestKubernetesOwnSamples(t *testing.T) {
-	samples, err := filepath.Glob(filepath.Join(need.Shared(t, "kubernetes"), "*", "*.pb"))
-	if err != nil || len(samples) < 200 {
-		t.Fatalf("%d samples: %v", len(samples), err)
+	var samples []string
+	for _, module := range []string{newestAPI, "k8s.io/api@v0.34.3"} {
+		some, err := filepath.Glob(filepath.Join(need.Module(t, module), "testdata", "HEAD", "*.pb"))
+		if err != nil || len(some) < 100 {
+			t.Fatalf("%s has %d samples: %v", module, len(some), err)
+		}
+		samples = append(samples, some...)
 	}
 	for _, path := range samples {
 		value, err := os.ReadFile(path)
@@ -221,7 +227,7 @@ func FuzzView(f *testing.F) {
 }
 
 func BenchmarkDecode(b *testing.B) {
-	value, err := os.ReadFile(need.Shared(b, "kubernetes/v0.37.4/core.v1.Service.pb"))
+	value, err := os.ReadFile(filepath.Join(need.Module(b, newestAPI), "testdata", "HEAD", "core.v1.Service.pb"))
 	need.NoError(b, err)
 	for name, run := range map[string]func(){
 		"schemas": func() { parseSchemas() },

@@ -174,7 +174,9 @@ func addDecoys(w *machines.Cloud) (decoys []*machines.Volume) {
 			"other-role":         like(func(s *fakecloud.Seat) { s.Role += "-2" }),
 		}
 		own := like(func(*fakecloud.Seat) {})
-		specs["other-project"] = fakecloud.Volume{Tags: own.Tags, Project: "33333333-3333-4333-8333-333333333333"}
+		if w.Adapter.Provider() != "aws" { // An account has no projects.
+			specs["other-project"] = fakecloud.Volume{Tags: own.Tags, Project: "33333333-3333-4333-8333-333333333333"}
+		}
 		specs["tag-missing"] = fakecloud.Volume{Tags: slices.DeleteFunc(slices.Clone(own.Tags), func(tag string) bool { return strings.Contains(tag, "demo") })}
 		if tiesToGroups(w) {
 			specs["look-alike-group"] = like(func(s *fakecloud.Seat) { s.Group, s.Member = "cp-10", "etcd-10" })

@@ -28,7 +28,7 @@ func (e *exam) checkProvider(ctx context.Context) {
 	kind := c.Provider.Kind()
 	p, err := kind.New(e.daemon.ProviderSettings(c))
 	if err != nil {
-		e.add(Fail, check, err.Error(), kind.AccessFix)
+		e.add(Fail, check, err.Error(), "correct what it names. For access, "+kind.AccessFix)
 		return
 	}
 	self, err := within(ctx, p.Self)

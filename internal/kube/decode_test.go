@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -53,7 +54,7 @@ func TestKubernetesOwnSamples(t *testing.T) {
 		if err != nil || len(some) < 100 {
 			t.Fatalf("%s has %d samples: %v", module, len(some), err)
 		}
-		samples = append(samples, some...)
+		samples = append(samples, slices.DeleteFunc(some, isNeverStored)...)
 	}
 	for _, path := range samples {
 		value, err := os.ReadFile(path)
@@ -73,6 +74,15 @@ func TestKubernetesOwnSamples(t *testing.T) {
 			t.Errorf("the metadata of %s: %v\n%s", path, err, diff)
 		}
 	}
+}
+
+// isNeverStored is true of the samples of what is only sent to or by an API server.
+func isNeverStored(path string) bool {
+	name := filepath.Base(path)
+	group, _, _ := strings.Cut(name, ".")
+	return slices.Contains([]string{"admission", "authentication", "authorization", "imagepolicy", "apidiscovery"}, group) ||
+		slices.ContainsFunc([]string{"Options.pb", ".APIGroup.pb", ".APIVersions.pb", ".Status.pb", ".WatchEvent.pb", ".SerializedReference.pb", "Rollback.pb"},
+			func(suffix string) bool { return strings.HasSuffix(name, suffix) })
 }
 
 // decodeSample does not promote, since a sample's managedFields name no real version.

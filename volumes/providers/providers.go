@@ -6,13 +6,18 @@ import (
 	"context"
 
 	"etcd-manager/internal/model"
+	"etcd-manager/internal/openstackauth"
 	"etcd-manager/volumes"
 	"etcd-manager/volumes/aws"
 	"etcd-manager/volumes/azure"
 	"etcd-manager/volumes/digitalocean"
 	"etcd-manager/volumes/exoscale"
 	"etcd-manager/volumes/external"
+	"etcd-manager/volumes/gce"
+	"etcd-manager/volumes/hetzner"
+	"etcd-manager/volumes/linode"
 	"etcd-manager/volumes/local"
+	"etcd-manager/volumes/openstack"
 	"etcd-manager/volumes/scaleway"
 )
 
@@ -69,6 +74,25 @@ func All() []Kind {
 			Name: "exoscale", Storage: CloudDisks, New: exoscale.New, NewPools: exoscale.NewPools,
 			Variables: model.Variables{Prefixes: []string{"EXOSCALE_"}, Keys: []string{"EXOSCALE_API_KEY"}},
 			AccessFix: "set EXOSCALE_API_KEY and EXOSCALE_API_SECRET (or --env-file) to a key whose role may read instances and networks and attach block storage, and let this machine reach the API",
+		},
+		{
+			Name: "gce", Storage: CloudDisks, New: gce.New,
+			Variables: model.Variables{Prefixes: []string{"GOOGLE_", "GCE_METADATA_", "CLOUDSDK_"}, Keys: []string{"GOOGLE_APPLICATION_CREDENTIALS"}},
+			AccessFix: "give this instance the access scope cloud-platform and a service account with compute.disks.list and compute.instances.get, and let it reach the API",
+		},
+		{
+			Name: "hetzner", Storage: CloudDisks, New: hetzner.New,
+			Variables: model.Variables{Prefixes: []string{"HCLOUD_"}, Keys: []string{"HCLOUD_TOKEN"}},
+			AccessFix: "set HCLOUD_TOKEN (or --env-file) to a Read & Write token of this server's project, and let this machine reach the API",
+		},
+		{
+			Name: "linode", Storage: CloudDisks, New: linode.New,
+			Variables: model.Variables{Prefixes: []string{"LINODE_"}, Keys: []string{"LINODE_TOKEN"}},
+			AccessFix: "set LINODE_TOKEN (or --env-file) to a token with the scopes volumes:read_write and linodes:read_write, and let this machine reach the API",
+		},
+		{
+			Name: "openstack", Storage: CloudDisks, New: openstack.New, Variables: openstackauth.Variables(),
+			AccessFix: "put credentials with the role member in this server's project in cloud.config or the OS_ variables, and let this machine reach Keystone, Nova and Cinder",
 		},
 		{
 			Name: "scaleway", Storage: CloudDisks, New: scaleway.New,

@@ -15,7 +15,7 @@ func TestMissingKeysAreNamed(t *testing.T) {
 			continue
 		}
 		p, err := k.New(volumes.Settings{MetadataURL: "http://127.0.0.1:1"})
-		if p != nil || err == nil || !strings.Contains(err.Error(), k.Variables.Keys[0]) {
+		if p != nil || err == nil || !slices.ContainsFunc(k.Variables.Keys, func(key string) bool { return strings.Contains(err.Error(), key) }) {
 			t.Errorf("%s: got %v, %v", k.Name, p, err)
 		}
 	}

@@ -10,11 +10,13 @@ import (
 	"unicode"
 
 	"etcd-manager/internal/model"
+	"etcd-manager/internal/openstackauth"
 	"etcd-manager/internal/store"
 	"etcd-manager/internal/store/azureblob"
 	"etcd-manager/internal/store/directory"
 	"etcd-manager/internal/store/gcs"
 	"etcd-manager/internal/store/s3"
+	"etcd-manager/internal/store/swift"
 )
 
 // kind is a package that keeps a store, and the URL schemes that lead to it.
@@ -38,6 +40,7 @@ func kinds() []kind {
 			Prefixes: []string{"AZURE_", "IDENTITY_ENDPOINT", "IDENTITY_HEADER"},
 			Keys:     []string{"AZURE_STORAGE_CONNECTION_STRING", "AZURE_STORAGE_KEY", "AZURE_STORAGE_SAS_TOKEN", "AZURE_CLIENT_ID"},
 		}},
+		{[]string{"swift"}, swift.Open, openstackauth.Variables()},
 	}
 }
 

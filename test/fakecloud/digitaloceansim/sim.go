@@ -46,8 +46,10 @@ func New(seed uint64) *Sim {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 			call := fakecloud.Call{Operation: operation, Kind: kind}
 			s.Handle(w, r, s, call, func(body []byte) fakecloud.Reply {
+				// Pages that only a fault has made are free, or they alone would use up the limit.
+				free := kind == fakecloud.Metadata || s.Faults().PageSize > 0 && r.URL.Query().Has("page")
 				switch {
-				case kind != fakecloud.Metadata && !s.allow():
+				case !free && !s.allow():
 					return s.Failure(call, http.StatusTooManyRequests)
 				case s.lacks(scope):
 					return s.Failure(call, http.StatusForbidden)

@@ -81,7 +81,7 @@ func (t *Timeline) ChangesByKey(ctx context.Context, span Span, filter Filter, f
 func (t *Timeline) Changes(ctx context.Context, span Span, filter Filter, f func(Change) error) error {
 	r := t.newReading(span.From, filter)
 	defer r.spool.Close()
-	byAge := spill.NewSorter(r.spool, 2*t.memory)
+	byAge := spill.NewSorter(r.spool, t.memory)
 	var order, encoded []byte
 	err := r.moves(ctx, span, func(m *move) error {
 		order = append(appendOrder(order[:0], m.after.step, m.after.revision, m.after.sub), m.key...)

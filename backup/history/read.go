@@ -56,7 +56,7 @@ const touchedBits = 1 << 23
 
 func (t *Timeline) newReading(from Point, filter Filter) *reading {
 	spool := spill.NewSpool(t.options.TempDir, t.memory)
-	return &reading{Timeline: t, filter: filter, from: from, spool: spool, sorter: spill.NewSorter(spool, 2*t.memory), seed: maphash.MakeSeed(), percent: -1}
+	return &reading{Timeline: t, filter: filter, from: from, spool: spool, sorter: spill.NewSorter(spool, t.memory), seed: maphash.MakeSeed(), percent: -1}
 }
 
 // plan adds the steps from a snapshot to a revision.

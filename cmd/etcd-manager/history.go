@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime/debug"
 	"strings"
 	"time"
 
@@ -82,6 +83,9 @@ func (f *readFlags) bindShowSecrets(cmd *cobra.Command) {
 
 // read runs an answer on the store, with its output buffered.
 func (f *readFlags) read(cmd *cobra.Command, g *globals, args []string, answer func(*browse.Browser, io.Writer) error) error {
+	// A read makes garbage fast, and may run on a node that has little memory to spare.
+	const heapLimit = 64 << 20
+	defer debug.SetMemoryLimit(debug.SetMemoryLimit(min(heapLimit, debug.SetMemoryLimit(-1))))
 	b, done, err := f.open(cmd, g, args)
 	defer done()
 	if err != nil {

@@ -132,7 +132,7 @@ func TestReadingAClustersPast(t *testing.T) {
 			t.Errorf("%s printed %q, want %q", line, got, want)
 		}
 	}
-	o.paste("show secret/db -n shop", "kind: Secret")
+	o.paste("show secret/db -n shop --show-secrets", "password: "+password)
 	o.paste("show widget/w -n shop"+opened, "size: 1")
 	o.paste("history --deleted", "name: db")
 	o.lacks("history", "lock", "node/n1")

@@ -44,9 +44,15 @@ func (w *whatFlags) given(args []string) bool {
 
 // open lists the store. Reads show their progress on a terminal, which done clears.
 func (w *whatFlags) open(cmd *cobra.Command, g *globals, args []string) (b *browse.Browser, done func(), err error) {
-	bar := newProgressBar(cmd.ErrOrStderr())
+	bar, drawn := newProgressBar(cmd.ErrOrStderr()), false
+	done = func() {
+		if drawn { // Or it would wipe an answer's last line.
+			bar.clear()
+		}
+		drawn = false
+	}
 	b = &browse.Browser{Catalog: kube.NewCatalog(w.etcdPrefix), Query: w.query, Note: func(note string) {
-		bar.clear()
+		done()
 		g.say(cmd.ErrOrStderr(), note)
 	}}
 	b.Query.Args = args
@@ -54,31 +60,31 @@ func (w *whatFlags) open(cmd *cobra.Command, g *globals, args []string) (b *brow
 		switch f := cmd.Flag(name); {
 		case f == nil || !f.Changed:
 		case f.Value.String() == "": // A script's unset variable must not select everything.
-			return nil, bar.clear, usageError(fmt.Errorf("--%s is missing its value: give one, or leave the flag out", name))
+			return nil, done, usageError(fmt.Errorf("--%s is missing its value: give one, or leave the flag out", name))
 		case name != "namespace" && name != "prefix":
 			b.Flags = append(b.Flags, "--"+name, text.ShellQuote(f.Value.String()))
 		}
 	}
 	if _, err := b.Catalog.Select(b.Query); err != nil && !errors.Is(err, kube.ErrUnknownResource) {
-		return nil, bar.clear, usageError(err)
+		return nil, done, usageError(err)
 	}
 	if b.Viewer.Keyring, err = readKeyring(w.encryptionConfig); err != nil {
-		return nil, bar.clear, usageError(err)
+		return nil, done, usageError(err)
 	}
 	if _, err := g.openStore(cmd); err != nil {
-		return nil, bar.clear, err
+		return nil, done, err
 	}
 	if b.Repository, err = g.openBackups(cmd, backup.Encryption{IdentityFile: g.identityFile(cmd, w.identityFile)}); err != nil {
-		return nil, bar.clear, err
+		return nil, done, err
 	}
 	b.Timeline, err = history.Open(cmd.Context(), b.Repository, history.Options{TempDir: roomyTempDir(), Progress: func(percent int) {
 		if percent == 100 {
-			bar.clear()
-		} else if bar.columns > 0 {
+			done()
+		} else if drawn = bar.columns > 0; drawn {
 			bar.show(operator.Progress{Percent: percent, Message: "reading the backups"})
 		}
 	}})
-	return b, bar.clear, err
+	return b, done, err
 }
 
 func readKeyring(path string) (*kube.Keyring, error) {

@@ -84,8 +84,11 @@ func (b *Browser) deleted(selection kube.Selection, last history.Change) error {
 		when = fmt.Sprintf("between %s, and %s, where %s", last.Prior, last.At, last.Across.Reason())
 	}
 	if _, single := selection.Key(); single {
-		return fmt.Errorf("%s was deleted %s: %s shows its last version", b.Catalog.Describe(last.Key), when,
-			b.command("show", selection.String(), b.Timeline.Flags(last.Prior, "to")))
+		words := []string{"show", selection.String(), b.Timeline.Flags(last.Prior, "to")}
+		if b.Viewer.ShowSecrets {
+			words = append(words, "--show-secrets")
+		}
+		return fmt.Errorf("%s was deleted %s: %s shows its last version", b.Catalog.Describe(last.Key), when, b.command(words...))
 	}
 	return fmt.Errorf("all of %s was deleted, the last %s: %s lists the deletions", selection, when, b.command("history", selection.String(), "--deleted"))
 }

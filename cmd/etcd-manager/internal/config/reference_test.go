@@ -69,7 +69,7 @@ These take ~--dry-run~ and ~--yes~. If standard input is a terminal they say wha
 | Command | With no terminal and no ~--yes~ |
 |---|---|
 | ~recover~, ~reset~, ~pool scale~, ~pool evict~ | Reads the answer from standard input, and stops without a ~y~ |
-| ~restore-backup~, ~replace-member~, a ~configure-cluster~ that shrinks or downgrades | Goes ahead |
+| ~restore-backup~, ~restore-objects~, ~replace-member~, a ~configure-cluster~ that shrinks or downgrades | Goes ahead |
 | ~export-backup~ over a file that exists | Refused |
 
 If the last report shows a quorum, ~recover~, and a ~--lost~ that names a healthy voter, first watch the store. They go on once the report says

@@ -85,6 +85,8 @@ func TestOnAzurite(t *testing.T) {
 		for _, err := range storetest.EveryCall(t.Context(), open(t, "missing/main", azurite.Env(server.URL)...), "a") {
 			storetest.WantFailure(t, err, "az storage container create --auth-mode login --account-name testaccount --name missing")
 		}
+		mixed := open(t, azurite.Account+"/"+server.Container(t), short(server.URL, "AZURE_STORAGE_KEY="+azurite.Key)...)
+		storetest.WantFailure(t, mixed.Probe(t.Context()), "take the account out of the URL")
 	})
 
 	t.Run("a probe names what is refused", func(t *testing.T) {

@@ -55,10 +55,15 @@ func (c *container) explain(err error) error {
 	code, message := said(err)
 	answer := fmt.Sprintf("the server answered %d %.300q", status, strings.Trim(code+": "+message, ": "))
 	switch {
+	case code == "ContainerNotFound" && c.root == "azureblob://"+c.account:
+		// Creating that container would give an empty store beside the real one.
+		return fmt.Errorf("the account %s has no container of its own name: while %s is set, a URL starts with the container, so unset it or take the account out of the URL", c.account, accountVariable)
 	case code == "ContainerNotFound":
 		return fmt.Errorf("the account %s has no container %s: run `az storage container create --auth-mode login --account-name %[1]s --name %[2]s`, or correct the URL (%s)", c.account, c.name, bothForms)
 	case strings.HasPrefix(code, "BlobImmutableDueTo"), code == "LeaseIdMissing", code == "SnapshotsPresent":
 		return fmt.Errorf("%w: %s", store.ErrLocked, answer)
+	case strings.HasPrefix(code, "FeatureNot"):
+		return fmt.Errorf("%w: %s", errors.ErrUnsupported, answer)
 	case code == "BlobArchived":
 		return fmt.Errorf("%s: move the blob to the hot or cool tier, and keep lifecycle rules from archiving the store", answer)
 	case code == "AuthorizationFailure":

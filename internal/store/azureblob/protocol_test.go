@@ -116,6 +116,20 @@ func TestAnImmutableContainer(t *testing.T) {
 	}
 }
 
+func TestAnAccountWithoutVersions(t *testing.T) {
+	s := openOn(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.FormValue("include") != "" {
+			refuse(w, http.StatusBadRequest, "FeatureNotYetSupportedForHierarchicalNamespaceAccounts")
+		}
+	})
+	if _, err := s.Versions(t.Context(), ""); !errors.Is(err, errors.ErrUnsupported) {
+		t.Errorf("Versions: %v", err)
+	}
+	if got, err := s.Protection(t.Context()); err != nil || got.Versioned != store.Unknown || got.Public != store.No {
+		t.Errorf("Protection = %+v, %v", got, err)
+	}
+}
+
 func TestAFailedBlockEndsAnEndlessUpload(t *testing.T) {
 	s := openOn(t, func(w http.ResponseWriter, r *http.Request) {
 		if r.FormValue("comp") != "block" {

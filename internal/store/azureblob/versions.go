@@ -114,7 +114,7 @@ func (c *container) Protection(ctx context.Context) (store.Protection, error) {
 	if err == nil || rest.Status(err) == http.StatusForbidden {
 		p.Versioned, err = c.versioned(ctx)
 	}
-	if err != nil && rest.Status(err) != http.StatusForbidden {
+	if err != nil && rest.Status(err) != http.StatusForbidden && !errors.Is(c.explain(err), errors.ErrUnsupported) {
 		return store.Protection{}, c.failure("examining", "", err)
 	}
 	return p, nil

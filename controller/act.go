@@ -42,9 +42,13 @@ func (c *Controller) carryOut(ctx context.Context, o *plan.Observation, step pla
 	case plan.Revive:
 		m.Revive()
 		return nil
+	case plan.Compact:
+		return m.Compact(a.Job, a.Revision)
+	case plan.Serve:
+		return c.serve(ctx, *step.Command)
 	case plan.Backup:
 		return c.backups.take(ctx, a.Job)
-	case plan.ClaimStore, plan.Record, plan.WriteSpec, plan.Queue, plan.ReportResult:
+	case plan.ClaimStore, plan.Record, plan.WriteSpec, plan.WriteQuota, plan.Queue, plan.ReportResult:
 		defer c.store.reread(ctx)
 		ctx, cancel := context.WithTimeout(ctx, storeLimit)
 		defer cancel()
@@ -101,9 +105,9 @@ func (c *Controller) obey(ctx context.Context, step plan.Step) error {
 	permit := func() (func(), error) { return c.permitOutage(ctx, step) }
 	switch a := step.Action.(type) {
 	case plan.Restart:
-		return m.Restart(a.Version, permit)
+		return m.Restart(a.Version, a.Quota, permit)
 	case plan.Defragment:
-		return m.Defragment(a.Job, permit)
+		return m.Defragment(a.Job, a.Full, permit)
 	case plan.Stage:
 		return m.Stage(a.Job, a.Source, a.Version, member.Sources{Store: c.opts.Repository, Peer: c.peers.snapshot})
 	}
@@ -148,7 +152,11 @@ func (c *Controller) changeEtcd(ctx context.Context, step plan.Step) error {
 	case plan.UpdatePeerURLs:
 		return client.UpdatePeerURLs(ctx, a.Member, a.PeerURLs)
 	case plan.MoveLeader:
-		return client.MoveLeader(ctx, a.Member)
+		err := client.MoveLeader(ctx, a.Member)
+		if err == nil && step.Rule == model.RuleSlowDisk {
+			c.opts.Member.NoteYield()
+		}
+		return err
 	case plan.ClearAlarm:
 		return client.Disarm(ctx, a.Alarm)
 	case plan.EnableDowngrade:
@@ -171,6 +179,10 @@ func (c *Controller) changeStore(ctx context.Context, step plan.Step) error {
 	case plan.ReportResult:
 		a.Result.Updated = time.Now()
 		return files.SetResult(ctx, *step.Command, a.Result)
+	case plan.WriteQuota:
+		if err := files.CreateQuota(ctx, a.Bytes); !errors.Is(err, store.ErrExists) {
+			return err
+		}
 	case plan.WriteSpec:
 		if a.Replace {
 			return files.SetSpec(ctx, a.Spec)

@@ -67,6 +67,7 @@ type Controller struct {
 	memory       plan.Memory
 	retries      map[model.Rule]*retry
 	coordinating bool
+	leader       model.MemberID
 }
 
 // New registers the peer API's routes. The transport must not be serving yet.

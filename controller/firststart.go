@@ -18,7 +18,7 @@ import (
 // replaced could serve again. The loop deals with what they do have against it.
 func (c *Controller) clearFirstStart(ctx context.Context) {
 	var o plan.Observation
-	defer func() { c.opts.Member.Release(o.Peers) }()
+	defer func() { c.opts.Member.Release(o.Peers, o.QuotaToAdopt()) }()
 	b := newBriefReports(c.peers)
 	defer close(b.over)
 	for began := time.Now(); time.Since(began) < member.ReleaseLimit; {

@@ -68,6 +68,18 @@ func (c *Controller) inform(ctx context.Context, o *plan.Observation, duties pla
 	c.opts.OnPeers(len(o.Peers))
 	c.census.consider(o, duties.Suspects)
 	c.backups.follow(ctx, o, duties)
+	if duties.HurriesLog {
+		c.opts.Keeper.Hurry()
+	}
+	if duties.TakesInventory {
+		c.opts.Member.TakeInventory()
+	}
+	if w := o.Witness(); w != nil && w.Etcd.Leader != c.leader {
+		if c.leader != 0 {
+			c.opts.Metrics.LeaderChanged()
+		}
+		c.leader = w.Etcd.Leader
+	}
 }
 
 // act carries a step out, and reports whether that went well.

@@ -29,6 +29,7 @@ func (c *Controller) observe(ctx context.Context) plan.Observation {
 func (c *Controller) report(ctx context.Context) model.Report {
 	r := c.opts.Member.Report(ctx)
 	r.Backup, r.Backups = c.backups.report()
+	r.Request = c.backups.served()
 	r.Current = c.journal.activity()
 	r.Warnings = slices.Concat(r.Warnings, c.opts.Warnings(), c.peers.warnings())
 	return r

@@ -124,7 +124,7 @@ func (w *storeWatch) fetchControl(ctx context.Context, surveying bool) (plan.Sto
 	v, err := w.opts.Files.Read(ctx)
 	view := plan.StoreView{
 		Owner: v.Owner, Spec: v.Spec, SpecMissing: v.SpecMissing, Created: v.Created, MarkerEmpty: v.MarkerEmpty,
-		Paused: v.Paused, Latest: v.Latest, Commands: v.Commands, Warnings: v.Warnings,
+		Paused: v.Paused, Latest: v.Latest, Commands: v.Commands, Warnings: v.Warnings, Quota: v.Quota, QuotaMissing: v.QuotaMissing,
 	}
 	if v.SpecError != nil && !w.opts.Policy.Static {
 		view.SpecError = v.SpecError.Error()

@@ -16,7 +16,7 @@ const (
 	counterInterval = 10 * time.Second
 )
 
-// keepHouse renews certificates, watches a silent etcd, advances the counter and removes leftovers.
+// keepHouse renews certificates, watches a silent etcd and times its disk, advances the counter and removes leftovers.
 func (m *Member) keepHouse(ctx context.Context) {
 	m.removeLeftovers()
 	advanced, revision := time.Now(), m.State().Revision
@@ -32,6 +32,7 @@ func (m *Member) keepHouse(ctx context.Context) {
 		m.warn("revocation", m.process().config.CheckCRLs())
 		m.dropStaged()
 		m.watchSilence(ctx)
+		m.readTimings()
 		if now := m.State().Revision; now != revision && time.Since(advanced) >= counterInterval {
 			m.advanceCounter()
 			advanced, revision = time.Now(), now

@@ -85,6 +85,10 @@ type Member struct {
 	busy       model.StepKind
 	stage      staging
 	defrag     model.Job
+	space      space
+	yielded    time.Time
+	// olderPeers is true while a manager of the first release answers.
+	olderPeers bool
 	warnings   map[topic]string
 }
 
@@ -144,8 +148,12 @@ func (m *Member) Run(ctx context.Context) {
 	m.jobs.Wait()
 }
 
-// Release lets etcd start, now that the peers have nothing against this disk.
-func (m *Member) Release(peers []model.Report) {
+// Release lets etcd start, now that the peers have nothing against this disk. Quota, unless it is zero,
+// is the cluster's: a member that was away while that rose would stop every write with its old one.
+func (m *Member) Release(peers []model.Report, quota int64) {
+	if quota != 0 && quota != m.State().Quota {
+		m.warn("state", m.Apply(func(s model.State, _ model.DiskID) (model.State, error) { return s.WithQuota(quota), nil }))
+	}
 	m.mu.Lock()
 	m.managed = managedURLs(peers)
 	m.mu.Unlock()

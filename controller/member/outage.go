@@ -15,14 +15,14 @@ const defragLimit = 10 * time.Minute
 // Permit decides whether an outage may begin. done is called when it has ended.
 type Permit func() (done func(), err error)
 
-// Restart restarts etcd beside the loop, at a version unless that is zero.
-func (m *Member) Restart(version model.Version, permit Permit) error {
-	return m.interrupt(model.StepRestart, permit, func() { m.restart(version) })
+// Restart restarts etcd beside the loop, at a version and with a quota unless they are zero.
+func (m *Member) Restart(version model.Version, quota int64, permit Permit) error {
+	return m.interrupt(model.StepRestart, permit, func() { m.restart(version, quota) })
 }
 
-// Defragment defragments etcd's database beside the loop.
-func (m *Member) Defragment(job model.JobID, permit Permit) error {
-	return m.interrupt(model.StepDefrag, permit, func() { m.defragment(job) })
+// Defragment defragments etcd's database beside the loop. Full says that writes have stopped.
+func (m *Member) Defragment(job model.JobID, full bool, permit Permit) error {
+	return m.interrupt(model.StepDefrag, permit, func() { m.defragment(job, full) })
 }
 
 // interrupt takes the member out of service. It shows as busy before it asks permit, so
@@ -56,10 +56,12 @@ func (m *Member) interrupt(kind model.StepKind, permit Permit, work func()) erro
 	return err
 }
 
-func (m *Member) restart(version model.Version) {
+func (m *Member) restart(version model.Version, quota int64) {
 	m.change.Lock()
 	defer m.change.Unlock()
-	err := m.apply(func(s model.State, _ model.DiskID) (model.State, error) { return s.WithVersion(version), nil }, nil)
+	err := m.apply(func(s model.State, _ model.DiskID) (model.State, error) {
+		return s.WithVersion(version).WithQuota(quota), nil
+	}, nil)
 	m.warn("state", err)
 	if err == nil {
 		m.stopEtcd(true)
@@ -69,14 +71,22 @@ func (m *Member) restart(version model.Version) {
 	m.busy = ""
 }
 
-func (m *Member) defragment(job model.JobID) {
+func (m *Member) defragment(job model.JobID, full bool) {
 	m.mu.Lock()
 	m.defrag = model.Job{ID: job}
 	m.mu.Unlock()
-	m.handOver()
 	ctx, cancel := context.WithTimeout(m.life, defragLimit)
 	defer cancel()
-	err := m.client.Defragment(ctx)
+	var err error
+	if full {
+		// This member may still be at the compaction that the leader has ended.
+		err = m.client.AwaitCompaction(ctx)
+	} else {
+		m.handOver()
+	}
+	if err == nil {
+		err = m.client.Defragment(ctx)
+	}
 	if err != nil {
 		m.log().Error(err, "Defragmentation failed")
 	}

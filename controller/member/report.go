@@ -29,7 +29,7 @@ func (m *Member) Report(ctx context.Context) model.Report {
 	r := m.Describe(ctx)
 	// An answer about one disk or generation must not be reported with the state of the next.
 	if status != nil && r.State.Runs() && r.State.Disk == before.Disk && r.State.Known.Token() == before.Known.Token() {
-		r.Etcd, r.Hash = status, m.currentHash(status)
+		r.Etcd, r.Hash, r.Growth = status, m.currentHash(status), m.noteSize(status.DBInUse)
 	}
 	return r
 }
@@ -38,11 +38,13 @@ func (m *Member) Report(ctx context.Context) model.Report {
 func (m *Member) Describe(ctx context.Context) model.Report {
 	r := model.Report{
 		Name: m.opts.Name, Time: time.Now(), Boot: m.boot, Protocol: model.CurrentProtocol, BootCounter: m.bootCounter, Location: m.opts.Location,
-		PeerURLs: m.urls.Peer, ClientURLs: m.urls.Client, Binaries: m.finder.Binaries(ctx), Quota: etcd.Quota(m.opts.Env),
+		PeerURLs: m.urls.Peer, ClientURLs: m.urls.Client, Binaries: m.finder.Binaries(ctx),
 	}
 	m.mu.Lock()
 	r.State, r.Position, r.Process, r.Busy = m.state, m.position, m.run.report(), m.busy
 	r.Stage, r.Staged, r.Defrag = m.stage.job, m.stage.held, m.defrag
+	r.Quota, r.Compaction, r.Inventory = m.quota(), m.space.compaction, m.space.inventory
+	r.Latency, r.Yielded = m.run.timings.latency(r.Time), m.yielded
 	r.Warnings = slices.Sorted(maps.Values(m.warnings))
 	m.mu.Unlock()
 
@@ -99,6 +101,7 @@ func (m *Member) probe(ctx context.Context) *model.EtcdStatus {
 		m.opts.OnChange()
 	}
 	m.run.attempt = attempt{config: run.config, started: run.started, heard: time.Now(), answered: true, probeErr: status.QuorumError, user: m.run.user, hang: m.run.hang}
+	m.run.timings.committed = status.Committed
 	return status
 }
 
@@ -137,7 +140,8 @@ func (m *Member) currentHash(status *model.EtcdStatus) *model.KVHash {
 	if !slices.Equal(h.alarms, status.Alarms) {
 		h.value, h.alarms = nil, status.Alarms
 	}
-	if len(status.Alarms) == 0 {
+	// A coordinator of the first release reads from the hash how far a full database is compacted.
+	if len(status.Alarms) == 0 || !m.olderPeers && !slices.Contains(status.Alarms, model.AlarmCorrupt) {
 		return nil
 	}
 	if (h.value == nil || h.applied != status.Applied) && !h.running && time.Now().After(h.next) {

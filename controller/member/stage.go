@@ -105,7 +105,7 @@ func (m *Member) makeSnapshot(ctx context.Context, source model.Source, version 
 	if err := m.opts.Mounted(); err != nil {
 		return s, err
 	}
-	w := restore.Workspace{Dir: m.dir.own("work"), Env: m.opts.Env, Progress: progress}
+	w := restore.Workspace{Dir: m.dir.own("work"), Env: m.env(m.State()), Progress: progress}
 	defer func() { _ = os.RemoveAll(w.Dir) }()
 	switch {
 	case source.Snapshot != nil:

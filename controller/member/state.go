@@ -109,7 +109,7 @@ func (m *Member) adopt(next model.State) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if next.Membership == nil || m.state.Membership == nil || next.Membership.Token != m.state.Membership.Token {
-		m.members, m.logFault = nil, 0
+		m.members, m.logFault, m.space = nil, 0, space{}
 	}
 	m.state, m.position = next, position
 }
@@ -141,6 +141,7 @@ func (m *Member) Notice(o model.Findings) {
 
 	m.mu.Lock()
 	m.successors = o.Successors
+	m.olderPeers = slices.ContainsFunc(o.Peers, func(r model.Report) bool { return r.Protocol < model.ProtocolSecondRelease })
 	if m.run.starts > 0 { // Until then Release knows better: the loop's first looks miss slow peers.
 		m.managed = managedURLs(o.Peers)
 	}

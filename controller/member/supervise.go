@@ -23,6 +23,8 @@ const (
 type process struct {
 	handle *etcd.Process // Nil while none runs.
 	attempt
+	quota   int64
+	timings timings
 	starts  int
 	crashes int
 	lastErr string
@@ -199,7 +201,7 @@ func (m *Member) startEtcd(ctx context.Context, state model.State) (*etcd.Proces
 	}
 	c := etcd.Config{
 		Binary: binary, Name: m.opts.Name, DataDir: m.dir.data(membership.Token), Token: membership.Token,
-		InitialCluster: membership.Initial, Existing: membership.Joined, Env: m.opts.Env,
+		InitialCluster: membership.Initial, Existing: membership.Joined, Env: m.env(state),
 		PeerURLs: m.urls.Peer, ClientURLs: m.urls.Client, MetricsURLs: m.urls.Metrics,
 		ListenPeerURLs: m.urls.ListenPeer, ListenClientURLs: m.urls.ListenClient, LocalURL: m.urls.Local,
 	}
@@ -227,6 +229,7 @@ func (m *Member) startEtcd(ctx context.Context, state model.State) (*etcd.Proces
 	}
 	now := time.Now()
 	m.run.handle, m.run.attempt = handle, attempt{config: c, started: now, heard: now}
+	m.run.quota, m.run.timings = etcd.Quota(c.Env), timings{}
 	m.opts.OnChange()
 	return handle, nil
 }

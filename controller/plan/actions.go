@@ -75,15 +75,18 @@ type (
 		Terms   model.Terms   `json:"terms"`
 		Outcome model.Outcome `json:"outcome"`
 	}
-	// Restart restarts etcd, at Version if one is given.
+	// Restart restarts etcd, at Version and with Quota if they are given.
 	Restart struct {
 		Outage
 		Version model.Version `json:"version,omitzero"`
+		Quota   int64         `json:"quota,omitempty"`
 	}
 	// Defragment rewrites the member's database file.
 	Defragment struct {
 		Outage
 		Job model.JobID `json:"job"`
+		// Full means that writes have stopped, so a leader gains nothing by handing over.
+		Full bool `json:"full,omitempty"`
 	}
 )
 
@@ -106,6 +109,11 @@ type (
 	}
 	// MoveLeader hands leadership to a member.
 	MoveLeader struct{ Member model.MemberID }
+	// Compact drops the history before a revision, beside the loop.
+	Compact struct {
+		Job      model.JobID
+		Revision int64
+	}
 	// ClearAlarm ends one of etcd's alarms.
 	ClearAlarm struct{ Alarm model.AlarmKind }
 	// EnableDowngrade lets members run the previous minor version.
@@ -125,6 +133,8 @@ type (
 		Spec    model.Spec
 		Replace bool
 	}
+	// WriteQuota creates the file of the cluster's quota.
+	WriteQuota struct{ Bytes int64 }
 	// Queue asks for a command, as an operator would.
 	Queue struct{ Command model.Command }
 	// ReportResult begins or ends the step's command.
@@ -151,12 +161,14 @@ func (Promote) Kind() model.StepKind         { return model.StepPromote }
 func (Remove) Kind() model.StepKind          { return model.StepRemove }
 func (UpdatePeerURLs) Kind() model.StepKind  { return model.StepUpdateURLs }
 func (MoveLeader) Kind() model.StepKind      { return model.StepMoveLeader }
+func (Compact) Kind() model.StepKind         { return model.StepCompact }
 func (ClearAlarm) Kind() model.StepKind      { return model.StepDisarm }
 func (EnableDowngrade) Kind() model.StepKind { return model.StepEnableDowngrade }
 func (CancelDowngrade) Kind() model.StepKind { return model.StepCancelDowngrade }
 func (ClaimStore) Kind() model.StepKind      { return model.StepClaim }
 func (Record) Kind() model.StepKind          { return model.StepRecord }
 func (WriteSpec) Kind() model.StepKind       { return model.StepWriteSpec }
+func (WriteQuota) Kind() model.StepKind      { return model.StepWriteQuota }
 func (Queue) Kind() model.StepKind           { return model.StepQueue }
 func (ReportResult) Kind() model.StepKind    { return model.StepReport }
 func (Backup) Kind() model.StepKind          { return model.StepBackup }

@@ -4,49 +4,60 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"time"
 
 	"etcd-manager/internal/model"
 )
 
-// mendNoSpace defragments after each compaction, and clears the alarm once every
-// member has room. It never compacts: the history is the user's.
+// mendNoSpace drops history, defragments, and clears the alarm once every member has room.
 func mendNoSpace(p *planner) *Step {
 	const r = model.RuleNoSpace
-	if !slices.Contains(p.Self.Etcd.Alarms, model.AlarmNoSpace) {
+	if !p.full() {
 		return nil
 	}
+	cramped := func(m Member) bool { return m.Healthy && m.Report.Etcd.DBSize >= ceiling(m.Report.Quota) }
 	var stuck *Step
 	// etcd does not defragment a learner, which would raise the alarm again.
 	for _, m := range p.cluster.Learners {
-		if m.Healthy && m.Report.Etcd.DBSize >= m.Report.Quota {
+		if cramped(m) {
 			stuck = waitStep(r, "the database is full, and %s can be defragmented only once it is promoted", m.Called())
 		}
 	}
+	last, _ := p.lastCompaction()
+	job := model.JobID(fmt.Sprint("compacted-", last.Revision))
 	for _, m := range p.leaderLast() {
-		report := m.Report
-		if report.Etcd.DBSize < report.Quota/100*90 {
+		if !cramped(m) {
 			continue
 		}
-		if report.Hash == nil {
-			return waitStep(r, "the database is full; waiting for %s to say how far it is compacted", m.Called())
+		if s := p.dropHistoryWhenFull(); s != nil {
+			return s
 		}
-		// The size in use lags behind a compaction, so each one earns a try.
-		job := model.JobID(fmt.Sprintf("compacted-%d-at-%d", report.Hash.Compacted, report.Hash.Revision))
-		tried := report.Defrag.ID == job && !report.Defrag.Running()
-		freed := report.Etcd.DBInUse < report.Quota/100*80 || report.Defrag.Error != ""
-		switch {
-		case report.Busy == "" && lacksRoom(m) != "":
-			stuck = waitStep(r, "the database is full, and %s", lacksRoom(m))
-		case !tried || freed && report.Time.Sub(report.Defrag.Ended) >= 10*time.Second:
-			return defragmentOne(m, repairOf(m), r, job)
+		switch busy := m.Report.Busy != ""; {
+		case !busy && !p.worthDefragmenting(m, job):
+			stuck = cmp.Or(stuck, waitStep(r, "the database is full%s: %s", after(", since ", p.crowding()), p.roomAdvice()))
+		case !busy && p.lacksRoom(m) != "":
+			stuck = waitStep(r, "the database is full, and %s", p.lacksRoom(m))
 		default:
-			stuck = cmp.Or(stuck, waitStep(r, "the database of %s is full, at %d of %d MiB: delete keys and run `etcdctl compact`, or raise ETCD_QUOTA_BACKEND_BYTES",
-				m.Called(), report.Etcd.DBSize/mebibyte, report.Quota/mebibyte))
+			return p.defragmentOne(m, repairOf(m), r, job)
 		}
 	}
-	s := step(ClearAlarm{Alarm: model.AlarmNoSpace}, r, "clearing the NOSPACE alarm, since there is room again")
-	return cmp.Or(stuck, s)
+	// A member that is being defragmented may not answer, and may still be full afterwards.
+	if m, found := p.cluster.Find(func(m Member) bool { return m.Report != nil && m.Report.Busy == model.StepDefrag }); found {
+		return waitStep(r, "the database is full, and %s", model.BusyWith(m.Called(), model.StepDefrag))
+	}
+	return cmp.Or(stuck, step(ClearAlarm{Alarm: model.AlarmNoSpace}, r, "clearing the NOSPACE alarm, since there is room again"))
+}
+
+// worthDefragmenting reports whether that may give a full member room. Job names the last compaction.
+func (p *planner) worthDefragmenting(m Member, job model.JobID) bool {
+	r := m.Report
+	if p.live() < ceiling(r.Quota) {
+		again := r.Defrag.Error != "" || r.Etcd.DBSize-p.live() >= r.Quota/20
+		return r.Defrag.ID != job || again && r.Time.Sub(r.Defrag.Ended) >= defragPause
+	}
+	// The size in use may lag, and counts half-empty pages. One member's try tells for all.
+	return !slices.ContainsFunc(p.cluster.Voters, func(v Member) bool {
+		return v.Report != nil && (v.Report.Defrag.ID == job || v.Report.Time.Sub(v.Report.Defrag.Ended) < min(p.Full.For, defragRest))
+	})
 }
 
 // mendCorrupt replaces the member whose data differs from the majority's. The

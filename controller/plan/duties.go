@@ -14,6 +14,10 @@ type Duties struct {
 	Coordinates, RereadStore bool
 	// BacksUp starts the snapshots and the change log. KeepsBackingUp lets them go on.
 	BacksUp, KeepsBackingUp bool
+	// HurriesLog has the change log stored at once, since a compaction waits for it.
+	HurriesLog bool
+	// TakesInventory has every key read, to name what fills the database.
+	TakesInventory bool
 	// Surveys asks for more of the store than its control files.
 	Surveys bool
 	// Suspects are the silent voters about whose volumes the provider is asked.
@@ -30,15 +34,13 @@ func (p *planner) suspects() []model.Name {
 
 // Findings is what the member itself should remember of an observation.
 func (o *Observation) Findings() model.Findings {
-	f := model.Findings{Self: o.Self, Peers: o.Peers}
+	f := model.Findings{Self: o.Self, Peers: o.Peers, Quota: o.QuotaToAdopt()}
 	if o.SpecFresh() {
 		f.Spec = o.Store.Spec
 	}
 	if c := o.Cluster(); c != nil {
-		for _, v := range c.Voters {
-			if v.Healthy && v.Report.Busy == "" && v.Report.Name != o.Self.Name {
-				f.Successors = append(f.Successors, v.ID)
-			}
+		for _, v := range o.successors(c) {
+			f.Successors = append(f.Successors, v.ID)
 		}
 	}
 	return f

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -13,10 +14,12 @@ import (
 // an observation of its own. A kind that it does not know is refused.
 func Gate(o *Observation, s Step) error {
 	switch a := s.Action.(type) {
-	case AddLearner, Promote, Remove, UpdatePeerURLs, MoveLeader, ClearAlarm, EnableDowngrade, CancelDowngrade:
+	case AddLearner, Promote, Remove, UpdatePeerURLs, Compact, ClearAlarm, EnableDowngrade, CancelDowngrade:
 		return gateLeader(o, s)
+	case MoveLeader:
+		return gateHandOver(o, s, a)
 	case Restart:
-		return gateOutage(o, s, a.Outage)
+		return cmp.Or(gateOutage(o, s, a.Outage), gateQuota(o, a))
 	case Defragment:
 		return gateOutage(o, s, a.Outage)
 	case Retire:
@@ -27,9 +30,11 @@ func Gate(o *Observation, s Step) error {
 		if c := o.Cluster(); c == nil || len(c.Unready(0)) > 0 || o.agreementOpen() {
 			return errors.New("data that was set aside stays until every voter is healthy")
 		}
+	case Serve:
+		return gateServe(o, s)
 	case Accept:
 		return gateAccept(o, s, a)
-	case ClaimStore, Record, WriteSpec, Queue, ReportResult, Backup:
+	case ClaimStore, Record, WriteSpec, WriteQuota, Queue, ReportResult, Backup:
 		if conflict := o.StoreConflict(); conflict != "" {
 			return errors.New(conflict)
 		}
@@ -89,8 +94,10 @@ func gateLeader(o *Observation, s Step) error {
 		}
 	case UpdatePeerURLs:
 		_, err = listed(c, a.Member)
-	case MoveLeader:
-		err = healthy(c, a.Member)
+	case Compact:
+		if a.Revision > o.droppable() && !o.storeFailsFullDatabase() {
+			return errors.New("the store does not have that history yet")
+		}
 	case Promote:
 		if err = healthy(c, a.Member); err == nil {
 			err = gateVoters(c, len(c.Voters)+1, c.Unready(0))
@@ -99,6 +106,29 @@ func gateLeader(o *Observation, s Step) error {
 		err = gateRemove(o, c, a)
 	}
 	return err
+}
+
+// gateHandOver takes the quorum's word for who leads: a leader with a slow disk may not
+// answer its own manager in time.
+func gateHandOver(o *Observation, s Step, a MoveLeader) error {
+	c, err := gateCurrent(o, s)
+	switch {
+	case err != nil:
+		return err
+	case !o.leadsHere(c) && (c.Witness != &o.Self || !o.Self.Etcd.IsLeader()):
+		return errors.New("only the leader's manager hands over leadership")
+	}
+	return healthy(c, a.Member)
+}
+
+// gateQuota refuses a lower quota under which the member's file would be full at once.
+func gateQuota(o *Observation, a Restart) error {
+	for _, r := range o.Reports() {
+		if slices.Contains(a.On, r.Name) && a.Quota > 0 && a.Quota < r.Quota && (r.Etcd == nil || r.Etcd.DBSize >= ceiling(a.Quota)) {
+			return fmt.Errorf("the database of %s may not fit that quota", r.Name)
+		}
+	}
+	return nil
 }
 
 func listed(c *Cluster, id model.MemberID) (Member, error) {

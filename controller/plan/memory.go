@@ -12,6 +12,7 @@ import (
 // afresh with each daemon, which only ever makes a manager more patient.
 type Memory struct {
 	timers       timers
+	fullness     fullness
 	resting      map[model.Rule]rest
 	coordinating bool
 	// backedUp is when backups were last seen to be this manager's duty.
@@ -36,6 +37,7 @@ func (m *Memory) Update(o *Observation) Duties {
 	}
 	m.coordinating = d.Coordinates
 	m.timers.update(o)
+	m.fullness.update(p)
 	o.Resting = map[model.Rule]string{}
 	for rule, r := range m.resting {
 		if o.Now.Before(r.until) {
@@ -43,10 +45,13 @@ func (m *Memory) Update(o *Observation) Duties {
 		}
 	}
 	d.Surveys, d.Suspects, d.BacksUp = surveys(o), newPlanner(o).suspects(), backsUp(o)
-	if d.BacksUp {
+	d.HurriesLog, d.TakesInventory = p.hurriesLog(), p.wantsInventory()
+	// The change log outlasts the defragmentation of a leader that does not hand over.
+	pausing := o.Self.Busy == model.StepDefrag && (p.cluster == nil || o.leadsHere(p.cluster)) && o.Now.Sub(m.backedUp) < dutyGrace
+	if d.BacksUp || pausing {
 		m.backedUp = o.Now
 	}
-	unsure := o.Self.State.Runs() && o.Self.Busy == "" && !o.Self.Serves(o.Token()) && o.Now.Sub(m.backedUp) < dutyGrace
+	unsure := o.Self.State.Runs() && (o.Self.Busy == "" || pausing) && !o.Self.Serves(o.Token()) && o.Now.Sub(m.backedUp) < dutyGrace
 	d.KeepsBackingUp = d.BacksUp || unsure && o.OwnsStore()
 	return d
 }
@@ -77,6 +82,26 @@ func (m *Memory) Succeeded(s Step) {
 	if s.Rule == model.RuleHealth { // Only mendLinks takes steps under this rule.
 		m.timers.refusals = refusals{handedOver: s.Kind() == model.StepMoveLeader}
 	}
+}
+
+// fullness times a NOSPACE alarm.
+type fullness struct {
+	since, advanced time.Time
+	logged          int64
+}
+
+func (f *fullness) update(p *planner) {
+	switch {
+	case p.cluster == nil: // A sole voter is silent while it is defragmented.
+		return
+	case !p.full():
+		*f = fullness{}
+		return
+	}
+	if f.since.IsZero() || !p.Self.Etcd.IsLeader() || p.droppable() > f.logged {
+		f.since, f.advanced, f.logged = cmp.Or(f.since, p.Now), p.Now, p.droppable()
+	}
+	p.Full = Full{For: p.Now.Sub(f.since), LogStalled: p.Now.Sub(f.advanced)}
 }
 
 // timers measure how long conditions have lasted.

@@ -34,6 +34,7 @@ type Observation struct {
 	// Leaderless is how long no quorum has been in sight.
 	Leaderless time.Duration `json:"leaderless,omitempty"`
 	Refusal    Refusal       `json:"refusal,omitzero"`
+	Full       Full          `json:"full,omitzero"`
 	// Resting holds the error of each rule whose last step failed a moment ago.
 	// Other rules go first meanwhile.
 	Resting map[model.Rule]string `json:"resting,omitempty"`
@@ -45,6 +46,13 @@ type Refusal struct {
 	For time.Duration `json:"for"`
 	// HandedOver means that it has already given up leadership once for that.
 	HandedOver bool `json:"handedOver,omitempty"`
+}
+
+// Full is for how long the NOSPACE alarm has been on. LogStalled is the part of that since
+// the change log last advanced.
+type Full struct {
+	For        time.Duration `json:"for"`
+	LogStalled time.Duration `json:"logStalled"`
 }
 
 // Census is what discovery knows of the members.

@@ -34,7 +34,7 @@ func Next(o Observation) Step {
 	}
 	if coordinator := p.coordinator(); coordinator != o.Self.Name {
 		// The leader's manager may be kOps' own, or one that names no store.
-		if s := p.first(claimAsMember, prune); s != nil {
+		if s := p.first(leaveSlowDisk, claimAsMember, prune); s != nil {
 			return *s
 		}
 		return p.otherwise(p.follow(coordinator))
@@ -64,11 +64,11 @@ func (p *planner) coordinate() *Step {
 		return p.first(runCommand, claimAsMember, recordGeneration, leaveToUpstream)
 	}
 	if p.Store.Paused && !p.ForeignStore() {
-		return p.first(runCommand, claimAsMember, recordGeneration, writeSpec, paused)
+		return p.first(runCommand, claimAsMember, recordGeneration, writeSpec, writeQuota, paused)
 	}
 	return p.first(
-		updateAddress, mendLinks, replaceLost, mendCorrupt, mendNoSpace, runCommand, tendLearner, grow, shrink,
-		claimAsMember, recordGeneration, writeSpec, changeVersion, reloadTrust, defragment, reportHealth,
+		updateAddress, mendLinks, replaceLost, mendCorrupt, changeQuota, mendNoSpace, runCommand, leaveSlowDisk, tendLearner, grow, shrink,
+		claimAsMember, recordGeneration, writeSpec, writeQuota, dropHistory, changeVersion, reloadTrust, defragment, reportHealth,
 	)
 }
 
@@ -162,6 +162,9 @@ func (p *planner) follow(coordinator model.Name) *Step {
 		return waitStep(model.RuleUpstream, "only supervising and backing up, since kOps' etcd-manager may still be in charge of %s", model.JoinNames(outside))
 	}
 	leader, _ := p.cluster.WithID(p.cluster.Witness.Etcd.Leader)
+	if leader.Report != nil && leader.Report.Busy == model.StepDefrag {
+		return waitStep(model.RuleFollow, "%s", model.BusyWith(leader.Called(), model.StepDefrag))
+	}
 	if leader.Report != nil || leader.ID == 0 {
 		return waitStep(model.RuleFollow, "etcd is changing its leader")
 	}

@@ -137,6 +137,9 @@ func (w *world) describeMember(leader *node, m model.EtcdMember) string {
 	} else if name, notes = n.name, append(notes, n.etcd.version.String()); n == leader {
 		notes = append(notes, "leader")
 	}
+	if n != nil && n.etcd != nil && n.etcd.quota != simQuota {
+		notes = append(notes, fmt.Sprint(n.etcd.quota/mib, "MiB"))
+	}
 	if m.Learner {
 		notes = append(notes, "learner")
 	}

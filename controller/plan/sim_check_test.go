@@ -276,6 +276,8 @@ func (w *world) shortfall() string {
 			if n.state.Membership != nil || n.disk.data != nil {
 				return string(n.name) + " is neither member nor spare"
 			}
+		case w.store.quota != 0 && (n.etcd.quota != w.store.quota || n.disk.state.Quota != w.store.quota):
+			return string(n.name) + " has another quota"
 		case n.etcd.version != spec.EtcdVersion || n.etcd.trust != w.trust || n.disk.data.diverged || d.last.member(n.disk.data.id).PeerURLs[0] != w.url(n):
 			return string(n.name) + " has an old version, CA or address, or wrong data"
 		}

@@ -47,7 +47,7 @@ func (w *world) groupOf(g *model.Generation) *group {
 		if g.Snapshot == nil {
 			genesis.revision = 1
 		}
-		w.groups[g.Token] = &group{Generation: g, genesis: genesis, committed: genesis, acked: genesis, inUse: mib, version: model.Version{Major: 3, Minor: g.EtcdVersion.Minor}}
+		w.groups[g.Token] = &group{Generation: g, genesis: genesis, committed: genesis, acked: genesis, inUse: mib, live: mib, version: model.Version{Major: 3, Minor: g.EtcdVersion.Minor}}
 	}
 	return w.groups[g.Token]
 }
@@ -151,7 +151,12 @@ func (w *world) etcdStep(n *node, s plan.Step) error {
 	case plan.UpdatePeerURLs:
 		w.changeMember(leader, a.Member, func(m *model.EtcdMember) { m.PeerURLs = a.PeerURLs })
 	case plan.MoveLeader:
+		if s.Rule == model.RuleSlowDisk {
+			w.checkYield(n, target)
+		}
 		return w.moveLeader(leader, target)
+	case plan.Compact:
+		w.compact(n, a)
 	case plan.ClearAlarm:
 		d.alarms = filter(d.alarms, func(alarm model.AlarmKind) bool { return alarm != a.Alarm })
 	case plan.EnableDowngrade:

@@ -42,6 +42,9 @@ type manager struct {
 	heard map[model.MemberID]time.Time
 
 	stage, defrag, backup model.Job
+	compaction            model.Compaction
+	inventory             *model.Inventory
+	yielded               time.Time
 	staging               plan.Stage
 	outage                *outage
 	crashes               int
@@ -86,8 +89,8 @@ func (w *world) report(n *node) model.Report {
 	r := model.Report{
 		Name: n.name, Time: w.now, Protocol: model.CurrentProtocol, Boot: n.boot, BootCounter: n.bootCounter, Location: model.Location{Zone: n.zone},
 		PeerURLs: []string{w.url(n)}, Binaries: n.binaries, State: n.state, HasData: n.disk.data != nil, SetAside: n.disk.aside,
-		Process: model.Process{Crashes: n.crashes, Error: n.lastError, Damaged: n.damaged}, Etcd: etcd, Quota: simQuota, FreeBytes: n.free,
-		Stage: n.stage, Defrag: n.defrag, Backup: n.backup,
+		Process: model.Process{Crashes: n.crashes, Error: n.lastError, Damaged: n.damaged}, Etcd: etcd, Quota: n.quota(), FreeBytes: n.free,
+		Stage: n.stage, Defrag: n.defrag, Backup: n.backup, Compaction: n.compaction, Yielded: n.yielded, Inventory: n.inventory, Backups: w.backupStatus(n),
 	}
 	if n.older {
 		r.Protocol = 0
@@ -107,6 +110,7 @@ func (w *world) report(n *node) model.Report {
 	}
 	if p := n.etcd; p != nil {
 		r.Process.Running, r.Process.Answered, r.Process.Silent, r.TrustStale = true, p.answered, w.now.Sub(p.heard), p.trust != w.trust
+		r.Latency = p.syncs.Latency(w.now)
 	}
 	if n.outage != nil {
 		r.Busy = n.outage.step.Kind()
@@ -216,6 +220,7 @@ func (w *world) plan(n *node, o *plan.Observation) {
 		w.proposals++
 	}
 	w.keepStore(n, o, s)
+	w.doDuties(n)
 	w.checkReason(s)
 	if !s.Waits() || s.Reason != n.current.Reason && s.Rule != model.RuleFollow {
 		w.trace = append(w.trace, fmt.Sprintf("%s: %s [%s] %s", n.name, describe(s), s.Rule, s.Reason))
@@ -336,7 +341,7 @@ func (w *world) deliver(i int) {
 
 func (w *world) carryOut(n *node, s plan.Step, since int) error {
 	switch a := s.Action.(type) {
-	case plan.ClaimStore, plan.Record, plan.WriteSpec, plan.Queue, plan.ReportResult:
+	case plan.ClaimStore, plan.Record, plan.WriteSpec, plan.WriteQuota, plan.Queue, plan.ReportResult:
 		return w.storeStep(n, s)
 	case plan.Backup:
 		n.backup = n.backup.Begin(a.Job)

@@ -31,6 +31,7 @@ func (w *world) apply(n *node, s plan.Step) error {
 	n.state = next
 	if s.Kind() == model.StepInstall || s.Kind() == model.StepRetire {
 		n.etcd, n.disk.aside, n.disk.data, n.damaged = nil, n.disk.aside || n.disk.data != nil, nil, false
+		n.compaction, n.inventory = model.Compaction{}, nil
 	}
 	if s.Kind() == model.StepInstall {
 		w.checkFounding(next.Known.Generation)
@@ -58,6 +59,7 @@ func (w *world) work(n *node) {
 		return
 	}
 	w.supervise(n)
+	w.workDatabase(n)
 	if n.outage != nil {
 		w.workOutage(n)
 	}
@@ -160,7 +162,7 @@ func (w *world) workOutage(n *node) {
 	}
 	err := w.gate(n, s)
 	if a, restarts := s.Action.(plan.Restart); restarts && err == nil {
-		n.state = n.state.WithVersion(a.Version)
+		n.state = n.state.WithVersion(a.Version).WithQuota(a.Quota)
 		n.save()
 	}
 	if err != nil {
@@ -169,7 +171,9 @@ func (w *world) workOutage(n *node) {
 		return
 	}
 	served := w.leaderOf(n) != nil
-	w.handOver(n)
+	if a, _ := s.Action.(plan.Defragment); !a.Full {
+		w.handOver(n)
+	}
 	o.begun = true
 	if s.Kind() == model.StepRestart {
 		n.etcd = nil
@@ -222,7 +226,7 @@ func (w *world) supervise(n *node) {
 	}
 	n.damaged = false
 	membership.Started, membership.Ran, d.ran = true, binary, binary.Actual
-	n.state.Membership, n.disk.data, n.etcd = &membership, d, &process{version: binary.Actual, trust: w.trust, heard: w.now}
+	n.state.Membership, n.disk.data, n.etcd = &membership, d, &process{version: binary.Actual, trust: w.trust, quota: cmp.Or(n.state.Quota, simQuota), heard: w.now}
 	n.save()
 }
 

@@ -81,6 +81,8 @@ type group struct {
 	version, downgradeTo model.Version
 	alarms               []model.AlarmKind
 	inUse, compacted     int64
+	// live is what is left in use once the history is compacted up to the revision filled.
+	live, filled int64
 }
 
 // data is a member's data directory.
@@ -99,6 +101,8 @@ type data struct {
 type process struct {
 	version  model.Version
 	trust    int
+	quota    int64
+	syncs    model.SyncHistory
 	heard    time.Time
 	answered bool
 	hung     bool
@@ -275,7 +279,7 @@ func (w *world) heartbeat(leader *node) {
 		if f.disk.data.diverged && len(followers) > 1 {
 			d.raise(model.AlarmCorrupt)
 		}
-		if f.disk.data.size >= simQuota {
+		if f.disk.data.size >= f.etcd.quota {
 			d.raise(model.AlarmNoSpace)
 		}
 	}

@@ -17,6 +17,8 @@ type simStore struct {
 	down, marker, paused bool
 	backupsDenied        bool // Only its control files can be read.
 	spec                 model.Spec
+	quota                int64
+	failed               time.Time // When it was last down.
 	records              map[int]*model.Generation
 	owner                string
 	report               plan.StoredReport
@@ -35,7 +37,7 @@ type simBackup struct {
 }
 
 func (s *simStore) empty() {
-	*s = simStore{down: s.down, log: map[model.Token]*entry{}, records: map[int]*model.Generation{}, done: map[model.CommandID]model.CommandResult{}}
+	*s = simStore{down: s.down, failed: s.failed, log: map[model.Token]*entry{}, records: map[int]*model.Generation{}, done: map[model.CommandID]model.CommandResult{}}
 }
 
 func (s *simStore) latest() (g *model.Generation) {
@@ -81,6 +83,7 @@ func (s *simStore) read(old plan.StoreView, ago time.Duration, survey bool) plan
 	}
 	v := plan.StoreView{
 		Known: true, Read: true, FirstLatest: old.FirstLatest, Owner: s.owner, Spec: s.spec, SpecMissing: s.spec.MemberCount == 0,
+		Quota: s.quota, QuotaMissing: s.quota == 0,
 		Created: s.marker, Paused: s.paused, Latest: s.latest(), Commands: slices.Clone(s.queue), Surveyed: survey,
 	}
 	if !old.Read {
@@ -124,6 +127,8 @@ func (w *world) storeStep(n *node, s plan.Step) error {
 		if store.spec.MemberCount == 0 || a.Replace {
 			store.spec = a.Spec
 		}
+	case plan.WriteQuota:
+		store.quota = cmp.Or(store.quota, a.Bytes)
 	case plan.Queue:
 		c := a.Command
 		if _, done := store.done[c.ID]; done || store.pending(c.ID) >= 0 {

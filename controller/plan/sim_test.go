@@ -112,10 +112,10 @@ func randomRun(seed uint64, b bug) (w *world) {
 		w.round()
 	}
 	w.chaos = true
-	w.faults = w.repertoire("crash", "crash", "reboot", "reboot", "wipe", "wipe", "delete", "corrupt", "lose-data", "damage-state", "hang", "stale-link", "move",
+	w.faults = w.repertoire("crash", "crash", "reboot", "reboot", "wipe", "wipe", "delete", "corrupt", "lose-data", "damage-state", "hang", "stale-link", "move", "sync",
 		"diverge", "roll-back", "roll-back", "isolate", "isolate", "isolate-managers", "mute", "store down", "cloud down", "store emptied")
 	w.orders = w.repertoire("count", "count", "version", "version", "restore-backup", "restore-backup", "recover", "recover", "reset",
-		"replace-member", "remove-members", "defrag", "backup", "pause", "change-ca", "withdraw", "fill")
+		"replace-member", "remove-members", "defrag", "backup", "pause", "change-ca", "withdraw", "fill", "fill", "quota", "compact", "move-leader")
 	calm := pick(w, 25, 60, 120)
 	for turn := 0; turn < chaosTurns && w.violation == ""; turn++ {
 		w.shuffle()
@@ -170,6 +170,9 @@ func (w *world) randomFault() {
 		return
 	case "store down", "cloud down":
 		w.do(verb)
+		return
+	case "sync":
+		w.do(fmt.Sprint("sync ", pick(w, 2, 60, 400), on))
 		return
 	case "store emptied":
 		if w.settledGeneration() {
@@ -259,8 +262,14 @@ func (w *world) randomOrder() {
 		if w.newest != nil {
 			w.do(pick(w, "fill 600", "fill 1024"))
 			w.tickEtcd()
-			w.do("compact 100")
+			if w.chance(3) {
+				w.do("compact 100")
+			}
 		}
+	case "quota":
+		w.do(fmt.Sprint("quota ", pick(w, 512, 1024, 2048)))
+	case "move-leader":
+		w.do(verb + pick(w, "", " "+member))
 	default:
 		w.do(verb)
 	}

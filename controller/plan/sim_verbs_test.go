@@ -98,14 +98,23 @@ func (w *world) operate(verb string, args []string) bool {
 		w.now = w.now.Add(time.Duration(number(args[0])) * time.Hour)
 	case "recover", "reset":
 		w.ask(model.Command{Kind: kind, Lost: names(args), SurvivorOnly: slices.Contains(args, "--survivor-only")})
-	case "backup", "defrag", "replace-member":
+	case "backup", "defrag", "replace-member", "move-leader":
 		w.ask(model.Command{Kind: kind, Members: names(args)})
 	case "remove-members":
 		w.ask(model.Command{Kind: kind, MemberCount: number(args[0]), Members: names(args[1:])})
-	case "fill": // So many MiB of history.
-		w.newest.inUse = int64(number(args[0])) * mib
-	case "compact": // Down to so many MiB.
-		w.newest.inUse, w.newest.compacted = int64(number(args[0]))*mib, w.newest.compacted+1
+	case "fill": // With history, up to so many MiB.
+		w.fill(int64(number(args[0]))*mib, w.newest.live)
+	case "live": // With so many MiB of keys. If there were more, their history stays.
+		w.fill(int64(number(args[0]))*mib, int64(number(args[0]))*mib)
+	case "compact": // The command, or another client's compaction down to so many MiB.
+		if len(args) == 0 {
+			w.ask(model.Command{Kind: kind})
+			break
+		}
+		g := w.newest
+		g.inUse, g.live, g.compacted = int64(number(args[0]))*mib, int64(number(args[0]))*mib, g.committed.revision
+	case "quota": // In MiB.
+		w.store.quota = int64(number(args[0])) * mib
 	default:
 		return false
 	}
@@ -142,7 +151,7 @@ func (w *world) disturb(verb string, args []string, nodes []*node) bool {
 func (w *world) changeStore(how string) {
 	switch s := w.store; how {
 	case "down", "up":
-		s.down = how == "down"
+		s.down, s.failed = how == "down", w.now
 	case "emptied":
 		s.empty()
 	case "has-marker":
@@ -226,6 +235,8 @@ func (w *world) strike(verb string, n *node, args []string) {
 		n.broken = false
 	case "free": // MiB of disk.
 		n.free = int64(number(args[0])) * mib
+	case "sync": // Milliseconds.
+		n.sync = time.Duration(number(args[0])) * time.Millisecond
 	case "binaries":
 		n.binaries = binaries(args[1:]...)
 	default:
@@ -260,7 +271,7 @@ func (w *world) adoptUpstream(nodes []*node) {
 		n.crash()
 		n.disk.state.Known, n.disk.state.Membership = model.Outcome{Generation: &adopted}, &model.Membership{Token: g.Token, Version: v, Started: true}
 		n.disk.data = &data{group: g, id: g.genesis.members[i].ID, term: 1, last: g.genesis, size: mib}
-		n.etcd = &process{version: v}
+		n.etcd = &process{version: v, quota: simQuota}
 	}
 	w.store.marker = true
 }

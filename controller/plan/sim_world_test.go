@@ -72,6 +72,8 @@ type node struct {
 	address  int
 	binaries []model.Binary
 	free     int64
+	sync     time.Duration // What its disk takes.
+	slowed   time.Time     // When it was last slow.
 	deleted  bool
 	broken   bool // Its etcd exits at start.
 
@@ -155,7 +157,7 @@ func filter[T any](all []T, keep func(T) bool) (kept []T) {
 }
 
 func (w *world) addNode(zone string) *node {
-	n := &node{name: model.Name(fmt.Sprint("n", len(w.nodes)+1)), zone: zone, address: len(w.nodes) + 1, binaries: w.binaries, free: 8 * simQuota}
+	n := &node{name: model.Name(fmt.Sprint("n", len(w.nodes)+1)), zone: zone, address: len(w.nodes) + 1, binaries: w.binaries, free: 8 * simQuota, sync: 2 * time.Millisecond}
 	n.disk.state.Disk = model.DiskID(w.fresh("disk"))
 	w.nodes = append(w.nodes, n)
 	slices.SortFunc(w.nodes, func(a, b *node) int { return strings.Compare(string(a.name), string(b.name)) })

@@ -35,7 +35,7 @@ func Summarize(o *Observation) model.Status {
 		}
 		return s
 	}
-	s.ClusterID = p.cluster.Witness.Etcd.ClusterID
+	s.ClusterID, s.Alarms, s.Space = p.cluster.Witness.Etcd.ClusterID, p.cluster.Witness.Etcd.Alarms, p.space()
 	healthy := len(p.leaderLast())
 	s.Verdict, s.Summary = model.Healthy, fmt.Sprintf("%d of %d voters are healthy", healthy, max(len(p.cluster.Voters), p.spec.MemberCount))
 	flaw := p.flaw(s)
@@ -54,7 +54,9 @@ func (p *planner) flaw(s model.Status) string {
 	}
 	switch alarms := p.cluster.Witness.Etcd.Alarms; {
 	case len(alarms) > 0:
-		return fmt.Sprintf("etcd has a %s alarm", alarms[0])
+		return fmt.Sprintf("etcd has a %s alarm%s", alarms[0], after("; ", p.crowding()))
+	case p.crowded():
+		return p.crowding()
 	case len(p.cluster.Learners) > 0:
 		return fmt.Sprintf("%s is joining", p.cluster.Learners[0].Called())
 	case slices.ContainsFunc(s.Members, func(m model.MemberStatus) bool { return !m.CertExpiry.IsZero() && m.CertExpiry.Before(p.Now) }):
@@ -72,7 +74,12 @@ func (p *planner) flaw(s model.Status) string {
 	case len(p.cluster.Voters) > p.spec.MemberCount:
 		return fmt.Sprintf("the spec asks for %d", p.spec.MemberCount)
 	}
-	calm := []model.Rule{model.RuleSteady, model.RuleFollow, model.RulePaused, model.RuleCommand, model.RuleSetAside}
+	for _, r := range p.Reports() {
+		if p.outpaced(r) {
+			return diskOf(r) + " is slow"
+		}
+	}
+	calm := []model.Rule{model.RuleHistory, model.RuleSteady, model.RuleFollow, model.RulePaused, model.RuleCommand, model.RuleSetAside}
 	if slices.Contains(calm, s.Current.Rule) {
 		return ""
 	}
@@ -91,6 +98,7 @@ func (p *planner) warnings() (all []string) {
 	add(after("the store cannot be read: ", p.Store.Error))
 	add(after("the spec cannot be read, so the last good one holds: ", p.Store.SpecError))
 	add(p.spec.Warning())
+	add(p.crowdingWarning())
 	for _, w := range p.Store.Warnings {
 		add(w)
 	}
@@ -99,6 +107,7 @@ func (p *planner) warnings() (all []string) {
 			add(fmt.Sprintf("%s holds generation %s, which is unrelated to %s: check its volume's tags", r.Name, r.State.Known.Token(), p.Token()))
 		}
 		add(after(string(r.Name)+": ", r.Process.Refusal))
+		add(p.slowDiskWarning(r))
 		for _, w := range r.Warnings {
 			add(string(r.Name) + ": " + w)
 		}
@@ -160,6 +169,7 @@ func (p *planner) reportedRow(r *model.Report) model.MemberStatus {
 	row := model.MemberStatus{
 		Name: r.Name, Location: r.Location, Role: model.RoleSpare, Answers: true, Healthy: r.Blank(), HasData: r.HasData,
 		Binaries: r.Binaries, Revision: r.State.Revision, CertExpiry: r.CertExpiry, Protocol: r.Protocol,
+		Busy: r.Busy, Quota: r.Quota, FreeBytes: r.FreeBytes, SyncSeconds: r.Latency.Sync.Seconds(), PeerSeconds: r.Latency.Peer.Seconds(), SlowDisk: p.slowDisk(r),
 	}
 	if !r.Blank() {
 		row.Problem = problemOf(r)

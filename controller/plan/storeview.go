@@ -18,16 +18,18 @@ type StoreView struct {
 	Read        bool `json:"read,omitempty"`
 	FirstLatest int  `json:"firstLatest,omitempty"`
 
-	Owner       string            `json:"owner,omitempty"`
-	Spec        model.Spec        `json:"spec,omitzero"`
-	SpecMissing bool              `json:"specMissing,omitempty"`
-	SpecError   string            `json:"specError,omitempty"`
-	Created     bool              `json:"created,omitempty"`
-	MarkerEmpty bool              `json:"markerEmpty,omitempty"`
-	Paused      bool              `json:"paused,omitempty"`
-	Latest      *model.Generation `json:"latest,omitempty"`
-	Commands    []model.Command   `json:"commands,omitempty"`
-	Warnings    []string          `json:"warnings,omitempty"`
+	Owner        string            `json:"owner,omitempty"`
+	Spec         model.Spec        `json:"spec,omitzero"`
+	SpecMissing  bool              `json:"specMissing,omitempty"`
+	SpecError    string            `json:"specError,omitempty"`
+	Quota        int64             `json:"quota,omitempty"`
+	QuotaMissing bool              `json:"quotaMissing,omitempty"`
+	Created      bool              `json:"created,omitempty"`
+	MarkerEmpty  bool              `json:"markerEmpty,omitempty"`
+	Paused       bool              `json:"paused,omitempty"`
+	Latest       *model.Generation `json:"latest,omitempty"`
+	Commands     []model.Command   `json:"commands,omitempty"`
+	Warnings     []string          `json:"warnings,omitempty"`
 
 	// Report is read with the survey, and also while the store has no owner.
 	Report StoredReport `json:"report,omitzero"`

@@ -12,8 +12,9 @@ const (
 	mebibyte = 1 << 20
 	// defragFloor is the least that is worth a pause, if it is half the file.
 	defragFloor = 64 * mebibyte
-	// defragRest is how long a member is left alone after a defragmentation.
-	defragRest = 10 * time.Minute
+	// defragRest is how long a member is left alone after a defragmentation, and defragPause
+	// how long if its file is about to be full.
+	defragRest, defragPause = 10 * time.Minute, 10 * time.Second
 	// defragReserve stays free for the write-ahead log, beside the new file.
 	defragReserve = 64 * mebibyte
 )
@@ -42,17 +43,16 @@ func unlessBusy(m Member, s *Step) *Step {
 }
 
 // lacksRoom says why a member cannot be defragmented, which writes a second copy.
-func lacksRoom(m Member) string {
-	need := m.Report.Etcd.DBInUse + defragReserve
+func (p *planner) lacksRoom(m Member) string {
+	need := p.live() + defragReserve
 	if m.Report.FreeBytes >= need {
 		return ""
 	}
 	return fmt.Sprintf("%s is not defragmented, since that needs %d MiB of free disk and it has %d MiB: enlarge its volume", m.Called(), need/mebibyte, m.Report.FreeBytes/mebibyte)
 }
 
-func defragmentOne(m Member, outage Outage, r model.Rule, job model.JobID) *Step {
-	e := m.Report.Etcd
-	s := step(Defragment{Outage: outage, Job: job}, r, "defragmenting %s, which uses %d MiB of a %d MiB file", m.Called(), e.DBInUse/mebibyte, e.DBSize/mebibyte)
+func (p *planner) defragmentOne(m Member, outage Outage, r model.Rule, job model.JobID) *Step {
+	s := step(Defragment{Outage: outage, Job: job, Full: p.full()}, r, "defragmenting %s, which uses %d MiB of a %d MiB file", m.Called(), p.live()/mebibyte, m.Report.Etcd.DBSize/mebibyte)
 	return unlessBusy(m, s)
 }
 
@@ -61,16 +61,19 @@ func defragmentOne(m Member, outage Outage, r model.Rule, job model.JobID) *Step
 func defragment(p *planner) (skipped *Step) {
 	for _, m := range p.leaderLast() {
 		r := m.Report
-		waste := r.Etcd.DBSize - r.Etcd.DBInUse
+		waste, rest := r.Etcd.DBSize-p.live(), defragRest
+		if r.Etcd.DBSize >= percentOf(r.Quota, 90) && r.Defrag.Error == "" {
+			rest = defragPause
+		}
 		matters := waste >= max(defragFloor, r.Etcd.DBSize/2) || r.Etcd.DBSize >= r.Quota/10*8 && waste >= r.Quota/10
-		if !matters || len(r.Etcd.Alarms) > 0 || r.Time.Sub(r.Defrag.Ended) < defragRest {
+		if !matters || len(r.Etcd.Alarms) > 0 || p.compacting() || r.Time.Sub(r.Defrag.Ended) < rest {
 			continue
 		}
-		if why := lacksRoom(m); why != "" {
+		if why := p.lacksRoom(m); why != "" {
 			skipped = waitStep(model.RuleDefrag, "%s", why)
 			continue
 		}
-		return p.unlessRegrowing(defragmentOne(m, upkeepOf(m), model.RuleDefrag, "routine"))
+		return p.unlessRegrowing(p.defragmentOne(m, upkeepOf(m), model.RuleDefrag, "routine"))
 	}
 	return skipped
 }
@@ -83,10 +86,10 @@ func (p *planner) defragmentAll(c *model.Command) *Step {
 		switch job := m.Report.Defrag; {
 		case job.ID == id && !job.Running():
 			problems += after("; "+string(m.Called())+": ", job.Error)
-		case lacksRoom(m) != "" && !job.Running():
-			problems += "; " + lacksRoom(m)
+		case p.lacksRoom(m) != "" && !job.Running():
+			problems += "; " + p.lacksRoom(m)
 		default:
-			return defragmentOne(m, upkeepOf(m), model.RuleCommand, id).at(100 * i / len(p.cluster.Voters))
+			return p.defragmentOne(m, upkeepOf(m), model.RuleCommand, id).at(100 * i / len(p.cluster.Voters))
 		}
 	}
 	if unready := p.cluster.Unready(0); len(unready) > 0 {

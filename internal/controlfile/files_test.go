@@ -113,7 +113,7 @@ func (r rig) view() View {
 
 func TestEmptyStore(t *testing.T) {
 	r := newRig(t)
-	same(t, r.view(), View{SpecMissing: true})
+	same(t, r.view(), View{SpecMissing: true, QuotaMissing: true})
 	_, specErr := r.Spec(t.Context())
 	_, statusErr := r.Status(t.Context())
 	if !errors.Is(specErr, store.ErrNotFound) || !errors.Is(statusErr, store.ErrNotFound) {

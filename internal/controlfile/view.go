@@ -29,6 +29,9 @@ type View struct {
 	Spec        model.Spec
 	SpecMissing bool
 	SpecError   error
+	// Quota is zero if none is configured, or its file is broken, of which Warnings tell.
+	Quota        int64
+	QuotaMissing bool
 	// Created is true if the marker exists, even an empty one.
 	Created     bool
 	MarkerEmpty bool
@@ -38,7 +41,7 @@ type View struct {
 	// Commands are those queued, oldest first. One whose Result is Done has
 	// ended, and only waits for SetResult to take it off the queue.
 	Commands []model.Command
-	// Warnings name the command files that were passed over.
+	// Warnings name the files that were passed over.
 	Warnings []string
 }
 
@@ -65,6 +68,9 @@ func (f *Files) Read(ctx context.Context) (View, error) {
 		return View{}, err
 	}
 	if err := f.readSpec(ctx, &v, listed); err != nil {
+		return View{}, err
+	}
+	if err := f.readQuota(ctx, &v, listed); err != nil {
 		return View{}, err
 	}
 	if latest > 0 {

@@ -10,7 +10,6 @@ import (
 	"testing"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
-	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"etcd-manager/internal/model"
 	"etcd-manager/test/etcdbin"
@@ -86,8 +85,12 @@ func TestAlarmAndDefragment(t *testing.T) {
 			return nil
 		})
 		full := n.await("the alarm", func(s *model.EtcdStatus) bool { return slices.Equal(s.Alarms, []model.AlarmKind{model.AlarmNoSpace}) })
-		_, err := n.Raw().Compact(ctx, full.Revision, clientv3.WithCompactPhysical())
-		need.NoError(t, err)
+		for range 2 { // The second finds it done, as after another client's.
+			if inUse, err := n.Compact(ctx, full.Revision); err != nil || inUse > full.DBInUse/2 {
+				t.Errorf("after compacting, %d of %d bytes are in use: %v", inUse, full.DBInUse, err)
+			}
+		}
+		need.NoError(t, n.AwaitCompaction(ctx))
 		need.NoError(t, n.Defragment(ctx))
 		need.NoError(t, n.Disarm(ctx, model.AlarmCorrupt))
 		if s := n.serving(); s.DBSize >= full.DBSize || len(s.Alarms) != 1 {

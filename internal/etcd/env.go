@@ -77,6 +77,14 @@ func Quota(env []string) int64 {
 	return n
 }
 
+// WithQuota returns env with another quota, unless bytes is zero.
+func WithQuota(env []string, bytes int64) []string {
+	if bytes == 0 {
+		return env
+	}
+	return append(slices.Clip(env), "ETCD_QUOTA_BACKEND_BYTES="+strconv.FormatInt(bytes, 10))
+}
+
 // override adds the operator's variables under their newest names, so that one
 // environment serves every minor version during an upgrade. Of two spellings
 // the newer wins; etcd 3.6 would exit on seeing both.

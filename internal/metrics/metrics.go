@@ -75,7 +75,7 @@ func (r *Registry) Cluster(name string, status func() model.Status) *Cluster {
 	c := &Cluster{r: r, name: name, seen: map[string]bool{}}
 	r.statuses.add(name, status)
 	r.histograms[attachDuration].WithLabelValues(name)
-	for _, series := range []string{cloudErrors, cloudThrottled, etcdRestarts, stepFailures, waits} {
+	for _, series := range []string{cloudErrors, cloudThrottled, etcdRestarts, leaderChanges, stepFailures, waits} {
 		c.counter(series)
 	}
 	for _, result := range []model.CallResult{model.CallOK, model.CallError} {
@@ -151,6 +151,9 @@ func (c *Cluster) Peers(discovered, alive, health int) {
 
 // EtcdRestarted counts a start of etcd other than the first.
 func (c *Cluster) EtcdRestarted() { c.counter(etcdRestarts).Inc() }
+
+// LeaderChanged counts a leader other than the last one seen.
+func (c *Cluster) LeaderChanged() { c.counter(leaderChanges).Inc() }
 
 // Step counts a step that ended, or a wait that began.
 func (c *Cluster) Step(kind model.StepKind, rule model.Rule, err error) {

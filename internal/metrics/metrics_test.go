@@ -51,9 +51,10 @@ func busyRegistry() *Registry {
 	c := r.Cluster("main", func() model.Status {
 		return model.Status{
 			ReportedBy: "b", Verdict: model.Degraded, Spec: model.Spec{MemberCount: 3},
+			Alarms: []model.AlarmKind{model.AlarmNoSpace}, Space: model.Space{Live: 3000, Quota: 9000, Growth: 7200, SecondsLeft: new(int64(3000))},
 			Members: []model.MemberStatus{
 				{Name: "a", Role: model.RoleVoter},
-				{Name: "b", Role: model.RoleLeader, Healthy: true, DBSize: 4096, CertExpiry: time.Unix(5000, 0)},
+				{Name: "b", Role: model.RoleLeader, Healthy: true, DBSize: 4096, SyncSeconds: 0.4, PeerSeconds: 0.002, SlowDisk: true, CertExpiry: time.Unix(5000, 0)},
 				{Name: "c", Role: model.RoleLearner, Healthy: true},
 			},
 			Current: model.Activity{Time: now.Add(-7 * time.Second), Step: model.StepWait, Rule: "catch-up"},
@@ -65,6 +66,7 @@ func busyRegistry() *Registry {
 	c.Peers(2, 1, 4)
 	c.CloudCall("list", model.CallThrottled)
 	c.EtcdRestarted()
+	c.LeaderChanged()
 	c.Step("promote", "catch-up", errors.New("no"))
 	c.Step(model.StepWait, "catch-up", nil)
 	c.Backup("snapshot", errors.New("no"))
@@ -83,6 +85,9 @@ func TestEventsAndStatusBecomeSeries(t *testing.T) {
 			`cloud_throttled_total{cluster="main"} 1`, `cloud_errors_total{cluster="main"} 0`, `etcd_restarts_total{cluster="main"} 1`,
 			`etcd_voters{cluster="main"} 2`, `etcd_healthy_voters{cluster="main"} 1`, `etcd_learners{cluster="main"} 1`, `etcd_is_leader{cluster="main"} 1`,
 			`controller_verdict{cluster="main",verdict="degraded"} 1`, `controller_verdict{cluster="main",verdict="healthy"} 0`,
+			`etcd_db_live_bytes{cluster="main"} 3000`, `etcd_db_quota_bytes{cluster="main"} 9000`, `etcd_db_growth_bytes_per_second{cluster="main"} 2`,
+			`etcd_db_time_left_seconds{cluster="main"} 3000`, `etcd_alarm{alarm="NOSPACE",cluster="main"} 1`, `etcd_alarm{alarm="CORRUPT",cluster="main"} 0`,
+			`etcd_sync_seconds{cluster="main"} 0.4`, `etcd_peer_round_trip_seconds{cluster="main"} 0.002`, `etcd_slow_disk{cluster="main"} 1`, `etcd_leader_changes_total{cluster="main"} 1`,
 			`controller_step_failures_total{cluster="main"} 1`, `controller_waits_total{cluster="main"} 1`,
 			`controller_current_step_seconds{cluster="main",rule="catch-up",step="wait"} 7`,
 			`backup_age_seconds{cluster="main"} 60`, `backup_change_log_lag_seconds{cluster="main"} 3`, `backup_store_up{cluster="main"} 1`,

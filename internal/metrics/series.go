@@ -25,6 +25,7 @@ const (
 	cloudErrors     = prefix + "cloud_errors_total"
 	cloudThrottled  = prefix + "cloud_throttled_total"
 	etcdRestarts    = prefix + "etcd_restarts_total"
+	leaderChanges   = prefix + "etcd_leader_changes_total"
 	steps           = prefix + "controller_steps_total"
 	stepFailures    = prefix + "controller_step_failures_total"
 	waits           = prefix + "controller_waits_total"
@@ -56,6 +57,7 @@ func eventSeries() []Series {
 		{cloudErrors, counter, perCluster(), "Requests to the cloud API that failed, throttled ones aside."},
 		{cloudThrottled, counter, perCluster(), "Requests that the cloud API throttled."},
 		{etcdRestarts, counter, perCluster(), "Times that this node's etcd was started again."},
+		{leaderChanges, counter, perCluster(), "Changes of leader that this manager has seen."},
 		{steps, counter, perCluster("step", "rule"), "Steps that this manager carried out, by kind and by the rule that chose them."},
 		{stepFailures, counter, perCluster(), "Steps that failed."},
 		{waits, counter, perCluster(), "Waits that this manager began."},

@@ -3,6 +3,8 @@ package metrics
 import (
 	"context"
 	"maps"
+	"math"
+	"slices"
 	"sync"
 	"time"
 
@@ -45,6 +47,15 @@ func statusGauges() []statusGauge {
 			return nil
 		}}
 	}
+	// A series about the database is absent while no quorum tells of it.
+	space := func(name, help string, read func(model.Space) float64) statusGauge {
+		return statusGauge{Series{prefix + name, gauge, perCluster(), help + "; absent without a quorum."}, func(s model.Status) []sample {
+			if s.Space.Quota == 0 {
+				return nil
+			}
+			return []sample{{value: read(s.Space)}}
+		}}
+	}
 	return []statusGauge{
 		{Series{prefix + "controller_verdict", gauge, perCluster("verdict"), "1 for this manager's verdict on the cluster: healthy, degraded or down."}, verdicts},
 		{Series{prefix + "controller_current_step_seconds", gauge, perCluster("step", "rule"), "How long the present step or wait has lasted, with the rule that chose it."}, currentStep},
@@ -58,6 +69,14 @@ func statusGauges() []statusGauge {
 		plain("etcd_healthy", "1 if this node's member fills its role.", func(s model.Status) float64 { return bit(self(s).Healthy) }),
 		plain("etcd_is_leader", "1 if this node's member is the Raft leader.", func(s model.Status) float64 { return bit(self(s).Role == model.RoleLeader) }),
 		plain("etcd_db_size_bytes", "Size of this node's database.", func(s model.Status) float64 { return float64(self(s).DBSize) }),
+		space("etcd_db_live_bytes", "Live data: the keys, and the history that is not compacted yet", func(s model.Space) float64 { return float64(s.Live) }),
+		space("etcd_db_quota_bytes", "The lowest quota with which a voter runs", func(s model.Space) float64 { return float64(s.Quota) }),
+		space("etcd_db_growth_bytes_per_second", "Growth of the live data over the last hour", func(s model.Space) float64 { return float64(s.Growth) / 3600 }),
+		space("etcd_db_time_left_seconds", "Time until live data reaches the quota at that growth, or +Inf", timeLeft),
+		{Series{prefix + "etcd_alarm", gauge, perCluster("alarm"), "1 while etcd has the alarm: NOSPACE or CORRUPT."}, alarms},
+		plain("etcd_sync_seconds", "Mean time that this node's etcd took to sync its log, when it last wrote; 0 if not known.", func(s model.Status) float64 { return self(s).SyncSeconds }),
+		plain("etcd_slow_disk", "1 while this node's disk is steadily slow, beside its peers' or by any measure.", func(s model.Status) float64 { return bit(self(s).SlowDisk) }),
+		plain("etcd_peer_round_trip_seconds", "Round trip from this node's etcd to its farthest peer; 0 if not known.", func(s model.Status) float64 { return self(s).PeerSeconds }),
 		plain("etcd_lag_entries", "Raft entries by which this node's member trails the leader.", func(s model.Status) float64 { return float64(self(s).Lag) }),
 
 		plain("backup_last_success_timestamp_seconds", "When the newest snapshot was taken; 0 if none is known.", func(s model.Status) float64 { return unix(s.Backup.Taken) }),
@@ -78,6 +97,20 @@ func verdicts(s model.Status) (samples []sample) {
 		samples = append(samples, sample{bit(s.Verdict == v), []string{string(v)}})
 	}
 	return samples
+}
+
+func alarms(s model.Status) (samples []sample) {
+	for _, a := range []model.AlarmKind{model.AlarmNoSpace, model.AlarmCorrupt} {
+		samples = append(samples, sample{bit(slices.Contains(s.Alarms, a)), []string{string(a)}})
+	}
+	return samples
+}
+
+func timeLeft(s model.Space) float64 {
+	if s.SecondsLeft == nil {
+		return math.Inf(1)
+	}
+	return float64(*s.SecondsLeft)
 }
 
 func currentStep(s model.Status) []sample {

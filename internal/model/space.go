@@ -1,6 +1,7 @@
 package model
 
 import (
+	"fmt"
 	"slices"
 	"time"
 )
@@ -95,4 +96,18 @@ func (t *Trend) PerHour() int64 {
 	}
 	rise := max(least(t.lows[half:])-least(t.lows[:half]), 0)
 	return int64(float64(rise) / t.lows[half].from.Sub(t.lows[0].from).Hours())
+}
+
+// The bounds of a cluster's quota.
+const (
+	MinQuota = 16 << 20
+	MaxQuota = 1 << 40
+)
+
+// ValidateQuota refuses a quota that is more likely a slip than a wish.
+func ValidateQuota(bytes int64) error {
+	if bytes < MinQuota || bytes > MaxQuota {
+		return fmt.Errorf("a quota of %d bytes is out of range: choose 16MiB to 1TiB, like 8GiB", bytes)
+	}
+	return nil
 }

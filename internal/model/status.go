@@ -106,3 +106,14 @@ type Status struct {
 	Backup   BackupStatus   `json:"backup"`
 	Warnings []string       `json:"warnings,omitempty"`
 }
+
+// OlderVoters names the voters whose manager is of the first release. Beside a quorum it
+// also names those that have not said.
+func (s Status) OlderVoters() (names []Name) {
+	for _, m := range s.Members {
+		if m.Role.Votes() && m.Protocol < ProtocolSecondRelease && (m.Answers || s.Verdict != Down) {
+			names = append(names, m.Name)
+		}
+	}
+	return names
+}

@@ -1,11 +1,13 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"strconv"
 	"strings"
 
+	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"etcd-manager/cmd/etcd-manager/internal/operator"
@@ -16,7 +18,10 @@ import (
 )
 
 // specFlags fills in the fields of a change as their flags are parsed.
-type specFlags struct{ operator.SpecChange }
+type specFlags struct {
+	operator.SpecChange
+	quota int64
+}
 
 func (f *specFlags) setCount(value string) error {
 	count, err := strconv.Atoi(strings.TrimSpace(value))
@@ -40,6 +45,18 @@ func (f *specFlags) setVersion(value string) error {
 	return err
 }
 
+func (f *specFlags) setQuota(value string) error {
+	bytes, err := humanize.ParseBytes(strings.TrimSpace(value))
+	// The library would read 1,5GiB as 15.
+	if err != nil || strings.Contains(value, ",") || bytes > model.MaxQuota {
+		return errors.New("write a size from 16MiB to 1TiB, like 8GiB or 1.5GiB")
+	}
+	f.quota = int64(bytes)
+	return model.ValidateQuota(f.quota)
+}
+
+func (f *specFlags) changesSpec() bool { return f.SpecChange != operator.SpecChange{} }
+
 func newConfigureClusterCommand(g *globals) *cobra.Command {
 	var (
 		change specFlags
@@ -47,54 +64,99 @@ func newConfigureClusterCommand(g *globals) *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "configure-cluster",
-		Short: "Change the member count or the etcd version",
-		Long: `Change the spec. The field that is not given keeps its value. The cluster follows
-within seconds, one member at a time. A version that the members cannot reach
-safely, going by their last report, is refused. At a terminal it asks before the
-cluster shrinks, or goes to an older etcd. --dry-run prints the steps.`,
+		Short: "Change the member count, the etcd version or the quota",
+		Long: `Change the spec or the quota. What is not given keeps its value. The cluster follows
+within seconds, one member at a time. Going by the members' last report, it refuses
+a version that they cannot reach safely, and a quota below the live data or beyond
+what the volumes hold. At a terminal it asks before the cluster shrinks, or goes to
+an older etcd. --dry-run prints the steps.`,
 		Example: `  etcd-manager configure-cluster --backup-store s3://backups/main --member-count 5
-  etcd-manager configure-cluster --backup-store s3://backups/main --etcd-version 3.7.5 --dry-run`,
+  etcd-manager configure-cluster --backup-store s3://backups/main --etcd-version 3.7.5 --dry-run
+  etcd-manager configure-cluster --quota 8GiB`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := change.Validate(); err != nil {
+			if !change.changesSpec() && change.quota == 0 {
+				return usageError(errors.New("there is nothing to change: give --member-count, --etcd-version or --quota"))
+			}
+			if err := change.Validate(); err != nil && change.changesSpec() {
 				return usageError(err)
 			}
-			cluster, err := g.loadToChange(cmd)
-			if err != nil {
-				return err
-			}
-			planned, err := cluster.PlanSpec(change.SpecChange, plan.Preview)
-			if err != nil {
-				return err
-			}
-			g.warn(cmd.ErrOrStderr(), planned.Warnings...)
-			out := cmd.OutOrStdout()
-			if builtIn := etcd.BuiltIn().Actual; (flags.dryRun || flags.asks(cmd)) && len(cluster.SpecLosses(planned.Spec, builtIn)) > 0 {
-				if err := g.weigh(cmd, cluster); err != nil {
-					return err
-				}
-				if err := flags.obtain(cmd, g, cluster.SpecLosses(planned.Spec, builtIn)); err != nil {
-					return err
-				}
-			}
-			switch {
-			case flags.dryRun:
-				g.printSpecPlan(out, planned)
-			case planned.Spec == cluster.Spec:
-				fmt.Fprintf(out, "The spec is already %s.\n", describeSpec(planned.Spec))
-			default:
-				if err := cluster.Files.SetSpec(cmd.Context(), planned.Spec); err != nil {
-					return err
-				}
-				fmt.Fprintf(out, "The spec is now %s.\n", describeSpec(planned.Spec))
-			}
-			return nil
+			return g.configure(cmd, change, flags)
 		},
 	}
+	cmd.Flags().Func("quota", "The `size` of database at which etcd refuses writes, like 8GiB", change.setQuota)
 	cmd.Flags().Func("member-count", "The `number` of voters, from 1 to 9; usually 3 or 5", change.setCount)
 	cmd.Flags().Func("etcd-version", "An etcd `release`, or "+builtInVersion+" for the one inside the daemons", change.setVersion)
 	flags.bind(cmd)
 	return cmd
+}
+
+// configure checks the quota first and writes it last, so that a refusal of either part changes nothing.
+func (g *globals) configure(cmd *cobra.Command, change specFlags, flags consent) error {
+	cluster, err := g.loadToChange(cmd)
+	if err != nil {
+		return err
+	}
+	var planned operator.QuotaPlan
+	if change.quota > 0 {
+		if planned, err = cluster.PlanQuota(change.quota); err != nil {
+			return err
+		}
+	}
+	if change.changesSpec() {
+		err = g.configureSpec(cmd, cluster, change.SpecChange, flags)
+	} else {
+		err = cluster.RequireCluster()
+	}
+	if err != nil || change.quota == 0 {
+		return err
+	}
+	g.warn(cmd.ErrOrStderr(), planned.Warnings...)
+	out, size, restarts := cmd.OutOrStdout(), text.Size(change.quota), model.JoinNames(planned.Restarts)
+	switch {
+	case flags.dryRun:
+		fmt.Fprintf(out, "The quota would be %s. Nothing was changed.\n", size)
+	case change.quota == cluster.Quota:
+		fmt.Fprintf(out, "The quota is already %s.\n", size)
+	default:
+		if err := cluster.Files.SetQuota(cmd.Context(), change.quota); err != nil {
+			return err
+		}
+		fmt.Fprintf(out, "The quota is now %s.\n", size)
+	}
+	if restarts != "" {
+		g.say(out, "It takes a restart of "+restarts+", one at a time; `etcd-manager status` shows how far that is.")
+	}
+	return nil
+}
+
+func (g *globals) configureSpec(cmd *cobra.Command, cluster *operator.Cluster, change operator.SpecChange, flags consent) error {
+	planned, err := cluster.PlanSpec(change, plan.Preview)
+	if err != nil {
+		return err
+	}
+	g.warn(cmd.ErrOrStderr(), planned.Warnings...)
+	out := cmd.OutOrStdout()
+	if builtIn := etcd.BuiltIn().Actual; (flags.dryRun || flags.asks(cmd)) && len(cluster.SpecLosses(planned.Spec, builtIn)) > 0 {
+		if err := g.weigh(cmd, cluster); err != nil {
+			return err
+		}
+		if err := flags.obtain(cmd, g, cluster.SpecLosses(planned.Spec, builtIn)); err != nil {
+			return err
+		}
+	}
+	switch {
+	case flags.dryRun:
+		g.printSpecPlan(out, planned)
+	case planned.Spec == cluster.Spec:
+		fmt.Fprintf(out, "The spec is already %s.\n", describeSpec(planned.Spec))
+	default:
+		if err := cluster.Files.SetSpec(cmd.Context(), planned.Spec); err != nil {
+			return err
+		}
+		fmt.Fprintf(out, "The spec is now %s.\n", describeSpec(planned.Spec))
+	}
+	return nil
 }
 
 // builtInVersion is how people name the zero version.

@@ -31,6 +31,44 @@ func newDefragCommand(g *globals) *cobra.Command {
 	})
 }
 
+// upkeepCommands are those for a full database and for planned work on a node.
+func upkeepCommands(g *globals) []*cobra.Command {
+	return []*cobra.Command{newCompactCommand(g), newMoveLeaderCommand(g), newCanStopCommand(g)}
+}
+
+func newCompactCommand(g *globals) *cobra.Command {
+	return queuePlain(g, model.CommandCompact, &cobra.Command{
+		Use:   "compact",
+		Short: "Drop old versions of keys from etcd, once the store has them",
+		Long: `Drop etcd's history, as far as the change log in the store has it. No live key is
+deleted, and every point can still be restored. Watches that lag behind list again.
+The managers do this themselves as the database nears its quota, and defragment
+afterwards where that is worth it.`,
+		Example: "  etcd-manager compact --wait",
+	})
+}
+
+func newMoveLeaderCommand(g *globals) *cobra.Command {
+	var flags queueFlags
+	cmd := &cobra.Command{
+		Use:   "move-leader [NAME]",
+		Short: "Hand leadership to another member",
+		Long:  `Make the voter NAME the leader. Without NAME, any other healthy voter takes over.`,
+		Example: `  etcd-manager move-leader --wait
+  etcd-manager move-leader vol-2 --backup-store s3://backups/main --wait`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			c := model.Command{Kind: model.CommandMoveLeader}
+			for _, name := range args {
+				c.Members = append(c.Members, model.Name(name))
+			}
+			return flags.submit(cmd, g, c)
+		},
+	}
+	flags.bindFor(cmd, model.CommandMoveLeader)
+	return cmd
+}
+
 func newPauseCommand(g *globals) *cobra.Command {
 	return &cobra.Command{
 		Use:   "pause",

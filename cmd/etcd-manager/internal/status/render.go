@@ -65,7 +65,7 @@ func (p page) members() string {
 	if len(p.Members) == 0 {
 		return ""
 	}
-	rows := row("MEMBER", "MACHINE", "ADDRESS", "VOLUME", "ROLE", "HEALTH", "VERSION", "DB SIZE", "LAG", "CERT EXPIRES")
+	rows := row("MEMBER", "MACHINE", "ADDRESS", "VOLUME", "ROLE", "HEALTH", "VERSION", "DB SIZE", "LAG", "SYNC", "PEER RTT", "CERT EXPIRES")
 	for _, m := range p.Members {
 		address, size, lag := "", "", ""
 		if m.Address.IsValid() {
@@ -74,13 +74,27 @@ func (p page) members() string {
 		if m.DBSize > 0 {
 			size, lag = text.Size(m.DBSize), strconv.FormatUint(m.Lag, 10)
 		}
-		cells := []string{label(m), cmp.Or(m.Machine, m.MachineID), address, m.Volume, string(m.Role), health(m), m.Version.String(), size, lag, p.expiry(m.CertExpiry)}
+		cells := []string{label(m), cmp.Or(m.Machine, m.MachineID), address, m.Volume, string(m.Role), health(m), m.Version.String(), size, lag, syncTime(m), latency(m.PeerSeconds), p.expiry(m.CertExpiry)}
 		for i := range cells {
 			cells[i] = cmp.Or(cells[i], absent)
 		}
 		rows += row(cells...)
 	}
 	return rows
+}
+
+func latency(seconds float64) string {
+	if seconds <= 0 {
+		return ""
+	}
+	return fmt.Sprintf("%.1fms", seconds*1000)
+}
+
+func syncTime(m model.MemberStatus) string {
+	if m.SlowDisk {
+		return latency(m.SyncSeconds) + " SLOW"
+	}
+	return latency(m.SyncSeconds)
 }
 
 // label falls back on etcd's ID for a member that has never started.
@@ -130,6 +144,8 @@ func (p page) facts() (rows string) {
 		add("Warning", warning)
 	}
 	add("Spec", spec(p.Spec))
+	add("Database", database(p.Space))
+	add("Largest", largest(p.Space.Largest))
 	add("Generation", string(p.Generation))
 	add("Last backup", p.backup())
 	if b := p.Backup; !b.From.IsZero() {
@@ -182,6 +198,33 @@ func spec(s model.Spec) string {
 		return members + ", the built-in etcd"
 	}
 	return members + ", etcd " + s.EtcdVersion.String()
+}
+
+func database(s model.Space) string {
+	if s.Quota == 0 {
+		return ""
+	}
+	growth := "not growing"
+	if s.SecondsLeft != nil {
+		growth = fmt.Sprintf("growing by %s an hour, so full in %s", text.Size(s.Growth), text.Age(time.Duration(*s.SecondsLeft)*time.Second))
+	}
+	line := fmt.Sprintf("%s, with %s of live data: %d%% of the quota of %s; %s", text.Size(s.Size), text.Size(s.Live), int(100*float64(s.Live)/float64(s.Quota)), text.Size(s.Quota), growth)
+	if s.Configured > 0 && s.Configured != s.Quota {
+		line += "; the quota is to become " + text.Size(s.Configured)
+	}
+	return line
+}
+
+func largest(shares []model.Share) string {
+	var parts []string
+	for _, s := range shares {
+		part := fmt.Sprintf("%s: %s in %s", s.Name, text.Size(s.Bytes), text.Count(int(s.Keys), "key"))
+		if s.Namespace != "" {
+			part += ", most of it in namespace " + s.Namespace
+		}
+		parts = append(parts, part)
+	}
+	return strings.Join(parts, "; ")
 }
 
 func (p page) backup() string {

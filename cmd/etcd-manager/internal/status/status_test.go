@@ -54,6 +54,13 @@ func TestGolden(t *testing.T) {
 				model.Activity{Time: ago(10), Step: "add-learner", Rule: "grow", Reason: "vol-3 is a spare", Error: "etcdserver: unhealthy cluster"},
 				model.Activity{Time: ago(5), Step: "add-learner", Rule: "grow", Reason: "vol-3 is a spare"})
 		},
+		"crowded-and-slow": func(s *model.Status) {
+			s.Verdict, s.Summary = model.Degraded, "live data takes 87% of the quota, above all configmaps in namespace shop"
+			s.Space = model.Space{Size: 48 << 20, Live: 42 << 20, Quota: 48 << 20, Configured: 96 << 20, Growth: 2 << 20, SecondsLeft: new(int64(3 * 3600)),
+				Largest: []model.Share{{Name: "configmaps", Namespace: "shop", Keys: 80, Bytes: 39 << 20}, {Name: "secrets", Keys: 1, Bytes: 900}}}
+			s.Members[0].SyncSeconds, s.Members[0].PeerSeconds = 0.0021, 0.0008
+			s.Members[1].SyncSeconds, s.Members[1].SlowDisk = 0.401, true
+		},
 		"no-quorum": func(s *model.Status) {
 			s.Verdict, s.Summary = model.Down, "no quorum: 1 of 3 voters answers"
 			s.Members[0].Role, s.Members[0].Healthy = model.RoleVoter, false

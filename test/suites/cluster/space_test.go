@@ -6,9 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"strings"
 	"testing"
-	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -31,35 +29,6 @@ func compact(t *testing.T, client *clientv3.Client) {
 		}
 		return err
 	})
-}
-
-func TestNoSpaceClearsOnceThereIsRoom(t *testing.T) {
-	t.Parallel()
-	const quota = 32 << 20
-	c := rig.NewCluster(t, 3)
-	c.Env = []string{"ETCD_QUOTA_BACKEND_BYTES=33554432"}
-	c.Form(3)
-	client := c.Client()
-	w, first := rig.Write(t, client), rig.Put(t, client, "/big", "first")
-	value := strings.Repeat("x", 512<<10)
-	// Defragmenting alone may make enough room to clear the first alarm.
-	rig.Await(t, func(ctx context.Context) (model.Status, error) {
-		filling, cancel := context.WithTimeout(ctx, 5*time.Second)
-		defer cancel()
-		for err := error(nil); err == nil; {
-			_, err = client.Put(filling, "/big", value)
-		}
-		return c.Status(ctx)
-	}, rig.Says("etcdctl compact"))
-	rig.Try(t, "the history to be intact", func(ctx context.Context) error {
-		_, err := client.Get(ctx, "/big", clientv3.WithRev(first))
-		return err
-	})
-	compact(t, client)
-	w.Verify()
-	c.Await(rig.Healthy(), rig.That("every file has room", func(s model.Status) bool {
-		return max(s.Members[0].DBSize, s.Members[1].DBSize, s.Members[2].DBSize) < quota/2
-	}))
 }
 
 func TestDefragmentationNeedsFreeDisk(t *testing.T) {

@@ -53,6 +53,19 @@ func TestOpenRefuses(t *testing.T) {
 	}
 }
 
+func TestARefusedLoginShowsNoSecretAndProvesNoAbsence(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		request, _ := io.ReadAll(r.Body)
+		http.Error(w, string(request), http.StatusNotFound)
+	}))
+	defer server.Close()
+	for _, err := range storetest.EveryCall(t.Context(), open(t, "c", append(swiftserver.Env(server.URL), `OS_PASSWORD=hunter2<"`)), "a") {
+		if storetest.WantFailure(t, err, "404 Not Found; check the auth URL"); strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("a secret is in %q", err)
+		}
+	}
+}
+
 func TestARevokedTokenIsRenewedBeforeAStream(t *testing.T) {
 	var received atomic.Int64
 	c := scripted(t, func(w http.ResponseWriter, r *http.Request) {
@@ -105,6 +118,32 @@ func TestCreateKnowsItsOwnWriteAfterALostReply(t *testing.T) {
 	need.NoError(t, c.Create(t.Context(), "key", []byte("x")))
 	if err := c.Create(t.Context(), "key", []byte("x")); !errors.Is(err, store.ErrExists) {
 		t.Fatalf("creating it again: %v", err)
+	}
+}
+
+func TestCreateLosesToARivalWhoStartedLaterAndEndsLate(t *testing.T) {
+	var writer atomic.Pointer[string]
+	var looks atomic.Int32
+	c := scripted(t, func(w http.ResponseWriter, r *http.Request) {
+		isKey, isFirstPage := r.URL.Path == "/v1/a/c/key", r.FormValue("prefix") != "" && r.FormValue("marker") == ""
+		switch {
+		case isFirstPage && looks.Add(1) < 3:
+			fmt.Fprintf(w, `[{"name": "%sRIVAL", "last_modified": "2001-01-01T00:00:00"}]`, r.FormValue("prefix"))
+		case isFirstPage:
+			writer.Store(new("RIVAL"))
+			fallthrough
+		case !isKey:
+			w.WriteHeader(http.StatusNoContent)
+		case r.Method == http.MethodPut:
+			writer.Store(new(r.Header.Get(writerHeader)))
+		case writer.Load() == nil:
+			w.WriteHeader(http.StatusNotFound)
+		default:
+			w.Header().Set(writerHeader, *writer.Load())
+		}
+	})
+	if err := c.Create(t.Context(), "key", nil); !errors.Is(err, store.ErrExists) {
+		t.Fatalf("Create: %v, want ErrExists", err)
 	}
 }
 

@@ -56,7 +56,7 @@ func Open(_, location string, env model.Env) (store.Store, error) {
 	keystone := rest.NewClient(rest.Timeout, tls)
 	c := &container{
 		name: name, prefix: prefix, client: rest.NewClient(rest.Timeout, tls), patient: rest.NewClient(copyLimit, tls),
-		session:   openstackauth.NewSession(func(ctx context.Context) (*openstackauth.Login, error) { return logIn(ctx, *keystone, env) }),
+		session:   openstackauth.NewSession(func(ctx context.Context) (*openstackauth.Login, error) { return logIn(ctx, keystone, env) }),
 		smallSize: smallSize, segmentSize: segmentSize, rivalLimit: rivalLimit,
 	}
 	for _, client := range []*rest.Client{c.client, c.patient} {
@@ -66,7 +66,7 @@ func Open(_, location string, env model.Env) (store.Store, error) {
 }
 
 // logIn finds the credentials anew, so that a changed file needs no restart.
-func logIn(ctx context.Context, keystone rest.Client, env model.Env) (*openstackauth.Login, error) {
+func logIn(ctx context.Context, keystone *rest.Client, env model.Env) (*openstackauth.Login, error) {
 	credentials, err := openstackauth.ForStore(env)
 	if err != nil {
 		return nil, err
@@ -75,7 +75,6 @@ func logIn(ctx context.Context, keystone rest.Client, env model.Env) (*openstack
 	if err != nil {
 		return nil, err
 	}
-	keystone.Authorize = func(*http.Request) (string, error) { return credentials.Secret(), nil }
 	reply, err := keystone.Do(ctx, rest.Request{
 		Method: http.MethodPost, URL: credentials.AuthURL + openstackauth.LoginPath, Header: http.Header{"Content-Type": {"application/json"}}, Body: body,
 	})
@@ -83,8 +82,12 @@ func logIn(ctx context.Context, keystone rest.Client, env model.Env) (*openstack
 	if err == nil {
 		login, err = credentials.ParseLogin(reply.Header, reply.Body)
 	}
+	status := rest.Status(err)
+	if status != 0 { // The body may quote the secret, in any encoding.
+		err = fmt.Errorf("the server answered %d %s", status, http.StatusText(status))
+	}
 	if err != nil {
-		return nil, fmt.Errorf("logging in at %s: %w; %s", credentials.AuthURL, err, credentials.Advice(rest.Status(err)))
+		return nil, fmt.Errorf("logging in at %s: %w; %s", credentials.AuthURL, err, credentials.Advice(status))
 	}
 	return login, nil
 }

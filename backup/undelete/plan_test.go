@@ -155,8 +155,8 @@ func TestTheMomentAndWhatComesAlong(t *testing.T) {
 			if got := w.value(w.key(web)); !strings.Contains(got, `"replicas":3`) {
 				w.t.Errorf("it came back as %s", got)
 			}
-			return w.plan("deploy/web -n shop")
-		}, []string{"overwrite deployment.apps/web"}},
+			return w.plan("deploy/web -n shop") // Repeating it does not take it back.
+		}, []string{"unchanged deployment.apps/web"}},
 		{"an owner that is gone, or is another", func(w *world) *undelete.Plan {
 			w.put(widget, owned)
 			w.del(owned, widget)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 
 	"etcd-manager/backup/history"
 	"etcd-manager/internal/kube"
@@ -15,7 +16,7 @@ type searcher struct {
 	*gatherer
 	role   func(key string) Role
 	events []event
-	// begun and changed have, for each named key, the point before its last deletion and its last change.
+	// begun has the moment of each named key, and changed one to fall back on: that before its last change.
 	begun, changed map[string]history.Point
 	coarse         map[history.Point]bool
 }
@@ -62,15 +63,30 @@ func namedKeys(selection kube.Selection, role func(string) Role) (named []string
 	return named, true
 }
 
+// change is a deletion of a named key, or a change of more than its status.
+type change struct {
+	key      string
+	prior    history.Point
+	revision int64
+	// Both hold where another object has taken its place.
+	deletion, stands bool
+}
+
 // scan takes in a span that lies before those scanned so far.
 func (s *searcher) scan(ctx context.Context, span history.Span) error {
 	var events []event
-	begun, changed := map[string]history.Point{}, map[string]history.Point{}
+	// named has the deletions and changes of named keys, and ours the revisions that a restore-objects wrote.
+	var named []change
+	ours := map[int64]bool{}
 	filter := history.Filter{Match: func(key string) bool {
 		role := s.role(key)
-		return role == Named || role == Selected && !s.Catalog.Heartbeat(key) || isContainer(s.Catalog, key)
+		return role == Named || role == Selected && !s.Catalog.Heartbeat(key) || isContainer(s.Catalog, key) || strings.HasPrefix(key, progressPrefix)
 	}}
 	err := s.Timeline.Changes(ctx, span, filter, func(c history.Change) error {
+		if strings.HasPrefix(c.Key, progressPrefix) {
+			ours[c.At.Revision] = c.Across == ""
+			return nil
+		}
 		before, after, role := s.object(c.Before), s.object(c.After), s.role(c.Key)
 		stood, stands := before != nil && !before.Marked, after != nil && !after.Marked
 		// Between two snapshots an object may have been deleted, and another made in its place.
@@ -78,13 +94,8 @@ func (s *searcher) scan(ctx context.Context, span history.Span) error {
 		if began && c.Across != "" {
 			s.coarse[c.Prior] = true
 		}
-		switch {
-		case role == Named && began:
-			begun[c.Key] = c.Prior
-		case role == Named && stood && s.essence(c.Before) != s.essence(c.After):
-			if changed[c.Key] = c.Prior; s.facts.Overwrite {
-				begun[c.Key] = c.Prior
-			}
+		if role == Named && (began || stood && s.essence(c.Before) != s.essence(c.After)) {
+			named = append(named, change{c.Key, c.Prior, c.At.Revision, began, stands})
 		}
 		switch {
 		case began && transient(s.Catalog, before) == "" && !before.is("endpoints"):
@@ -97,9 +108,20 @@ func (s *searcher) scan(ctx context.Context, span history.Span) error {
 		}
 		return nil
 	})
-	maps.Copy(begun, s.begun)
-	maps.Copy(changed, s.changed)
-	s.events, s.begun, s.changed = append(events, s.events...), begun, changed
+	for _, c := range slices.Backward(named) {
+		// Were our own overwrite to count, repeating the command would take it back.
+		if c.stands && ours[c.revision] {
+			continue
+		}
+		last := s.changed
+		if c.deletion || s.facts.Overwrite {
+			last = s.begun
+		}
+		if _, found := last[c.key]; !found {
+			last[c.key] = c.prior
+		}
+	}
+	s.events = append(events, s.events...)
 	return err
 }
 

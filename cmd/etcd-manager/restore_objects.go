@@ -86,11 +86,7 @@ func (r *restoreObjects) run(args []string) error {
 	if done(); err != nil && !backup.IsRefusal(err) {
 		return err
 	}
-	load := r.g.loadToChange
-	if r.dryRun {
-		load = r.g.loadCluster
-	}
-	if r.cluster, err = load(r.cmd); err != nil {
+	if r.cluster, err = r.g.loadToChange(r.cmd); err != nil {
 		return err
 	}
 	command := model.Command{Kind: model.CommandRestoreObjects}

@@ -108,8 +108,23 @@ func TestTheCoordinatorDiesAtEachPoint(t *testing.T) {
 			_, _ = client.Delete(watch, "/k/", clientv3.WithPrefix()) // One that is lost only makes the test milder.
 		}
 	})
-	id := decode[report](t, c.Run("restore-objects", "--prefix=/k/", "--json")).ID
-	result := awaitResult(t, c, id, revive)
+	var out string
+	var queueErr error
+	queued := make(chan struct{})
+	go func() {
+		defer close(queued)
+		out, queueErr = c.Try("restore-objects", "--prefix=/k/", "--json")
+	}()
+	rig.Try(t, "the command", func(context.Context) error {
+		revive()
+		select {
+		case <-queued:
+			return nil
+		default:
+			return errors.New("it is still planning")
+		}
+	})
+	result := awaitResult(t, c, decode[report](t, rig.Succeeded(t, out, queueErr)).ID, revive)
 	rig.Try(t, "the queue to empty", func(ctx context.Context) error {
 		revive()
 		view, err := filesOf(t, c).Read(ctx)
@@ -158,7 +173,7 @@ func TestPlainKeysAndAWriteThatRaces(t *testing.T) {
 	deleteAll(t, client, "/app/")
 	for cause, args := range map[string][]string{
 		"say what to put back": {}, "/other": {"/othr"}, "no deletion of /other": {"/other"}, "outside what is kept": {"/app/a", "--to-time=2001-01-01T00:00:00Z"},
-		"has no plan": {"--undo=nothing"}, "without names": {"/app/a", "--undo=x"}, "missing its value": {"--prefix="},
+		"has no plan": {"--undo=nothing"}, "without names": {"/app/a", "--undo=x"}, "missing its value": {"/app/a", "--namespace="},
 	} {
 		_, err := c.Try(append([]string{"restore-objects"}, args...)...)
 		need.Error(t, err, cause)

@@ -17,11 +17,11 @@ import (
 
 // storeCommands are those that read or steer a cluster through its store.
 func storeCommands(g *globals) []*cobra.Command {
-	return []*cobra.Command{
+	return append(upkeepCommands(g),
 		newGetCommand(g), newConfigureClusterCommand(g), newRecoverCommand(g), newResetCommand(g),
 		newReplaceMemberCommand(g), newDefragCommand(g), newPauseCommand(g), newResumeCommand(g),
 		newRestoreObjectsCommand(g), newListCommandsCommand(g), newDeleteCommandCommand(g),
-	}
+	)
 }
 
 // queueFlags are the flags of the commands that queue a request.

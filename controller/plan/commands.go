@@ -76,6 +76,10 @@ func (p *planner) serve(c *model.Command) *Step {
 		return p.serveBesideLoop(c)
 	case model.CommandDefrag:
 		return p.defragmentAll(c)
+	case model.CommandCompact:
+		return p.compactOnRequest(c)
+	case model.CommandMoveLeader:
+		return p.moveLeaderOnRequest(c)
 	case model.CommandReplaceMember:
 		return p.replaceMember(c)
 	case model.CommandRemoveMembers:

@@ -54,7 +54,11 @@ func checkCommand(c model.Command) error {
 		if len(c.Members) != 1 {
 			return errors.New("replace-member must name one member")
 		}
-	case model.CommandRecover, model.CommandReset, model.CommandBackup, model.CommandDefrag, model.CommandRemoveMembers:
+	case model.CommandMoveLeader:
+		if len(c.Members) > 1 {
+			return errors.New("move-leader may name only one member")
+		}
+	case model.CommandRecover, model.CommandReset, model.CommandBackup, model.CommandDefrag, model.CommandCompact, model.CommandRemoveMembers:
 	case model.CommandRestoreObjects, model.CommandFlush:
 	default:
 		return fmt.Errorf("this release knows no command %.40q", c.Kind)

@@ -38,6 +38,9 @@ func (c *Cluster) Check(command model.Command) (warnings []string, err error) {
 		more, err := c.checkFounding(command)
 		return append(warnings, more...), err
 	}
+	if command.Kind == model.CommandCompact || command.Kind == model.CommandMoveLeader {
+		return warnings, c.checkUpkeep(command)
+	}
 	for _, name := range command.Members {
 		if err := c.checkRemoval(name); err != nil {
 			return nil, err

@@ -3,6 +3,7 @@ package doctor
 import (
 	"go.etcd.io/etcd/client/pkg/v3/fileutil"
 
+	"cmp"
 	"fmt"
 	"os"
 	"slices"
@@ -59,7 +60,7 @@ func (e *exam) checkDisk() {
 func (e *exam) judgeSpace(dir string, free, total int64) {
 	const check = "disk space"
 	detail := fmt.Sprintf("%s has %s free of %s", dir, text.Size(free), text.Size(total))
-	switch quota := etcd.Quota(e.daemon.Env); {
+	switch quota := cmp.Or(e.status.Space.Quota, etcd.Quota(e.daemon.Env)); {
 	case free < minFree:
 		e.add(Fail, check, detail, "grow the disk, or move other files off it")
 	case free < quota:

@@ -96,6 +96,8 @@ func (e *exam) judgeMember(r model.Report, now time.Time) {
 	if r.Etcd != nil {
 		e.judgeAlarms(r.Etcd.Alarms)
 	}
+	e.judgeQuota()
+	e.judgeLatency()
 	// What has expired in --pki-dir was reported with its fix. This is one that the daemon issues.
 	if end := r.CertExpiry; !end.IsZero() && end.Before(now) && e.authority != nil && e.authority.Expiry().After(now) {
 		e.add(Fail, "certificates", fmt.Sprintf("a certificate of %s expired at %s", r.Name, end.UTC().Format(time.RFC3339)), "the daemon cannot renew it, and `etcd-manager status` says why")
@@ -111,7 +113,7 @@ func (e *exam) judgeAlarms(alarms []model.AlarmKind) {
 		e.alarms = append(e.alarms, alarm)
 		fix := "with the daemons running, " + readStatus
 		if alarm == model.AlarmNoSpace {
-			fix = "delete keys and compact, or raise ETCD_QUOTA_BACKEND_BYTES on every node; the daemons then defragment, and clear it"
+			fix = "running daemons make room themselves unless they are paused, or live data fills the quota; " + readStatus
 		}
 		e.add(Fail, "alarms", fmt.Sprintf("etcd has a %s alarm, and refuses writes", alarm), fix)
 	}

@@ -25,33 +25,46 @@ type kind struct {
 	// open takes what follows "scheme://". Its errors never quote a password.
 	open      func(scheme, rest string, env model.Env) (store.Store, error)
 	variables model.Variables
+	// accessFix is what doctor advises when the store cannot be read.
+	accessFix string
 }
 
 func kinds() []kind {
 	return []kind{
-		{[]string{"file"}, func(_, path string, _ model.Env) (store.Store, error) { return directory.Open(path) }, model.Variables{}},
+		{[]string{"file"}, func(_, path string, _ model.Env) (store.Store, error) { return directory.Open(path) }, model.Variables{}, "make it a directory that this user can read and write"},
 		{[]string{"s3", "scw", "sos", "do", "hos", "linode"}, s3.Open, model.Variables{
 			Prefixes: []string{"S3_", "AWS_", "KOPS_STATE_S3_"}, Keys: []string{"S3_ACCESS_KEY_ID", "AWS_ACCESS_KEY_ID", "AWS_PROFILE"},
-		}},
+		}, "create the bucket, and give a role or a key (S3_ENDPOINT, S3_REGION, S3_ACCESS_KEY_ID and S3_SECRET_ACCESS_KEY) that may list, read, write and delete"},
 		{[]string{"gs"}, gcs.Open, model.Variables{
 			Prefixes: []string{"GOOGLE_", "GCE_METADATA_", "CLOUDSDK_", "STORAGE_EMULATOR_"}, Keys: []string{"GOOGLE_APPLICATION_CREDENTIALS", "STORAGE_EMULATOR_HOST"},
-		}},
+		}, "create the bucket, and grant roles/storage.objectAdmin on it to this machine's service account, or that of GOOGLE_APPLICATION_CREDENTIALS"},
 		{[]string{"azureblob"}, azureblob.Open, model.Variables{
 			Prefixes: []string{"AZURE_", "IDENTITY_ENDPOINT", "IDENTITY_HEADER"},
 			Keys:     []string{"AZURE_STORAGE_CONNECTION_STRING", "AZURE_STORAGE_KEY", "AZURE_STORAGE_SAS_TOKEN", "AZURE_CLIENT_ID"},
-		}},
-		{[]string{"swift"}, swift.Open, openstackauth.Variables()},
+		}, "create the container, and give this machine's identity the role Storage Blob Data Contributor, or set AZURE_STORAGE_KEY"},
+		{[]string{"swift"}, swift.Open, openstackauth.Variables(), "create the container, and set the OS_ variables to a user with a role that Swift accepts"},
 	}
 }
 
 // KindOf is the first scheme of the kind that a scheme leads to, or empty.
 func KindOf(scheme string) string {
-	for _, k := range kinds() {
-		if slices.Contains(k.schemes, strings.ToLower(strings.TrimSpace(scheme))) {
-			return k.schemes[0]
-		}
+	if k, ok := kindOf(scheme); ok {
+		return k.schemes[0]
 	}
 	return ""
+}
+
+// kindOf gives the directory's kind, and false, for what is no scheme of ours.
+func kindOf(scheme string) (kind, bool) {
+	i := slices.IndexFunc(kinds(), func(k kind) bool { return slices.Contains(k.schemes, strings.ToLower(strings.TrimSpace(scheme))) })
+	return kinds()[max(i, 0)], i >= 0
+}
+
+// AccessFix says how to get access to the store at a URL or path.
+func AccessFix(location string) string {
+	scheme, _, _ := strings.Cut(location, "://")
+	k, _ := kindOf(scheme)
+	return k.accessFix
 }
 
 // Variables lists those of each kind.
@@ -80,16 +93,16 @@ func Open(location string, env model.Env) (store.Store, error) {
 	}
 	// Errors quote only the scheme, since the rest may hold a password.
 	scheme, slashes := strings.ToLower(match[1]), len(match[2])
-	i := slices.IndexFunc(kinds(), func(k kind) bool { return slices.Contains(k.schemes, scheme) })
+	k, known := kindOf(scheme)
 	switch {
-	case i < 0:
+	case !known:
 		return nil, fmt.Errorf("backup store scheme %q is not supported: the schemes are %s", scheme, schemeList())
 	case scheme == "file" && slashes < 3:
 		return nil, errors.New("a file URL takes three slashes and an absolute path: write file:///path/to/backups")
 	case scheme != "file" && slashes != 2:
 		return nil, fmt.Errorf("the backup store's URL is malformed: write %s://bucket/path", scheme)
 	}
-	return kinds()[i].open(scheme, location[len(scheme+"://"):], env)
+	return k.open(scheme, location[len(scheme+"://"):], env)
 }
 
 func schemeList() string {

@@ -33,7 +33,7 @@ func (e *exam) checkProvider(ctx context.Context) {
 	}
 	self, err := within(ctx, p.Self)
 	if err != nil {
-		e.add(Fail, check, err.Error(), fmt.Sprintf("run this on a machine of the %s provider, or correct --metadata-url", c.Provider))
+		e.add(Fail, check, err.Error(), fmt.Sprintf("run this on a machine of the %s provider, or correct --metadata-url; if this is one, %s", c.Provider, kind.AccessFix))
 		return
 	}
 	matches, err := within(ctx, func(ctx context.Context) (volumes.Matches, error) {

@@ -9,10 +9,9 @@ import (
 	"etcd-manager/cmd/etcd-manager/internal/daemon"
 	"etcd-manager/internal/controlfile"
 	"etcd-manager/internal/store"
+	"etcd-manager/internal/store/stores"
 	"etcd-manager/internal/text"
 )
-
-const storeFix = "correct --backup-store; for S3, create the bucket, and set S3_ENDPOINT, S3_REGION, S3_ACCESS_KEY_ID and S3_SECRET_ACCESS_KEY to a key that may list, read, write and delete"
 
 func (e *exam) checkStore(ctx context.Context) {
 	const check = "store"
@@ -23,7 +22,7 @@ func (e *exam) checkStore(ctx context.Context) {
 	}
 	s, err := c.OpenStore(e.daemon.Env)
 	if err != nil {
-		e.add(Fail, check, err.Error(), storeFix)
+		e.add(Fail, check, err.Error(), "correct --backup-store, or "+stores.AccessFix(c.BackupStore))
 		return
 	}
 	if err := daemon.CheckStore(e.daemon, c, s); err != nil {
@@ -33,7 +32,7 @@ func (e *exam) checkStore(ctx context.Context) {
 	files := controlfile.New(s)
 	view, err := within(ctx, files.Read)
 	if err != nil {
-		e.add(Fail, check, err.Error(), storeFix)
+		e.add(Fail, check, err.Error(), "correct --backup-store, or "+stores.AccessFix(c.BackupStore))
 		return
 	}
 	if owner := e.otherOwner(ctx, files, view); owner != "" {
@@ -73,7 +72,7 @@ func (e *exam) checkAccess(ctx context.Context, s store.Store) {
 	case err != nil:
 		e.add(Fail, check, err.Error(), "let the daemon's user or key list, read, write and delete there, or change --backup-store")
 	case e.status.Backup.Error != "":
-		e.add(Fail, check, "the daemon's backups fail: "+e.status.Backup.Error, storeFix)
+		e.add(Fail, check, "the daemon's backups fail: "+e.status.Backup.Error, "correct --backup-store, or "+stores.AccessFix(c.BackupStore))
 	default:
 		e.ok(check, "%s can be read and written", s)
 	}
@@ -99,7 +98,7 @@ func (e *exam) checkBackups(ctx context.Context, s store.Store) {
 	if err := repo.CheckEncryption(ctx); backup.IsRefusal(err) {
 		e.add(Fail, check, err.Error(), "change the daemon's settings as it says: until then nothing is backed up")
 	} else if err != nil {
-		e.add(Fail, check, err.Error(), storeFix)
+		e.add(Fail, check, err.Error(), "correct --backup-store, or "+stores.AccessFix(c.BackupStore))
 		return
 	}
 	holdings, err := repo.Holdings(ctx)
@@ -109,7 +108,7 @@ func (e *exam) checkBackups(ctx context.Context, s store.Store) {
 	if backup.IsRefusal(err) {
 		e.add(Fail, check, err.Error(), "put the key of the store's backups in --backup-identity-file, which can hold several; if the backup is damaged, `etcd-manager backup` takes another")
 	} else if err != nil {
-		e.add(Fail, check, err.Error(), storeFix)
+		e.add(Fail, check, err.Error(), "correct --backup-store, or "+stores.AccessFix(c.BackupStore))
 	}
 }
 

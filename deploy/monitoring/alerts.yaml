@@ -31,6 +31,42 @@ groups:
         annotations:
           summary: "The etcd of {{ $labels.cluster }} on {{ $labels.instance }} keeps restarting."
           runbook: docs/monitoring.md#etcdmemberrestarting
+      - alert: EtcdNoSpace
+        expr: max by (job, cluster) (etcd_manager_etcd_alarm{alarm="NOSPACE"}) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "etcd cluster {{ $labels.cluster }} is full, and refuses writes."
+          runbook: docs/monitoring.md#etcdnospace
+      - alert: EtcdQuotaNearlyFull
+        expr: max by (job, cluster) (etcd_manager_etcd_db_live_bytes / etcd_manager_etcd_db_quota_bytes) >= 0.8
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Live data takes over 80% of the quota of etcd cluster {{ $labels.cluster }}."
+          runbook: docs/monitoring.md#etcdquotanearlyfull
+      - alert: EtcdQuotaFillingUp
+        expr: |-
+          max by (job, cluster) (etcd_manager_etcd_db_time_left_seconds) < 2 * 86400
+          and max by (job, cluster) (etcd_manager_etcd_db_live_bytes / etcd_manager_etcd_db_quota_bytes) > 0.25
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "At its present growth, etcd cluster {{ $labels.cluster }} is full within two days."
+          runbook: docs/monitoring.md#etcdquotafillingup
+      - alert: EtcdSlowSyncs
+        expr: etcd_manager_etcd_slow_disk == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The disk of {{ $labels.cluster }} on {{ $labels.instance }} is slow to sync."
+          runbook: docs/monitoring.md#etcdslowsyncs
+      - alert: EtcdLeaderChurn
+        expr: max by (job, cluster) (increase(etcd_manager_etcd_leader_changes_total[30m])) > 6
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "etcd cluster {{ $labels.cluster }} keeps changing its leader."
+          runbook: docs/monitoring.md#etcdleaderchurn
       - alert: EtcdManagerDown
         expr: up{job="etcd-manager"} == 0
         for: 5m

@@ -50,6 +50,68 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: etcd-manager, cluster: main, instance: a}
             exp_annotations: {summary: "The etcd of main on a keeps restarting.", runbook: "docs/monitoring.md#etcdmemberrestarting"}
+  - name: stopped writes are critical at once
+    interval: 1m
+    input_series:
+      - {series: 'etcd_manager_etcd_alarm{job="etcd-manager", instance="a", cluster="main", alarm="NOSPACE"}', values: 0x4 1x5}
+      - {series: 'etcd_manager_etcd_alarm{job="etcd-manager", instance="a", cluster="main", alarm="CORRUPT"}', values: 1x10}
+    alert_rule_test:
+      - {alertname: EtcdNoSpace, eval_time: 4m}
+      - alertname: EtcdNoSpace
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: etcd-manager, cluster: main}
+            exp_annotations: {summary: "etcd cluster main is full, and refuses writes.", runbook: "docs/monitoring.md#etcdnospace"}
+  - name: history that is dropped in time passes; live data does not
+    interval: 1m
+    input_series:
+      - {series: 'etcd_manager_etcd_db_live_bytes{job="etcd-manager", instance="a", cluster="main"}', values: 85x4 30x4 85x20}
+      - {series: 'etcd_manager_etcd_db_quota_bytes{job="etcd-manager", instance="a", cluster="main"}', values: 100x30}
+    alert_rule_test:
+      - {alertname: EtcdQuotaNearlyFull, eval_time: 4m}
+      - {alertname: EtcdQuotaNearlyFull, eval_time: 19m}
+      - alertname: EtcdQuotaNearlyFull
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: etcd-manager, cluster: main}
+            exp_annotations: {summary: "Live data takes over 80% of the quota of etcd cluster main.", runbook: "docs/monitoring.md#etcdquotanearlyfull"}
+  - name: the growth of a young cluster passes; that of a sizeable one does not
+    interval: 1m
+    input_series:
+      - {series: 'etcd_manager_etcd_db_time_left_seconds{job="etcd-manager", instance="a", cluster="main"}', values: 9000000x9 80000x200}
+      - {series: 'etcd_manager_etcd_db_live_bytes{job="etcd-manager", instance="a", cluster="main"}', values: 10x79 40x130}
+      - {series: 'etcd_manager_etcd_db_quota_bytes{job="etcd-manager", instance="a", cluster="main"}', values: 100x210}
+    alert_rule_test:
+      - {alertname: EtcdQuotaFillingUp, eval_time: 75m}
+      - {alertname: EtcdQuotaFillingUp, eval_time: 139m}
+      - alertname: EtcdQuotaFillingUp
+        eval_time: 140m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: etcd-manager, cluster: main}
+            exp_annotations: {summary: "At its present growth, etcd cluster main is full within two days.", runbook: "docs/monitoring.md#etcdquotafillingup"}
+  - name: a slow minute passes
+    interval: 1m
+    input_series:
+      - {series: 'etcd_manager_etcd_slow_disk{job="etcd-manager", instance="a", cluster="main"}', values: 1x1 0x7 1x10}
+    alert_rule_test:
+      - {alertname: EtcdSlowSyncs, eval_time: 5m}
+      - {alertname: EtcdSlowSyncs, eval_time: 14m}
+      - alertname: EtcdSlowSyncs
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: etcd-manager, cluster: main, instance: a}
+            exp_annotations: {summary: "The disk of main on a is slow to sync.", runbook: "docs/monitoring.md#etcdslowsyncs"}
+  - name: rolling three nodes is no churn; a new leader each minute is
+    interval: 1m
+    input_series:
+      - {series: 'etcd_manager_etcd_leader_changes_total{job="etcd-manager", instance="a", cluster="main"}', values: 0x9 1 2 3x38 4+1x20}
+    alert_rule_test:
+      - {alertname: EtcdLeaderChurn, eval_time: 45m}
+      - alertname: EtcdLeaderChurn
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: etcd-manager, cluster: main}
+            exp_annotations: {summary: "etcd cluster main keeps changing its leader.", runbook: "docs/monitoring.md#etcdleaderchurn"}
   - name: a quick restart passes unreported
     interval: 1m
     input_series:

@@ -1,4 +1,5 @@
-# BINARY names a static etcd-manager in the build context. With it nothing is pulled.
+# BINARY names a static etcd-manager in the build context. With it nothing is pulled,
+# and the licence notices are those that deploy/image.sh has put under deploy/image.
 ARG BINARY
 # BASE names an image to build on, for those who want a real shell in the pod.
 ARG BASE=bare
@@ -11,10 +12,13 @@ RUN go mod download
 COPY . .
 ARG VERSION=devel
 RUN CGO_ENABLED=0 go build -trimpath -ldflags "-s -w -X main.version=${VERSION}" -o /etcd-manager ./cmd/etcd-manager
+WORKDIR /notices/usr/share/doc/etcd-manager
+RUN /src/deploy/notices.sh "linux/$(go env GOARCH)" >NOTICES
 
 FROM scratch AS binary-given
 ARG BINARY
 COPY ${BINARY} /etcd-manager
+WORKDIR /notices/usr/share/doc/etcd-manager
 
 FROM binary${BINARY:+-given} AS chosen
 
@@ -30,6 +34,7 @@ COPY deploy/bare/ /
 FROM ${BASE}
 COPY --from=empty --chmod=1777 /empty/ /
 COPY deploy/image/ /
+COPY --from=chosen /notices/ /
 COPY --from=chosen --chmod=755 /etcd-manager /ko-app/etcd-manager
 WORKDIR /var/log
 WORKDIR /

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Builds a release into dist/: a static binary for each target, a .deb and an .rpm
-# for each Linux one, and SHA256SUMS. It needs go, dpkg-deb and rpmbuild.
+# for each Linux one, the licence notices, and SHA256SUMS. It needs go, dpkg-deb and rpmbuild.
 #
 #   VERSION      what `etcd-manager version` prints; from git if not set
 #   TARGETS      GOOS/GOARCH pairs, separated by spaces
@@ -65,13 +65,16 @@ native() {
 # stage lays out the files that both packages hold.
 stage() { # GOARCH DIRECTORY
 	usr=$2/usr
-	mkdir -p "$usr/bin" "$usr/lib/systemd/system" "$usr/share/etcd-manager" \
+	mkdir -p "$2/etc/etcd-manager" "$usr/bin" "$usr/lib/systemd/system" "$usr/share/etcd-manager" "$usr/share/doc/etcd-manager" "$usr/share/man/man1" \
 		"$usr/share/bash-completion/completions" "$usr/share/zsh/site-functions" "$usr/share/fish/vendor_completions.d"
 	ln "$out/etcd-manager-linux-$1" "$usr/bin/etcd-manager"
 	ln -s etcd-manager "$usr/bin/etcd-manager-ctl"
 	cp "$root/deploy/systemd/etcd-manager.service" "$usr/lib/systemd/system/"
 	cp -R "$root/deploy/examples" "$root/deploy/pods" "$usr/share/etcd-manager/"
 	cp "$root/deploy/monitoring/alerts.yaml" "$root/deploy/monitoring/dashboard.json" "$usr/share/etcd-manager/"
+	cp "$out/etcd-manager-NOTICES" "$usr/share/doc/etcd-manager/NOTICES"
+	native man >"$usr/share/man/man1/etcd-manager.1"
+	gzip -9n "$usr/share/man/man1/etcd-manager.1"
 	native completion bash >"$usr/share/bash-completion/completions/etcd-manager"
 	native completion zsh >"$usr/share/zsh/site-functions/_etcd-manager"
 	native completion fish >"$usr/share/fish/vendor_completions.d/etcd-manager.fish"
@@ -89,6 +92,9 @@ deb_package() { # GOARCH DIRECTORY
 	size=$(du -sk "$2" | cut -f1)
 	# Debian's zsh looks elsewhere than the others'.
 	mv "$2/usr/share/zsh/site-functions" "$2/usr/share/zsh/vendor-completions"
+	# Slim systems drop all of /usr/share/doc but the files of this name.
+	mv "$2/usr/share/doc/etcd-manager/NOTICES" "$2/usr/share/doc/etcd-manager/copyright"
+	ln -s copyright "$2/usr/share/doc/etcd-manager/NOTICES"
 	mkdir "$2/DEBIAN"
 	sed "s/@VERSION@/$number/; s/@ARCH@/$1/; s/@SIZE@/$size/" "$root/deploy/packaging/control" >"$2/DEBIAN/control"
 	install -m 755 "$root/deploy/packaging/postinst" "$root/deploy/packaging/prerm" "$root/deploy/packaging/postrm" "$2/DEBIAN/"
@@ -99,6 +105,8 @@ for target in $TARGETS; do
 	echo "Building $VERSION for $target"
 	build "${target%/*}" "${target#*/}" "$out/etcd-manager-${target%/*}-${target#*/}"
 done
+# shellcheck disable=SC2086 # One argument for each target.
+"$root/deploy/notices.sh" $TARGETS >"$out/etcd-manager-NOTICES"
 for target in $TARGETS; do
 	[ "${target%/*}" = linux ] || continue
 	arch=${target#*/}

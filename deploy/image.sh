@@ -29,6 +29,8 @@ trap 'exit 1' INT TERM
 mkdir "$context/deploy"
 cp "$root/Dockerfile" "$context/"
 cp -RP "$root/deploy/image" "$root/deploy/bare" "$context/deploy/"
+mkdir -p "$context/deploy/image/usr/share/doc/etcd-manager"
+"$root/deploy/notices.sh" "linux/$ARCH" >"$context/deploy/image/usr/share/doc/etcd-manager/NOTICES"
 if [ -n "$BINARY" ]; then
 	cp "$BINARY" "$context/etcd-manager"
 else

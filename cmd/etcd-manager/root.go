@@ -39,6 +39,7 @@ Exit codes: 0 success, 1 error, 2 wrong usage; status adds 3 degraded, 4 down.`,
 	root.AddCommand(newRunCommand(), newDevCommand(), newInitPKICommand(), newStatusCommand(g), newDoctorCommand(g), newVersionCommand())
 	root.AddCommand(storeCommands(g)...)
 	root.AddCommand(backupCommands(g)...)
+	root.AddCommand(newManCommand())
 	root.AddCommand(newPoolCommand(g))
 	return root
 }

@@ -18,7 +18,7 @@ resizes, upgrades, backs up and restores etcd. It has etcd built in.
 
 %install
 mkdir -p "%{buildroot}"
-cp -a "%{stage}/usr" "%{buildroot}/"
+cp -a "%{stage}/etc" "%{stage}/usr" "%{buildroot}/"
 
 %post
 # An upgrade restarts nothing: on all nodes at once, that would cost quorum.
@@ -31,10 +31,14 @@ if [ "$1" = 0 ] && [ -d /run/systemd/system ]; then systemctl disable --now etcd
 if [ -d /run/systemd/system ]; then systemctl daemon-reload || true; fi
 
 %files
+%dir /etc/etcd-manager
 /usr/bin/etcd-manager
 /usr/bin/etcd-manager-ctl
 /usr/lib/systemd/system/etcd-manager.service
 /usr/share/etcd-manager
+%dir /usr/share/doc/etcd-manager
+%license /usr/share/doc/etcd-manager/NOTICES
+/usr/share/man/man1/etcd-manager.1.gz
 /usr/share/bash-completion/completions/etcd-manager
 /usr/share/zsh/site-functions/_etcd-manager
 /usr/share/fish/vendor_completions.d/etcd-manager.fish

@@ -85,6 +85,13 @@ func TestTheImageHasItsFilesAndRunsACluster(t *testing.T) {
 			t.Errorf("%s printed:\n%s", argv[0], out)
 		}
 	}
+	// As kubectl exec does, this joins the daemon's container.
+	enter := []string{need.Program(t, "nsenter"), "--mount", "--root", fmt.Sprint("--target=", descendant(pod.PID(), starter)), "/etcd-manager"}
+	for command, want := range map[string]string{"status": "etcd is HEALTHY", "get": "count"} {
+		if out := run(t, nil, append(enter, command)...); !strings.Contains(out, want) {
+			t.Errorf("%s with no flags printed:\n%s", command, out)
+		}
+	}
 	stop()
 	for _, output := range []string{pod.Log(), read(t, filepath.Join(root, "var/log/etcd.log"))} {
 		if !strings.Contains(output, "Stopped etcd") {
@@ -124,9 +131,10 @@ func checkImageFiles(t *testing.T, root string) {
 		return err
 	}))
 	t.Logf("the image has %d bytes, with the symbols that a release drops", size)
-	if size >= imageLimit || len(files) != 1 {
+	if size >= imageLimit || len(files) != 2 {
 		t.Errorf("the image has %d bytes in %v", size, files)
 	}
+	checkNotices(t, root, filepath.Join(root, "ko-app/etcd-manager"))
 	tmp, err := os.Stat(filepath.Join(root, "tmp"))
 	need.NoError(t, err)
 	if want := fs.ModeDir | fs.ModeSticky | 0o777; tmp.Mode() != want {

@@ -2,6 +2,7 @@ package ops
 
 import (
 	"context"
+	"debug/buildinfo"
 	"errors"
 	"fmt"
 	"os"
@@ -37,17 +38,24 @@ func TestThePackagesHoldTheirFilesAndAWorkingBinary(t *testing.T) {
 	dpkg, rpm, dist, root := need.Program(t, "dpkg-deb"), need.Program(t, "rpm"), t.TempDir(), t.TempDir()
 	need.Program(t, "rpmbuild")
 	run(t, []string{"VERSION=v1.2.3-rc1-4-gabc1234", "TARGETS=linux/" + runtime.GOARCH, "BINARY=" + rig.Binary(t), "DIST=" + dist, "COMPRESSION=0"}, checkout("deploy/dist.sh"))
-	if sums := run(t, nil, "env", "-C", dist, "sha256sum", "--check", "SHA256SUMS"); strings.Count(sums, "\n") != 3 {
-		t.Errorf("want a binary and two packages:\n%s", sums)
+	if sums := run(t, nil, "env", "-C", dist, "sha256sum", "--check", "SHA256SUMS"); strings.Count(sums, "\n") != 4 {
+		t.Errorf("want a binary, two packages and the notices:\n%s", sums)
 	}
 	const version = "1.2.3~rc1+4.gabc1234"
 	run(t, nil, dpkg, "--extract", filepath.Join(dist, "etcd-manager_"+version+"_"+runtime.GOARCH+".deb"), root)
-	inDeb := strings.Fields(run(t, nil, "find", root, "!", "-type", "d", "-printf", `/%P\n`))
+	inDeb := strings.Fields(run(t, nil, "find", root, "!", "-type", "d", "!", "-name", "copyright", "-printf", `/%P\n`))
 	for _, file := range []string{"/usr/bin/etcd-manager", "/usr/lib/systemd/system/etcd-manager.service", "/usr/share/etcd-manager/examples/plain.yaml",
 		"/usr/share/bash-completion/completions/etcd-manager", "/usr/share/zsh/vendor-completions/_etcd-manager", "/usr/share/fish/vendor_completions.d/etcd-manager.fish"} {
 		if info, err := os.Stat(root + file); err != nil || info.Size() == 0 {
 			t.Errorf("%s is missing or empty: %v", file, err)
 		}
+	}
+	if info, err := os.Stat(root + "/etc/etcd-manager"); err != nil || info.Mode() != os.ModeDir|0o755 {
+		t.Errorf("/etc/etcd-manager is %v: %v", info, err)
+	}
+	checkNotices(t, root, root+"/usr/bin/etcd-manager")
+	if page := run(t, nil, "gzip", "-dc", root+"/usr/share/man/man1/etcd-manager.1.gz"); !strings.Contains(page, `.SS etcd\-manager restore\-backup`) {
+		t.Errorf("the manual page is:\n%s", page)
 	}
 	store := "-backup-store=" + t.TempDir()
 	run(t, nil, root+"/usr/bin/etcd-manager-ctl", store, "-member-count=3", "-etcd-version=3.6.18", "configure-cluster")
@@ -63,11 +71,31 @@ func TestThePackagesHoldTheirFilesAndAWorkingBinary(t *testing.T) {
 			inRPM = append(inRPM, strings.Replace(strings.Fields(line)[1], "zsh/site-functions", "zsh/vendor-completions", 1))
 		}
 	}
+	if !strings.Contains(listing, "drwxr-xr-x /etc/etcd-manager\n") {
+		t.Errorf("the .rpm lacks /etc/etcd-manager:\n%s", listing)
+	}
 	slices.Sort(inDeb)
 	if !slices.Equal(inDeb, slices.Sorted(slices.Values(inRPM))) {
 		t.Errorf("the .deb has %v, and the .rpm %v", inDeb, inRPM)
 	}
 	devRuns(t, root+"/usr/bin/etcd-manager")
+}
+
+// checkNotices wants a notice for each module that the binary says it was linked from.
+func checkNotices(t *testing.T, root, binary string) {
+	t.Helper()
+	built, err := buildinfo.ReadFile(binary)
+	need.NoError(t, err)
+	wanted := []string{"Copyright The Kubernetes Authors", "Apache License", "Mozilla Public License", "Copyright 2009 The Go Authors"}
+	for _, module := range built.Deps {
+		wanted = append(wanted, fmt.Sprintf("\n%s %s: ", module.Path, module.Version))
+	}
+	notices := read(t, filepath.Join(root, "usr/share/doc/etcd-manager/NOTICES"))
+	for _, want := range wanted {
+		if !strings.Contains(notices, want) {
+			t.Errorf("the notices lack %q", want)
+		}
+	}
 }
 
 func TestGoInstallFromTheTrackedFiles(t *testing.T) {

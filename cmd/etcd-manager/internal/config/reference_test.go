@@ -57,6 +57,7 @@ Every command takes these five flags, and the variables of all but ~--config~. O
 | ~--env-file~ | Variables, such as the store's keys. They win over the daemon's and your own |
 | ~--backup-store~ | The store itself. If a cluster of this node has it, that lends its name, and its keys unless you have your own |
 
+- In the image, as under kubectl exec, a command finds the state directory of its container's own daemon. One that needs a single cluster takes that daemon's.
 - A cluster counts as this node's while the config file lists it, or the state directory has its ~NAME.sock.lock~.
 - The daemon that runs gives its store, identity file, recipients and etcd directory, also from a container. If none does, the config file gives them.
 - The daemon's socket carries no secret. A command reads the keys from ~/proc~ and from the daemon's ~--env-file~, which usually takes ~sudo~.

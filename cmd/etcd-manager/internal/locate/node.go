@@ -30,6 +30,8 @@ type Node struct {
 	// ran names the clusters that have used StateDir, unless that gave ranError.
 	ran      []string
 	ranError error
+	// own is zero if a config file was asked for.
+	own container
 }
 
 // Open reads the config file and the state directory, and asks no daemon yet.
@@ -57,7 +59,13 @@ func Open(flags text.Locator) (n *Node, err error) {
 	case !errors.Is(err, fs.ErrNotExist):
 		n.fileError = err
 	}
+	if flags.Config == "" {
+		n.own = ownContainer()
+	}
 	n.StateDir = config.Reach(cmp.Or(flags.StateDir, fileDir))
+	if flags.StateDir == "" && n.own.stateDir != "" && !sameFile(n.own.stateDir, n.StateDir) {
+		n.StateDir = n.own.stateDir
+	}
 	if flags.Config == "" && n.StateDir != config.Reach(fileDir) { // The default file is another daemon's.
 		n.file, n.fileError = config.Daemon{}, nil
 	}

@@ -29,7 +29,7 @@ type Target struct {
 	Warnings []string
 }
 
-// Target finds the cluster. It never chooses among several.
+// Target finds the cluster. It never chooses among several, but a container's own daemon comes first.
 func (n *Node) Target(ctx context.Context) (Target, error) {
 	if n.flags.Config != "" && n.fileError != nil { // It may be another cluster's than the one that runs here.
 		return Target{}, n.fileError
@@ -39,7 +39,7 @@ func (n *Node) Target(ctx context.Context) (Target, error) {
 	}
 	name := n.flags.Cluster
 	if name == "" {
-		switch names := n.Clusters(); {
+		switch names := n.meant(); {
 		case len(names) > 1:
 			return Target{}, several(names)
 		case len(names) == 1:

@@ -72,7 +72,7 @@ func (e *exam) checkAccess(ctx context.Context, s store.Store) {
 	case err != nil:
 		e.add(Fail, check, err.Error(), "let the daemon's user or key list, read, write and delete there, or change --backup-store")
 	case e.status.Backup.Error != "":
-		e.add(Fail, check, "the daemon's backups fail: "+e.status.Backup.Error, "correct --backup-store, or "+stores.AccessFix(c.BackupStore))
+		e.add(Fail, check, "the daemon's backups fail: "+e.status.Backup.Error, "correct --backup-store, or "+stores.AccessFix(e.cluster.BackupStore))
 	default:
 		e.ok(check, "%s can be read and written", s)
 	}
@@ -98,7 +98,7 @@ func (e *exam) checkBackups(ctx context.Context, s store.Store) {
 	if err := repo.CheckEncryption(ctx); backup.IsRefusal(err) {
 		e.add(Fail, check, err.Error(), "change the daemon's settings as it says: until then nothing is backed up")
 	} else if err != nil {
-		e.add(Fail, check, err.Error(), "correct --backup-store, or "+stores.AccessFix(c.BackupStore))
+		e.add(Fail, check, err.Error(), "correct --backup-store, or "+stores.AccessFix(e.cluster.BackupStore))
 		return
 	}
 	holdings, err := repo.Holdings(ctx)
@@ -108,7 +108,7 @@ func (e *exam) checkBackups(ctx context.Context, s store.Store) {
 	if backup.IsRefusal(err) {
 		e.add(Fail, check, err.Error(), "put the key of the store's backups in --backup-identity-file, which can hold several; if the backup is damaged, `etcd-manager backup` takes another")
 	} else if err != nil {
-		e.add(Fail, check, err.Error(), "correct --backup-store, or "+stores.AccessFix(c.BackupStore))
+		e.add(Fail, check, err.Error(), "correct --backup-store, or "+stores.AccessFix(e.cluster.BackupStore))
 	}
 }
 

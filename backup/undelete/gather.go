@@ -26,6 +26,8 @@ type Backups struct {
 // Wish is what an operator asked for.
 type Wish struct {
 	Selection kube.Selection
+	// Namespace is the selection's, if it has one. It spares reading the others.
+	Namespace string
 	// At is nil for the moment just before the deletion began.
 	At        *history.Point
 	Overwrite bool
@@ -44,6 +46,8 @@ type gatherer struct {
 	Backups
 	reader
 	facts Facts
+	// namespace is the only one in which dependents are looked for, or empty.
+	namespace string
 }
 
 func (b Backups) gatherer(overwrite bool) *gatherer {
@@ -56,7 +60,7 @@ func (b Backups) gatherer(overwrite bool) *gatherer {
 // Gather reads what a plan for a wish needs.
 func (b Backups) Gather(ctx context.Context, w Wish) (Facts, Finding, error) {
 	g := b.gatherer(w.Overwrite)
-	g.facts.Timed = w.At != nil
+	g.facts.Timed, g.namespace = w.At != nil, w.Namespace
 	role := func(key string) Role {
 		switch {
 		case !w.Selection.Match(key):
@@ -126,8 +130,9 @@ func (g *gatherer) readPast(ctx context.Context, r read) error {
 	found := map[string]*Object{}
 	// Any object may be the dependent, the volume or the namespace of one that is asked for.
 	filter := history.Filter{Match: func(key string) bool {
-		_, isObject := g.Catalog.Parse(key)
-		return r.role(key) > Needed || isObject && !g.Catalog.Heartbeat(key)
+		name, isObject := g.Catalog.Parse(key)
+		near := g.namespace == "" || name.Namespace == "" || name.Namespace == g.namespace || name.Resource == kube.Resource{Plural: claims}
+		return r.role(key) > Needed || isObject && near && !g.Catalog.Heartbeat(key)
 	}}
 	err := g.Timeline.Keys(ctx, r.at, filter, func(e history.Entry) error {
 		o := g.object(&e)
@@ -243,72 +248,4 @@ func (g *gatherer) keep(found map[string]*Object) {
 			queue = append(queue, found[key])
 		}
 	}
-}
-
-// readLive adds the keys that bear on the past versions, as they are now.
-func (g *gatherer) readLive(ctx context.Context) error {
-	f := &g.facts
-	owners := map[string]bool{}
-	for _, o := range f.Past {
-		for _, owner := range o.Owners {
-			owners[owner.UID] = true
-		}
-	}
-	undone := func(key string) bool { _, ok := f.Undone[key]; return ok }
-	err := g.Timeline.Keys(ctx, g.Now, history.Filter{}, func(e history.Entry) error {
-		o := g.object(&e)
-		g.stamp(e)
-		if o.Name.Name != "" && o.ModRevision > f.NewestOf[o.Name.Resource].Revision {
-			f.NewestOf[o.Name.Resource] = Stamp{o.Seal, o.ModRevision}
-		}
-		if undone(e.Key) {
-			o.Essence = g.essence(&e)
-		}
-		if f.Past[e.Key] != nil || undone(e.Key) || o.is(namespaces, definitions, volumes, claims, services) || owners[o.UID] ||
-			len(o.Owners) > 0 && (f.Overwrite || f.Undone != nil) || slices.ContainsFunc(containers(g.Catalog, o.Name), undone) {
-			f.Live[e.Key] = o
-		}
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	return g.readSeals(ctx)
-}
-
-func (g *gatherer) stamp(e history.Entry) {
-	if seal, sealed := kube.SealOf(e.Value); sealed && e.ModRevision > g.facts.Newest.Revision {
-		g.facts.Newest = Stamp{seal, e.ModRevision}
-	}
-}
-
-// readSeals looks in the log for an encrypted value that is newer than any in etcd.
-func (g *gatherer) readSeals(ctx context.Context) error {
-	if !slices.ContainsFunc(slices.Collect(maps.Values(g.facts.Past)), func(o *Object) bool { return o.Closed }) {
-		return nil
-	}
-	const sealLength = 512
-	starts := history.Filter{Reduce: func(_ string, value []byte, _ bool) []byte {
-		if _, sealed := kube.SealOf(value); !sealed {
-			return nil
-		}
-		return value[:min(len(value), sealLength)]
-	}}
-	for _, span := range g.Timeline.Back(g.Now) {
-		if span.To.Revision <= g.facts.Newest.Revision || g.Timeline.After(g.Timeline.Unbroken(g.Now), span.From) {
-			break
-		}
-		err := g.Timeline.ChangesByKey(ctx, span, starts, func(c history.Change) error {
-			for _, e := range []*history.Entry{c.Before, c.After} {
-				if e != nil {
-					g.stamp(*e)
-				}
-			}
-			return nil
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }

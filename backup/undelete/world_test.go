@@ -164,7 +164,7 @@ func (w *world) plan(what string) *undelete.Plan {
 		query = kube.Query{Prefix: prefix}
 	}
 	w.catalog.Learn(w.key(obj("Widget", "w")), nil)
-	b, wish := w.backups(), undelete.Wish{Selection: Must(w.catalog.Select(query)), Overwrite: w.overwrite}
+	b, wish := w.backups(), undelete.Wish{Selection: Must(w.catalog.Select(query)), Namespace: namespace, Overwrite: w.overwrite}
 	if w.at != 0 {
 		wish.At = new(Must(b.Timeline.At(w.t.Context(), backup.Request{ToRevision: w.at})))
 	}

@@ -48,7 +48,7 @@ func (r *restoreObjects) plan(args []string) (*objectsPlan, error) {
 
 func (r *restoreObjects) gather(p *objectsPlan, backups undelete.Backups) (facts undelete.Facts, err error) {
 	ctx, b := r.cmd.Context(), p.browser
-	wish, at := undelete.Wish{Overwrite: r.overwrite}, backups.Now
+	wish, at := undelete.Wish{Namespace: b.Query.Namespace, Overwrite: r.overwrite}, backups.Now
 	if r.moment.given() {
 		if at, err = b.At(ctx, r.moment.Request); err != nil {
 			return facts, err
@@ -76,7 +76,7 @@ func (r *restoreObjects) gather(p *objectsPlan, backups undelete.Backups) (facts
 	case unmatched != nil:
 		return facts, unmatched
 	case search.Err() != nil:
-		return facts, fmt.Errorf("%w; %s lists what was deleted", search.Err(), p.commandOf("history", "--deleted"))
+		return facts, fmt.Errorf("%w\n%s lists what was deleted", search.Err(), p.commandOf("history", "--deleted"))
 	case err != nil:
 		return facts, fmt.Errorf("no deletion of %s was found: give --to-time, and --overwrite for what was changed; %s lists the changes", p.what, p.commandOf("history", p.what))
 	}

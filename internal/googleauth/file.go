@@ -10,6 +10,8 @@ import (
 
 	"golang.org/x/oauth2"
 	"golang.org/x/oauth2/google"
+
+	"etcd-manager/internal/text"
 )
 
 const (
@@ -45,7 +47,7 @@ func exchange(ctx context.Context, api *http.Client, data []byte) (*oauth2.Token
 		return nil, fmt.Errorf("the token service answered %d %.200q", refusal.Response.StatusCode, said.Error+": "+said.Description)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%.300q", err.Error())
+		return nil, errors.New(text.Clean(err.Error()))
 	}
 	if token.AccessToken == "" {
 		return nil, errors.New("the token service gave no token")

@@ -84,8 +84,7 @@ func (t *Tokens) fetch(ctx context.Context) (*oauth2.Token, error) {
 		token, err = exchange(ctx, t.api, data)
 	}
 	if err != nil {
-		// Not wrapped, so that nobody takes a missing file for a missing object.
-		return nil, fmt.Errorf("the Google credentials in %.200q cannot be used: %s: %s", path, err.Error(), fix)
+		return nil, fmt.Errorf("the Google credentials in %.200q cannot be used: %w: %s", path, err, fix)
 	}
 	return token, nil
 }

@@ -86,9 +86,9 @@ func TestBadSettingsStopTheDaemonBeforeAnyWrite(t *testing.T) {
 	base := strings.ReplaceAll("--cluster-name=etcd --backup-store=@/store --data-dir=@/data --state-dir=@/state --pki-dir=@/pki ", "@", dir)
 	for flags, want := range map[string]string{
 		"":                              "init-pki",
-		"--backup-store=swift://b/p":    "swift",
+		"--backup-store=memfs://b/p":    "memfs",
 		"--backup-recipient=nonsense":   "--backup-recipient",
-		"--volume-provider=hetzner":     "scaleway, exoscale, external, local",
+		"--volume-provider=alicloud":    "scaleway, external, local",
 		"--peer-urls=https://__name__/": "--peer-urls",
 	} {
 		expectLine(t, base+flags, exitUsage, want)
@@ -131,9 +131,9 @@ func TestInitPKIThenDoctor(t *testing.T) {
 func TestTheProgramAnswersToItsOtherNames(t *testing.T) {
 	dir := t.TempDir()
 	log := filepath.Join(dir, "etcd.log")
-	runner := program(t, "/go-runner", "--log-file="+log, "--also-stdout", program(t, "").Path, "--volume-provider=aws")
+	runner := program(t, "/go-runner", "--log-file="+log, "--also-stdout", program(t, "").Path, "--volume-provider=alicloud")
 	out, _ := runner.Output()
-	if logged, err := os.ReadFile(log); err != nil || string(logged) != string(out) || !strings.Contains(string(out), `"aws"`) || runner.ProcessState.ExitCode() != exitUsage {
+	if logged, err := os.ReadFile(log); err != nil || string(logged) != string(out) || !strings.Contains(string(out), `"alicloud"`) || runner.ProcessState.ExitCode() != exitUsage {
 		t.Errorf("go-runner: %v, output %q, log %q, %v", runner.ProcessState, out, logged, err)
 	}
 	if out, err := program(t, "/bin/etcd-manager-ctl", "-backup-store="+dir, "-member-count=3", "-etcd-version=3.6.18", "configure-cluster").CombinedOutput(); err != nil {

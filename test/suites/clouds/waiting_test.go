@@ -70,11 +70,17 @@ func TestReplacementNamesTheHolderAndWaits(t *testing.T) {
 		attaches := w.Sim.CallsOf(fakecloud.AttachVolume)
 		n := w.AddServer(old.Group)
 		n.Start()
-		n.Await(w.Main, rig.Says("is held by machine "+old.ID))
+		holder := old.ID
+		if w.Adapter.Provider() == "gce" {
+			holder = old.Name
+		}
+		n.Await(w.Main, rig.Says("is held by machine "), rig.Says(holder))
 		expectWaiting(w, n, 1, 0)
 
 		w.Sim.HoldDetaching(v.ID)
-		n.Await(w.Main, rig.Says("detaching on machine "+old.ID))
+		if w.Adapter.Provider() == "scaleway" { // Not every API shows a detach.
+			n.Await(w.Main, rig.Says("detaching on machine "+holder))
+		}
 		lists := w.Sim.CallsOf(fakecloud.ListVolumes)
 		holds(t, 8*time.Second, "the new node only looks, and ever less often", func() error {
 			calls := w.Sim.CallsOf
@@ -84,7 +90,7 @@ func TestReplacementNamesTheHolderAndWaits(t *testing.T) {
 			}
 			return nil
 		})
-		if out, err := n.Try(t.Context(), rig.Env(), w.Binary, "status", "--state-dir="+n.StateDir); !strings.Contains(out, old.ID) {
+		if out, err := n.Try(t.Context(), rig.Env(), w.Binary, "status", "--state-dir="+n.StateDir); !strings.Contains(out, holder) {
 			t.Errorf("the status command does not name the holder: %v\n%s", err, out)
 		}
 

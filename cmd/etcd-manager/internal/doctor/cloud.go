@@ -84,7 +84,7 @@ func (e *exam) checkVolumes(self volumes.Machine, tags volumes.Selection, m volu
 	}
 	switch {
 	case len(m.Mine) == 0:
-		e.add(Fail, check, "no volume that this machine can reach has all of the tags "+strings.Join(tags.Own, " "), "create or tag one in this machine's zone, or correct --volume-tag and --volume-name-tag")
+		e.add(Fail, check, "no volume that this machine can reach and may take has all of the tags "+strings.Join(tags.Own, " "), "create or tag one in this machine's zone, or correct --volume-tag and --volume-name-tag")
 	case len(here) > 1:
 		e.add(Fail, check, "several are attached here: "+list(here), "detach all but the one that holds this node's member")
 	case len(here) == 1:

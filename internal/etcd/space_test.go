@@ -31,7 +31,7 @@ func TestSizesAndTimings(t *testing.T) {
 			t.Errorf("at revision %d: %v, %v", revision, got, err)
 		}
 		need.Eventually(t, patience, "the timings", func(ctx context.Context) error {
-			timings, err := Config{LocalURL: n.Client.target.url}.ReadTimings(ctx, n.Client.target.tls)
+			timings, err := Config{LocalURL: n.target.url}.ReadTimings(ctx, n.target.tls)
 			if mean, _ := timings.Sync.MeanSince(Tally{}); timings.Sync.Count < 32 || mean <= 0 {
 				return errors.Join(fmt.Errorf("they are %+v", timings), err)
 			}

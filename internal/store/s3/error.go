@@ -71,9 +71,9 @@ func (e *requestError) Unwrap() error { return e.cause }
 // Is tells which kind of refusal it was.
 func (e *requestError) Is(target error) bool {
 	if locked(e.cause) {
-		return errors.Is(store.ErrLocked, target)
+		return errors.Is(target, store.ErrLocked)
 	}
-	return denied(e.cause) && errors.Is(store.ErrDenied, target)
+	return denied(e.cause) && errors.Is(target, store.ErrDenied)
 }
 
 // failure is nil if err is.

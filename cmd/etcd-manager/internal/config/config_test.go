@@ -255,7 +255,7 @@ func TestBadFlagsNameTheFlagAndTheFix(t *testing.T) {
 		"--cluster-name=../x":                       "--cluster-name|like etcd",
 		"--backup-store=":                           "--backup-store is missing",
 		"--data-dir=":                               "--data-dir, or --volume-provider",
-		"--volume-provider=alicloud":                     `"alicloud"|scaleway, external, local`,
+		"--volume-provider=alicloud":                `"alicloud"|scaleway, external, local`,
 		"--volume-provider=scaleway":                "--volume-tag is missing",
 		"--volume-provider=scaleway --volume-tag=":  "--volume-tag|1 to 512",
 		"--volume-provider=local --volume-tag=a":    "--volume-root",

@@ -230,10 +230,15 @@ func (k *Keeper) Status() model.BackupStatus {
 	defer k.mu.Unlock()
 	s := model.BackupStatus{Newest: k.newest.Name, Taken: k.newest.Time, Size: k.newest.Size, From: k.from, To: k.to, Verified: k.drill.Passed, Fork: k.fork}
 	if k.log != nil {
+		recorded := k.log.at()
 		s.LogPendingSince, s.Logged = k.log.pendingSince(), k.stored
+		if s.LogPendingSince.IsZero() { // After a gap, a snapshot is ahead of the last segment.
+			s.Logged = max(s.Logged, recorded)
+		}
 	}
-	// A log starts from a snapshot, so it fails with the first.
-	s.LogOff, s.LogFailing = k.opts.LogInterval <= 0, k.failures[opLog] != "" || k.log == nil && k.failures[opSnapshot] != ""
+	// A log starts from a snapshot, and needs another after a gap.
+	stalled := k.log == nil || !k.log.current.Load()
+	s.LogOff, s.LogFailing = k.opts.LogInterval <= 0, k.failures[opLog] != "" || stalled && k.failures[opSnapshot] != ""
 	var failures []string
 	for _, op := range []Operation{opSnapshot, opWatch, opLog, opPrune, opVerify} {
 		if message := k.failures[op]; message != "" {

@@ -127,9 +127,16 @@ func TestStoreOutageBoundsTheBufferAndAGapBringsASnapshot(t *testing.T) {
 	}
 
 	Must(live.Compact(t.Context(), outage(), clientv3.WithCompactPhysical()))
-	first := k.Status().Newest
+	down := k.Status()
+	if !down.LogFailing || down.Logged != last {
+		t.Errorf("with the store down at revision %d, the status is %+v", last, down)
+	}
+	first := down.Newest
 	s.Down.Store(false)
 	Await(t, "a new snapshot", k, func(s model.BackupStatus) bool { return s.Newest != first && s.Error == "" && s.From.Equal(s.Taken) })
+	// A full database takes no write that would bring a segment.
+	head := Must(live.Get(t.Context(), "/any")).Header.Revision
+	Await(t, "the snapshot to count as stored", k, func(s model.BackupStatus) bool { return s.Logged == head && !s.LogFailing })
 	end := live.Set("/after", "the gap")
 	need.Eventually(t, Patience, "the log to go on", func(ctx context.Context) error {
 		_, err := s.Repo().Resolve(ctx, backup.Request{Name: model.LatestBackup, ToRevision: end})

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/text"
@@ -56,6 +57,16 @@ func sameMachine(a, b model.MemberStatus) bool {
 	return a.MachineID != "" && a.MachineID == b.MachineID || a.Address.IsValid() && a.Address == b.Address
 }
 
+// rollPause is longer than the managers take between one member's restart and the next.
+const rollPause = 30 * time.Second
+
+// rolling reports whether the managers may be about to take another member out of service.
+func rolling(a Answer) bool {
+	rules := []model.Rule{model.RuleVersion, model.RuleTrust, model.RuleQuota, model.RuleDefrag, model.RuleNoSpace}
+	return slices.Contains(rules, a.Current.Rule) && a.Time.Sub(a.Current.Time) < rollPause ||
+		slices.ContainsFunc(a.Members, func(m model.MemberStatus) bool { return m.Busy != "" })
+}
+
 func judgeLeave(a Answer, name string, named []model.MemberStatus) Leave {
 	l := Leave{Cluster: a.Cluster, Members: []model.Name{}}
 	var voters, ready int
@@ -90,6 +101,8 @@ func judgeLeave(a Answer, name string, named []model.MemberStatus) Leave {
 	switch {
 	case a.Stale || a.Verdict == model.Down:
 		l.Reason = "no quorum is known: " + a.Summary
+	case ready == need && len(unready) == 0 && rolling(a):
+		l.Reason = count + ", but the managers are taking members out in turn: " + a.Current.Reason
 	case ready >= need:
 		l.CanStop, l.Reason = true, count
 	case len(unready) > 0:

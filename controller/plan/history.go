@@ -85,7 +85,7 @@ func compactionJob(revision int64) model.JobID { return model.JobID(fmt.Sprint("
 
 // dropHistory compacts as the database nears its quota, so that the alarm is not raised.
 func dropHistory(p *planner) *Step {
-	if p.full() || !p.compacting() && !p.compactionDue() {
+	if len(p.Self.Etcd.Alarms) > 0 || !p.compacting() && !p.compactionDue() {
 		return nil
 	}
 	return p.compact(model.RuleHistory, compactionJob(p.droppable()), p.droppable(), "since the database nears its quota")

@@ -13,7 +13,6 @@ const (
 	// the cluster's quota, and the requests restore-objects, compact and move-leader.
 	ProtocolSecondRelease Protocol = 1
 	CurrentProtocol                = ProtocolSecondRelease
-	ProtocolWeighsStore            = ProtocolSecondRelease
 )
 
 // A coordinator with a quorum stores its report at least this often.

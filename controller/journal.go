@@ -123,7 +123,7 @@ func (j *journal) account(o *plan.Observation) model.Status {
 
 // gistOf leaves out the figures that change with every write.
 func gistOf(s model.Status) string {
-	gist := fmt.Sprint(s.Verdict, s.Summary, s.Generation, s.Spec, s.Paused, s.Current, s.Backup.Newest, s.Backup.Error, s.Warnings, s.Space.Configured)
+	gist := fmt.Sprint(s.Verdict, s.Summary, s.Flaws, s.Generation, s.Spec, s.Paused, s.Current, s.Backup.Newest, s.Backup.Error, s.Warnings, s.Space.Configured)
 	for _, m := range s.Members {
 		gist += fmt.Sprint(m.Name, m.ID, m.Location, m.Role, m.Healthy, m.Version, m.Binaries, m.Problem, m.Quota)
 	}

@@ -113,7 +113,7 @@ func (o canStopOptions) addMissing(answers []status.Answer) ([]status.Answer, er
 	for _, cluster := range node.Clusters() {
 		if !slices.ContainsFunc(answers, func(a status.Answer) bool { return a.Cluster == cluster }) {
 			summary := "its manager on this node is not running: ask another node, or leave the cluster out with --cluster-name"
-			answers = append(answers, status.Answer{Status: model.Status{Cluster: cluster, Verdict: model.Down, Summary: summary}})
+			answers = append(answers, status.Answer{Status: model.Status{Cluster: cluster}.AsDown(model.FlawManagerDown, summary)})
 		}
 	}
 	return answers, nil

@@ -24,66 +24,22 @@ func Summarize(o *Observation) model.Status {
 		}
 	}
 	if p.cluster == nil {
-		s.Verdict, s.Summary, s.Expected = model.Down, "no quorum", model.Union(o.Electorate(nil).Terms.Members, o.NeverManaged(nil))
+		s.Expected = model.Union(o.Electorate(nil).Terms.Members, o.NeverManaged(nil))
 		switch {
 		case s.Generation == "":
-			s.Summary = "not created yet"
+			return s.AsDown(model.FlawNotCreated, "not created yet")
 		case etcdRefuses(p) != nil:
-			s.Verdict, s.Summary = model.Degraded, "etcd refuses its manager, so nothing is backed up or mended"
+			return s.AsDegraded(model.FlawEtcdRefuses, "etcd refuses its manager, so nothing is backed up or mended")
 		case quorumElsewhere(p) != nil && p.quorumReports():
-			s.Summary = "this node is cut off from the quorum"
+			return s.AsDown(model.FlawCutOff, "this node is cut off from the quorum")
 		}
-		return s
+		return s.AsDown(model.FlawNoQuorum, "no quorum")
 	}
 	s.ClusterID, s.Alarms, s.Space = p.cluster.Witness.Etcd.ClusterID, p.cluster.Witness.Etcd.Alarms, p.space()
 	healthy := len(p.leaderLast())
 	s.Verdict, s.Summary = model.Healthy, fmt.Sprintf("%d of %d voters are healthy", healthy, max(len(p.cluster.Voters), p.spec.MemberCount))
-	flaw := p.flaw(s)
-	if flaw != "" || healthy != len(p.cluster.Voters) || healthy != p.spec.MemberCount {
-		s.Verdict, s.Summary = model.Degraded, s.Summary+after("; ", flaw)
-	}
+	p.findFlaws(&s)
 	return s
-}
-
-// flaw names what keeps a serving cluster from being healthy, beyond its voters.
-func (p *planner) flaw(s model.Status) string {
-	for _, r := range p.Reports() {
-		if r.Process.Refusal != "" {
-			return fmt.Sprintf("the etcd of %s refuses its manager", r.Name)
-		}
-	}
-	switch alarms := p.cluster.Witness.Etcd.Alarms; {
-	case len(alarms) > 0:
-		return fmt.Sprintf("etcd has a %s alarm%s", alarms[0], after("; ", p.crowding()))
-	case p.crowded():
-		return p.crowding()
-	case len(p.cluster.Learners) > 0:
-		return fmt.Sprintf("%s is joining", p.cluster.Learners[0].Called())
-	case slices.ContainsFunc(s.Members, func(m model.MemberStatus) bool { return !m.CertExpiry.IsZero() && m.CertExpiry.Before(p.Now) }):
-		return "a certificate has expired"
-	case p.ForeignStore():
-		return "the store belongs to another cluster"
-	case p.Store.Error != "":
-		return "the store cannot be read"
-	case p.Store.SpecError != "":
-		return "the spec cannot be read"
-	case p.spec.MemberCount == 0:
-		return "there is no spec"
-	case s.Backup.Error != "":
-		return "backups are failing"
-	case len(p.cluster.Voters) > p.spec.MemberCount:
-		return fmt.Sprintf("the spec asks for %d", p.spec.MemberCount)
-	}
-	for _, r := range p.Reports() {
-		if p.outpaced(r) {
-			return diskOf(r) + " is slow"
-		}
-	}
-	calm := []model.Rule{model.RuleHistory, model.RuleSteady, model.RuleFollow, model.RulePaused, model.RuleCommand, model.RuleSetAside}
-	if slices.Contains(calm, s.Current.Rule) {
-		return ""
-	}
-	return fmt.Sprintf("the rule %q is at work", s.Current.Rule)
 }
 
 func (p *planner) warnings() (all []string) {

@@ -89,7 +89,8 @@ type Status struct {
 	ReportedBy Name      `json:"reportedBy,omitempty"`
 	Protocol   Protocol  `json:"protocol,omitempty"` // Of the manager that reports.
 	Verdict    Verdict   `json:"verdict"`
-	Summary    string    `json:"summary"` // The verdict's reason, in one line.
+	Summary    string    `json:"summary"`          // The verdict's reason, in one line.
+	Flaws      []Flaw    `json:"causes,omitempty"` // Of a verdict other than healthy: see Degrade.
 	Generation Token     `json:"generation,omitempty"`
 	ClusterID  MemberID  `json:"clusterID,omitzero"`
 	Spec       Spec      `json:"spec,omitzero"`

@@ -164,16 +164,16 @@ func Settings[T any](ctx context.Context, stateDir, cluster string) (settings T,
 }
 
 func ask(ctx context.Context, path string) (model.Status, error) {
-	down := func(why string) (model.Status, error) {
-		return model.Status{Cluster: strings.TrimSuffix(filepath.Base(path), suffix), Time: time.Now(), Verdict: model.Down,
-			Summary: why + "; ask another node about the rest of the cluster"}, nil
+	down := func(code model.FlawCode, why string) (model.Status, error) {
+		s := model.Status{Cluster: strings.TrimSuffix(filepath.Base(path), suffix), Time: time.Now()}
+		return s.AsDown(code, why+"; ask another node about the rest of the cluster"), nil
 	}
 	data, _, err := fetch(ctx, path)
 	switch {
 	case errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, fs.ErrNotExist):
-		return down("its manager on this node is not running: read its log, and start it")
+		return down(model.FlawManagerDown, "its manager on this node is not running: read its log, and start it")
 	case errors.Is(err, os.ErrDeadlineExceeded), err == nil && !json.Valid(data):
-		return down("its manager on this node does not answer: read its log, and restart it")
+		return down(model.FlawManagerSilent, "its manager on this node does not answer: read its log, and restart it")
 	case err != nil:
 		return model.Status{}, err
 	}

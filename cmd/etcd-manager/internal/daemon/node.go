@@ -137,10 +137,8 @@ func (n *node) setController(c *controller.Controller) {
 func (n *node) current() (*controller.Controller, model.Status) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return n.controller, model.Status{
-		Cluster: n.cfg.Name, Time: time.Now(), Verdict: model.Down, Summary: "this node has no running member yet",
-		Members: []model.MemberStatus{}, Current: n.waiting,
-	}
+	s := model.Status{Cluster: n.cfg.Name, Time: time.Now(), Members: []model.MemberStatus{}, Current: n.waiting}
+	return n.controller, s.AsDown(model.FlawNoMember, "this node has no running member yet")
 }
 
 // status answers from memory.

@@ -40,6 +40,10 @@ func NewAnswer(s model.Status, source Source, now time.Time) Answer {
 	if a.Members == nil {
 		a.Members = []model.MemberStatus{}
 	}
+	a.Flaws = slices.Clone(a.Flaws)
+	if a.Verdict != model.Healthy && len(a.Flaws) == 0 {
+		a.Degrade(model.FlawUnstated, a.Summary) // The first release gives no codes.
+	}
 	if !a.Stale {
 		return a
 	}
@@ -51,10 +55,8 @@ func NewAnswer(s model.Status, source Source, now time.Time) Answer {
 	if source == FromNode {
 		next = "read this manager's log"
 	}
+	a.Degrade(model.FlawStaleReport, doubt)
 	a.Summary = fmt.Sprintf("%s: %s (it was %s: %s)", doubt, next, s.Verdict, s.Summary)
-	if a.Verdict == model.Healthy {
-		a.Verdict = model.Degraded
-	}
 	return a
 }
 
@@ -63,6 +65,10 @@ func (a Answer) Locate(l text.Locator) Answer {
 	a.locator = l
 	a.Members, a.Recent, a.Warnings = slices.Clone(a.Members), slices.Clone(a.Recent), slices.Clone(a.Warnings)
 	texts := []*string{&a.Summary, &a.Current.Reason, &a.Current.Error, &a.Backup.Error}
+	a.Flaws = slices.Clone(a.Flaws)
+	for i := range a.Flaws {
+		texts = append(texts, &a.Flaws[i].Message)
+	}
 	for i := range a.Members {
 		texts = append(texts, &a.Members[i].Problem)
 	}

@@ -54,6 +54,8 @@ func normalizeFlag(cmd *cobra.Command, args []string) (spelled string, used int,
 		return "--help", 1, nil
 	case name == "version" && !cmd.HasParent():
 		return "--version", 1, nil
+	case (name == "ojson" || name == "oyaml") && lookupFlag(cmd, "o") != nil: // As kubectl takes it.
+		return "--output=" + name[1:], 1, nil
 	case flag == nil:
 		return "", 0, unknownFlag(cmd, name)
 	case hasValue:
@@ -112,15 +114,10 @@ func explainFlagError(cmd *cobra.Command, err error) error {
 }
 
 func findCommand(parent *cobra.Command, name string) (*cobra.Command, error) {
-	var names []string
 	for _, child := range parent.Commands() {
 		if child.Name() == name || child.HasAlias(name) {
 			return child, nil
 		}
-		names = append(names, child.Name())
 	}
-	if near := text.Nearest(name, names); near != "" {
-		return nil, fmt.Errorf("unknown command %.64q: did you mean `%s %s`?", name, parent.CommandPath(), near)
-	}
-	return nil, fmt.Errorf("unknown command %.64q: `%s --help` lists the commands", name, parent.CommandPath())
+	return nil, unknownCommand(parent, name)
 }

@@ -18,6 +18,7 @@ import (
 
 func TestListBackupsCommand(t *testing.T) {
 	o := newOperator(t)
+	o.run("configure-cluster --member-count 3", exitOK)
 	o.run("list-backups", exitOK, "no backup")
 	o.run("list-backups --json", exitOK, "[]")
 	o.withSample("store.tar.gz").run("list-backups", exitOK, kopsBackup, "3.6.18")

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -88,7 +89,7 @@ an older etcd. --dry-run prints the steps.`,
 	cmd.Flags().Func("member-count", "The `number` of voters, from 1 to 9; usually 3 or 5", change.setCount)
 	cmd.Flags().Func("etcd-version", "An etcd `release`, or "+builtInVersion+" for the one inside the daemons", change.setVersion)
 	flags.bind(cmd)
-	return cmd
+	return narrates(cmd)
 }
 
 // configure checks the quota first and writes it last, so that a refusal of either part changes nothing.
@@ -103,13 +104,17 @@ func (g *globals) configure(cmd *cobra.Command, change specFlags, flags consent)
 			return err
 		}
 	}
+	result := configureResult{Spec: cluster.Spec, Quota: cmp.Or(change.quota, cluster.Quota), DryRun: flags.dryRun}
 	if change.changesSpec() {
-		err = g.configureSpec(cmd, cluster, change.SpecChange, flags)
+		err = g.configureSpec(cmd, cluster, change.SpecChange, flags, &result)
 	} else {
 		err = cluster.RequireCluster()
 	}
-	if err != nil || change.quota == 0 {
+	if err != nil {
 		return err
+	}
+	if change.quota == 0 {
+		return printResult(cmd, result)
 	}
 	g.warn(cmd.ErrOrStderr(), planned.Warnings...)
 	out, size, restarts := cmd.OutOrStdout(), text.Size(change.quota), model.JoinNames(planned.Restarts)
@@ -127,15 +132,19 @@ func (g *globals) configure(cmd *cobra.Command, change specFlags, flags consent)
 	if restarts != "" {
 		g.say(out, "It takes a restart of "+restarts+", one at a time; `etcd-manager status` shows how far that is.")
 	}
-	return nil
+	return printResult(cmd, result)
 }
 
-func (g *globals) configureSpec(cmd *cobra.Command, cluster *operator.Cluster, change operator.SpecChange, flags consent) error {
+func (g *globals) configureSpec(cmd *cobra.Command, cluster *operator.Cluster, change operator.SpecChange, flags consent, result *configureResult) error {
 	planned, err := cluster.PlanSpec(change, plan.Preview)
 	if err != nil {
 		return err
 	}
 	g.warn(cmd.ErrOrStderr(), planned.Warnings...)
+	result.Spec = planned.Spec
+	for _, step := range planned.Steps {
+		result.Steps = append(result.Steps, plannedStep{string(step.Step), g.advise(step.Reason)})
+	}
 	out := cmd.OutOrStdout()
 	if builtIn := etcd.BuiltIn().Actual; (flags.dryRun || flags.asks(cmd)) && len(cluster.SpecLosses(planned.Spec, builtIn)) > 0 {
 		if err := g.weigh(cmd, cluster); err != nil {

@@ -31,6 +31,12 @@ the database in TMPDIR.`,
 		Example: "  etcd-manager export-backup latest snapshot.db --backup-store s3://backups/main",
 		Args:    cobra.ExactArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			file, stdout := args[1], cmd.OutOrStdout()
+			if !flags.dryRun {
+				if err := checkBinaryOutput(cmd, file, "a snapshot"); err != nil {
+					return err
+				}
+			}
 			repo, resolved, err := point.resolve(cmd, g, args[:1])
 			if err != nil {
 				return err
@@ -40,32 +46,28 @@ the database in TMPDIR.`,
 					return restore.Export(cmd.Context(), repo, resolved.Point, out, w)
 				})
 			}
-			file, stdout := args[1], cmd.OutOrStdout()
-			if file != "-" {
+			if file != standardStream {
 				if err := agreeToReplace(cmd, g, flags, file); err != nil {
 					return err
 				}
 			}
 			if flags.dryRun {
 				fmt.Fprintf(stdout, "Would write %s: %s.\nNothing was changed.\n", text.Clean(file), describePoint(resolved))
-				return nil
+				return printResult(cmd, exported(file, resolved, true))
 			}
-			if file == "-" {
-				if isTerminal(stdout) {
-					return usageError(errors.New("a snapshot is binary: name a file, or redirect the output"))
-				}
+			if file == standardStream {
 				return export(stdout)
 			}
 			if err := writeWhole(file, export); err != nil {
 				return err
 			}
 			fmt.Fprintf(stdout, "Wrote %s: %s.\n", text.Clean(file), describePoint(resolved))
-			return nil
+			return printResult(cmd, exported(file, resolved, false))
 		},
 	}
 	point.bind(cmd)
 	flags.bind(cmd)
-	return cmd
+	return narrates(cmd)
 }
 
 func agreeToReplace(cmd *cobra.Command, g *globals, flags consent, path string) error {

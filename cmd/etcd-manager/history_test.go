@@ -175,7 +175,7 @@ func TestReadingCommandsRefuseSlips(t *testing.T) {
 	} {
 		o.run(line, exitUsage, want)
 	}
-	o.run("history", exitError, "there is no backup")
+	o.run("history", exitError, "is not a backup store")
 }
 
 func TestReadingTheBackupsOfKops(t *testing.T) {

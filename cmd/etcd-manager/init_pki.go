@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -34,22 +35,29 @@ With --renew, give client.crt two more years, and ten to each CA that ends withi
 			case args[0] == "":
 				return usageError(errors.New("DIR is empty: name the directory for the CAs"))
 			case renew:
-				return renewPKI(cmd.OutOrStdout(), args[0])
+				return renewPKI(cmd, args[0])
 			}
-			return initPKI(cmd.OutOrStdout(), args[0])
+			return initPKI(cmd, args[0])
 		},
 	}
 	cmd.Flags().BoolVar(&renew, "renew", false, "Renew client.crt, and the CAs that end soon")
-	return cmd
+	return narrates(cmd)
 }
 
-func initPKI(out io.Writer, dir string) error {
+func initPKI(cmd *cobra.Command, dir string) error {
 	before, _ := os.ReadDir(dir) // Init says what is wrong with it.
 	if err := pki.Init(dir); err != nil {
 		return err
 	}
 	message := dir + " already has the CAs and a client certificate. Nothing was changed.\n"
-	if after, _ := os.ReadDir(dir); len(after) != len(before) {
+	result := pkiResult{Dir: dir, Written: []string{}}
+	after, _ := os.ReadDir(dir)
+	for _, file := range after {
+		if !slices.ContainsFunc(before, func(old os.DirEntry) bool { return old.Name() == file.Name() }) {
+			result.Written = append(result.Written, file.Name())
+		}
+	}
+	if len(result.Written) > 0 {
 		message = "Created the CAs and a client certificate in " + dir + ".\nCopy it to every node as --pki-dir, and keep the keys secret.\n"
 	}
 	authority, problem := pki.Load(pki.Options{Dir: dir, Managers: true, Etcd: true})
@@ -59,14 +67,16 @@ func initPKI(out io.Writer, dir string) error {
 	if problem != nil {
 		message += "Warning: " + problem.Error() + "\n"
 	}
-	_, err := io.WriteString(out, text.CleanLines(message))
-	return err
+	_, err := io.WriteString(cmd.OutOrStdout(), text.CleanLines(message))
+	return errors.Join(err, printResult(cmd, result))
 }
 
-func renewPKI(out io.Writer, dir string) error {
+func renewPKI(cmd *cobra.Command, dir string) error {
 	done, err := pki.Renew(dir)
 	var message strings.Builder
+	result := pkiResult{Dir: dir, Written: []string{}}
 	for _, r := range done {
+		result.Written = append(result.Written, filepath.Base(r.File))
 		fmt.Fprintf(&message, "Renewed %s until %s.\n", text.Clean(r.File), r.End.UTC().Format(time.DateOnly))
 	}
 	switch {
@@ -80,6 +90,6 @@ func renewPKI(out io.Writer, dir string) error {
 	} else if slices.ContainsFunc(done, func(r pki.Renewal) bool { return r.IsCA }) {
 		message.WriteString("The members restart one at a time to load a renewed CA. Restart etcd's clients before the old one ends.\n")
 	}
-	_, printErr := io.WriteString(out, message.String())
-	return errors.Join(err, printErr)
+	_, printErr := io.WriteString(cmd.OutOrStdout(), message.String())
+	return errors.Join(err, printErr, printResult(cmd, result))
 }

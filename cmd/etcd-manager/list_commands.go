@@ -38,6 +38,11 @@ func newListCommandsCommand(g *globals) *cobra.Command {
 					all = append(all, c)
 				}
 			}
+			if len(all)+len(warnings) == 0 {
+				if err := g.noStore(cmd); err != nil {
+					return err
+				}
+			}
 			for _, c := range all {
 				if c.Result != nil {
 					c.Result.Message = g.advise(c.Result.Message)
@@ -81,7 +86,7 @@ func commandState(c model.Command, now time.Time) string {
 }
 
 func newDeleteCommandCommand(g *globals) *cobra.Command {
-	return &cobra.Command{
+	return narrates(&cobra.Command{
 		Use:   "delete-command ID|BACKUP",
 		Short: "Withdraw a request, by its ID or by the backup that it would restore",
 		Long: `Withdraw a queued request. A restore, recovery or reset on which the members
@@ -103,9 +108,12 @@ have already agreed is finished all the same.`,
 			if err == nil && len(withdrawn) == 0 {
 				err = notQueued(args[0])
 			}
-			return err
+			if err != nil {
+				return err
+			}
+			return printResult(cmd, withdrawn)
 		},
-	}
+	})
 }
 
 func notQueued(name string) error {

@@ -70,7 +70,7 @@ func newMoveLeaderCommand(g *globals) *cobra.Command {
 }
 
 func newPauseCommand(g *globals) *cobra.Command {
-	return &cobra.Command{
+	return narrates(&cobra.Command{
 		Use:   "pause",
 		Short: "Hold the coordinator's automatic steps",
 		Long: `Hold automatic replacement, resizing, upgrades and upkeep until resume. etcd is
@@ -78,17 +78,17 @@ still supervised and backed up, and queued commands still run.`,
 		Example: "  etcd-manager pause --backup-store s3://backups/main",
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return setPaused(cmd, g, true) },
-	}
+	})
 }
 
 func newResumeCommand(g *globals) *cobra.Command {
-	return &cobra.Command{
+	return narrates(&cobra.Command{
 		Use:     "resume",
 		Short:   "Release the automatic steps that pause held",
 		Example: "  etcd-manager resume --backup-store s3://backups/main",
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return setPaused(cmd, g, false) },
-	}
+	})
 }
 
 func setPaused(cmd *cobra.Command, g *globals, paused bool) error {
@@ -116,5 +116,5 @@ func setPaused(cmd *cobra.Command, g *globals, paused bool) error {
 		}
 	}
 	g.say(cmd.OutOrStdout(), message)
-	return nil
+	return printResult(cmd, pauseResult{Paused: paused, Changed: paused != cluster.Paused})
 }

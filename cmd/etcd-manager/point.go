@@ -67,7 +67,7 @@ func (p *pointFlags) resolve(cmd *cobra.Command, g *globals, names []string) (*b
 	if err == nil && resolved.Warning != "" {
 		g.warn(cmd.ErrOrStderr(), resolved.Warning)
 	}
-	return repo, resolved, err
+	return repo, resolved, g.orNoStore(cmd, err)
 }
 
 func describePoint(r backup.Resolved) string {

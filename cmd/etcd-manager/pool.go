@@ -90,7 +90,7 @@ type poolChange struct {
 
 func bindPoolChange(cmd *cobra.Command) *poolChange {
 	c := &poolChange{}
-	c.bind(cmd)
+	c.bind(narrates(cmd))
 	cmd.Flags().DurationVar(&c.timeout, "timeout", 30*time.Minute, "Stop waiting after this long")
 	c.config = config.Bind(cmd.Flags())
 	return c
@@ -121,19 +121,25 @@ func (c *poolChange) run(cmd *cobra.Command, g *globals, wish pool.Request) erro
 		plan.Notes = append(plan.Notes, stakes...)
 	}
 	g.printPoolPlan(cmd.OutOrStdout(), plan)
+	result := poolResult{Pool: plan.Pool.Name, Steps: []plannedStep{}, Notes: plan.Notes, DryRun: c.dryRun}
+	for _, step := range plan.Steps {
+		result.Steps = append(result.Steps, plannedStep{step.Action, step.Reason})
+	}
 	if c.dryRun {
-		return nil
+		return printResult(cmd, result)
 	}
 	if err := confirm(cmd, "Go ahead?", c.yes || len(plan.Steps) == 0); err != nil {
 		return err
 	}
 	ctx, cancel = context.WithTimeout(cmd.Context(), c.timeout) // The question took its own time.
 	defer cancel()
-	if err := manager.Run(ctx, plan); err != nil || len(plan.Steps) == 0 {
+	if err := manager.Run(ctx, plan); err != nil {
 		return err
 	}
-	fmt.Fprintln(cmd.OutOrStdout(), "Done.")
-	return nil
+	if len(plan.Steps) > 0 {
+		fmt.Fprintln(cmd.OutOrStdout(), "Done.")
+	}
+	return printResult(cmd, result)
 }
 
 // poolStakes says what each cluster holds, and refuses one that has another's store.

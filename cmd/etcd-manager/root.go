@@ -59,12 +59,14 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 		return g.report(stderr, usageError(err))
 	}
 	root.SetArgs(args)
-	return g.report(stderr, root.ExecuteContext(ctx))
+	err = root.ExecuteContext(ctx)
+	return g.report(stderr, errors.Join(err, g.stdin.remove()))
 }
 
-// finishCommands makes wrong arguments a usage error everywhere, and gives
-// cobra's own commands an example.
+// finishCommands makes wrong arguments a usage error everywhere, adds the output formats,
+// and gives cobra's own commands an example.
 func finishCommands(cmd *cobra.Command) {
+	addFormats(cmd)
 	if check := cmd.Args; check != nil {
 		cmd.Args = func(cmd *cobra.Command, args []string) error {
 			if err := check(cmd, args); err != nil {
@@ -126,7 +128,7 @@ func (g *globals) report(stderr io.Writer, err error) int {
 	coded := &codedError{exitError, err}
 	errors.As(err, &coded)
 	if coded.cause != nil {
-		fmt.Fprintln(stderr, "etcd-manager:", text.CleanLines(g.advise(err.Error())))
+		fmt.Fprintln(stderr, "etcd-manager:", text.CleanLines(g.advise(g.stdin.unmask(err.Error()))))
 	}
 	return coded.code
 }

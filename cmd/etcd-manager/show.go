@@ -9,6 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"etcd-manager/cmd/etcd-manager/internal/browse"
+	"etcd-manager/internal/kube"
+	"etcd-manager/internal/text"
 )
 
 // objectList is how kubectl prints several objects.
@@ -50,7 +52,7 @@ of Secrets are hidden, so that kubectl refuses them, unless --show-secrets is gi
 				show := func(f func(browse.Item) error) error { return b.Show(cmd.Context(), selection, at, f) }
 				switch _, single := selection.Key(); {
 				case raw && (flags.asJSON || !single):
-					return usageError(errors.New("--raw writes the bytes of one value: name one key, and leave --json out"))
+					return usageError(errors.New("--raw writes the bytes of one value: name one key, and leave --json and --output out"))
 				case flags.asJSON && single:
 					return show(func(i browse.Item) error { return printJSON(out, i) })
 				case flags.asJSON:
@@ -59,6 +61,9 @@ of Secrets are hidden, so that kubectl refuses them, unless --show-secrets is gi
 					return show(func(i browse.Item) error { return browse.WriteAmong(out, i) })
 				}
 				return show(func(i browse.Item) error {
+					if value := string(i.View.Raw); raw && isTerminal(cmd.OutOrStdout()) && i.View.Form != kube.FormObject && text.CleanLines(value) != value {
+						return usageError(errors.New("the value is not plain text: redirect the output, or leave --raw out"))
+					}
 					err := b.WriteAlone(out, i, raw || isPlainFile(cmd.OutOrStdout()))
 					if value := i.View.Raw; !raw && len(value) > 0 && value[len(value)-1] != '\n' && isTerminal(cmd.OutOrStdout()) {
 						fmt.Fprintln(out) // Or the prompt would follow on the same line.

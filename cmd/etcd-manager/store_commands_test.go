@@ -230,6 +230,7 @@ func TestProgressBar(t *testing.T) {
 
 func TestListAndDeleteCommands(t *testing.T) {
 	o := newOperator(t)
+	o.run("configure-cluster --member-count 3", exitOK)
 	o.run("list-commands", exitOK, "No command")
 	o.run("list-commands --json", exitOK, "[]")
 	o.must(exec.Command(need.Program(t, "tar"), "-xzf", need.Shared(t, "kops-etcd-manager/store.tar.gz"), "-C", o.dir).Run())

@@ -27,6 +27,7 @@ type globals struct {
 	// target is empty until openStore has found it.
 	target locate.Target
 	store  store.Store
+	stdin  stdinCopy
 }
 
 func (g *globals) bind(flags *pflag.FlagSet) {

@@ -68,7 +68,11 @@ func (w *whatFlags) open(cmd *cobra.Command, g *globals, args []string) (b *brow
 	if _, err := b.Catalog.Select(b.Query); err != nil && !errors.Is(err, kube.ErrUnknownResource) {
 		return nil, done, usageError(err)
 	}
-	if b.Viewer.Keyring, err = readKeyring(w.encryptionConfig); err != nil {
+	keyFile, err := g.stdin.file(cmd, "--encryption-config", w.encryptionConfig, maxKeyFile)
+	if err != nil {
+		return nil, done, err
+	}
+	if b.Viewer.Keyring, err = readKeyring(keyFile); err != nil {
 		return nil, done, usageError(err)
 	}
 	if _, err := g.openStore(cmd); err != nil {
@@ -84,7 +88,7 @@ func (w *whatFlags) open(cmd *cobra.Command, g *globals, args []string) (b *brow
 			bar.show(operator.Progress{Percent: percent, Message: "reading the backups"})
 		}
 	}})
-	return b, done, err
+	return b, done, g.orNoStore(cmd, err)
 }
 
 func readKeyring(path string) (*kube.Keyring, error) {
@@ -94,7 +98,7 @@ func readKeyring(path string) (*kube.Keyring, error) {
 	if strings.Contains(path, "\n") {
 		return nil, errors.New("--encryption-config holds a file's content, not its path: name the file")
 	}
-	file, err := fsutil.ReadFile(path, 1<<20)
+	file, err := fsutil.ReadFile(path, maxKeyFile)
 	if err != nil {
 		return nil, fmt.Errorf("reading --encryption-config: %w", err)
 	}

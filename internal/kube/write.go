@@ -56,12 +56,12 @@ func writeJSON(t tree) []byte {
 	return []byte(escapeUnsafe(out.String()))
 }
 
-func writeYAML(t tree) string {
+func writeYAML(value any) string {
 	var out strings.Builder
 	encoder := yaml.NewEncoder(&out)
 	encoder.SetIndent(2)
 	encoder.CompactSeqIndent()
-	if err := encoder.Encode(yamlNode(t)); err != nil {
+	if err := encoder.Encode(yamlNode(value)); err != nil {
 		panic(err) // A tree's text is valid UTF-8, and the writer cannot fail.
 	}
 	return escapeUnsafe(out.String())

@@ -42,6 +42,8 @@ func (m *Memory) Update(o *Observation) Duties {
 	for rule, r := range m.resting {
 		if o.Now.Before(r.until) {
 			o.Resting[rule] = r.err
+		} else {
+			delete(m.resting, rule)
 		}
 	}
 	d.Surveys, d.Suspects, d.BacksUp = surveys(o), newPlanner(o).suspects(), backsUp(o)

@@ -8,7 +8,13 @@ import (
 )
 
 // Guard makes a directory store fail while check does, where it would else look empty.
-func Guard(s Store, check func(context.Context) error) Store { return guarded{s, check} }
+// A bucket has no mount to lose, and is returned as it is, with all that it can do.
+func Guard(s Store, check func(context.Context) error) Store {
+	if _, bucket := s.(Versioner); bucket {
+		return s
+	}
+	return guarded{s, check}
+}
 
 type guarded struct {
 	Store

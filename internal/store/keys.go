@@ -65,3 +65,12 @@ func CheckVersion(key, id string) error {
 	}
 	return CheckKey(key)
 }
+
+// CommonPrefix is the longest prefix under which both keys are listed. They must be ASCII.
+func CommonPrefix(a, b string) string {
+	n := 0
+	for n < min(len(a), len(b)) && a[n] == b[n] {
+		n++
+	}
+	return a[:n]
+}

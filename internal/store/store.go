@@ -42,6 +42,7 @@ type Store interface {
 	// Sweep removes what our own interrupted Puts left behind before the time.
 	Sweep(ctx context.Context, before time.Time) error
 	// Probe finds out whether this process may list, read, write and delete. It stores nothing.
+	// If only the last is refused, it fails with ErrNoDeletes.
 	Probe(ctx context.Context) error
 	// String is the store's URL, without any secret.
 	String() string

@@ -108,9 +108,9 @@ func (c *container) Probe(ctx context.Context) error {
 	put.Header.Set("Content-Md5", digest(nil))
 	switch err := c.change(ctx, put); {
 	case err == nil: // This server does not check digests.
-		return c.Delete(ctx, store.ProbeKey)
+		return store.ProbedDelete(c.Delete(ctx, store.ProbeKey))
 	case code(err) != "Md5Mismatch" && code(err) != "InvalidOperation": // The second is Azurite's.
 		return c.failure("writing", store.ProbeKey, err)
 	}
-	return c.Delete(ctx, store.ProbeKey)
+	return store.ProbedDelete(c.Delete(ctx, store.ProbeKey))
 }

@@ -174,5 +174,5 @@ func (b *bucket) Probe(ctx context.Context) error {
 	if rest.Status(err) == http.StatusPreconditionFailed {
 		err = nil
 	}
-	return cmp.Or(b.failure(writing, store.ProbeKey, err), b.Delete(ctx, store.ProbeKey))
+	return cmp.Or(b.failure(writing, store.ProbeKey, err), store.ProbedDelete(b.Delete(ctx, store.ProbeKey)))
 }

@@ -34,6 +34,7 @@ type bucket struct {
 	// What the server has shown of itself.
 	located                   atomic.Pointer[s3.Client]
 	encryption                atomic.Pointer[encryption]
+	numbersWrites             atomic.Pointer[store.Answer] // Whether our last write got a version's ID.
 	pagesByMarker, equalParts atomic.Bool
 }
 
@@ -149,7 +150,7 @@ func (b *bucket) Probe(ctx context.Context) error {
 	})
 	switch {
 	case err == nil: // This server does not check digests.
-		return b.Delete(ctx, store.ProbeKey)
+		return store.ProbedDelete(b.Delete(ctx, store.ProbeKey))
 	case code(err) != "BadDigest" && code(err) != "InvalidDigest":
 		return b.failure("writing", store.ProbeKey, err)
 	}
@@ -159,5 +160,5 @@ func (b *bucket) Probe(ctx context.Context) error {
 	case http.StatusNotFound, http.StatusPreconditionFailed, http.StatusNotImplemented, http.StatusBadRequest:
 		return nil
 	}
-	return b.failure("deleting", store.ProbeKey, err)
+	return store.ProbedDelete(b.failure("deleting", store.ProbeKey, err))
 }

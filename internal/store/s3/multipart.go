@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -121,12 +122,16 @@ func (b *bucket) Sweep(ctx context.Context, before time.Time) error {
 	if err != nil {
 		return b.failure("listing", store.PartialPrefix, err)
 	}
+	// A key that may not delete leaves every note, so only the newest are worth a look.
+	slices.SortFunc(notes, func(a, b store.Object) int { return b.Modified.Compare(a.Modified) })
 	for _, note := range notes {
 		if !note.Modified.Before(before) {
 			continue
 		}
 		// kOps grants no abort of another machine's upload. Its note stays, for a machine that may.
-		if err := b.sweepUpload(ctx, note.Key); err != nil && !errors.Is(err, store.ErrNotFound) && !errors.Is(err, store.ErrDenied) {
+		if err := b.sweepUpload(ctx, note.Key); errors.Is(err, store.ErrNoDeletes) {
+			return nil
+		} else if err != nil && !errors.Is(err, store.ErrNotFound) && !errors.Is(err, store.ErrDenied) {
 			return err
 		}
 	}
@@ -150,5 +155,5 @@ func (b *bucket) sweepUpload(ctx context.Context, noteKey string) error {
 	if err := b.abort(ctx, u); err != nil {
 		return err
 	}
-	return b.Delete(ctx, noteKey)
+	return store.ProbedDelete(b.Delete(ctx, noteKey))
 }

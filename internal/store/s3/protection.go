@@ -52,6 +52,9 @@ func answer(yes bool) store.Answer {
 
 func (b *bucket) versioned(ctx context.Context) (store.Answer, error) {
 	out, err := call(ctx, b, (*s3.Client).GetBucketVersioning, &s3.GetBucketVersioningInput{Bucket: &b.name})
+	if shown := b.numbersWrites.Load(); err != nil && answered(err) && shown != nil {
+		return *shown, err // Few keys may ask, but each write tells.
+	}
 	if err != nil {
 		return store.Unknown, err
 	}

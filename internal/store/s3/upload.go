@@ -41,6 +41,10 @@ func (b *bucket) putSmall(ctx context.Context, key string, data []byte, change f
 		out, err = call(ctx, b, (*s3.Client).PutObject, in)
 		return err
 	})
+	if err == nil {
+		numbered := answer(out.VersionId != nil && *out.VersionId != nullVersion)
+		b.numbersWrites.Store(&numbered)
+	}
 	return out, err
 }
 

@@ -1,6 +1,7 @@
 package keeper
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -22,7 +23,8 @@ func (k *Keeper) Recorded() (revision int64) {
 func (k *Keeper) BufferFull() bool { return !k.log.current.Load() && !k.log.hasRoom() }
 
 func (k *Keeper) Prune(ctx context.Context, generation, history model.Token) error {
-	return k.prune(ctx, generation, history)
+	refusal, err := k.prune(ctx, generation, history)
+	return cmp.Or(err, refusal)
 }
 
 func (k *Keeper) DrillIfDue(ctx context.Context, d Duty, history model.Token) (time.Duration, error) {

@@ -25,6 +25,8 @@ const (
 	defaultInterval = 15 * time.Minute
 	// lookInterval is how soon an emptied store is noticed.
 	lookInterval = time.Minute
+	// paidLookInterval is that where each look costs money. The loop sees an emptied store sooner.
+	paidLookInterval = 10 * time.Minute
 	// maxRetryPause is how soon backups resume after an outage.
 	maxRetryPause = 30 * time.Second
 	// restartPatience is how long etcd may be away before backups count as failing, and
@@ -106,6 +108,7 @@ type Keeper struct {
 	log            *recorder
 	from, to       time.Time
 	drill          backup.Drill
+	unpruned       string
 	failures       map[Operation]string
 }
 
@@ -239,6 +242,7 @@ func (k *Keeper) Status() model.BackupStatus {
 	// A log starts from a snapshot, and needs another after a gap.
 	stalled := k.log == nil || !k.log.current.Load()
 	s.LogOff, s.LogFailing = k.opts.LogInterval <= 0, k.failures[opLog] != "" || stalled && k.failures[opSnapshot] != ""
+	s.Unpruned = k.unpruned
 	var failures []string
 	for _, op := range []Operation{opSnapshot, opWatch, opLog, opPrune, opVerify} {
 		if message := k.failures[op]; message != "" {

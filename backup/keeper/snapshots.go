@@ -56,6 +56,9 @@ func (k *Keeper) snapshotIfDue(ctx context.Context, s *session) (time.Duration, 
 		}
 		if len(c.Snapshots) > 0 {
 			k.setFailure(ctx, opSnapshot, nil)
+			if _, local := k.repo.Directory(); !local {
+				return min(left, paidLookInterval), nil
+			}
 			return min(left, lookInterval), nil
 		}
 	}

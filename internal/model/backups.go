@@ -22,6 +22,8 @@ type BackupStatus struct {
 	Verified time.Time `json:"verified,omitzero"`
 	// Error is the current failure of snapshots, log, retention or drill.
 	Error string `json:"error,omitempty"`
+	// Unpruned is the refusal by which a lock, or a key that may not delete, keeps expired backups. It is no failure.
+	Unpruned string `json:"unpruned,omitempty"`
 	// Fork is set for a week after the cluster was found to have gone back in time.
 	Fork *Fork `json:"fork,omitempty"`
 }

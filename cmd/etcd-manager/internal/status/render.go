@@ -151,6 +151,9 @@ func (p page) facts() (rows string) {
 	if b := p.Backup; !b.From.IsZero() {
 		add("Restorable", b.From.UTC().Format(time.RFC3339)+" to "+b.To.UTC().Format(time.RFC3339))
 	}
+	if p.Backup.Unpruned != "" {
+		add("Retention", "the store keeps expired backups: "+p.Backup.Unpruned)
+	}
 	if f := p.Backup.Fork; f != nil {
 		// Restoring the other history loses the live one, so no command is recommended.
 		add("Fork", fmt.Sprintf("the cluster went back in time, so its history has forked: latest is the live one; the other ends at revision %d, of %s, and backup %s restores it",

@@ -68,6 +68,7 @@ type Controller struct {
 	retries      map[model.Rule]*retry
 	coordinating bool
 	leader       model.MemberID
+	digest       string
 }
 
 // New registers the peer API's routes. The transport must not be serving yet.
@@ -77,7 +78,8 @@ func New(opts Options) *Controller {
 	c.store = newStoreWatch(&c.opts)
 	c.census = &census{opts: &c.opts, ask: wait.NewSignal()}
 	c.backups = &backups{opts: &c.opts, work: &c.work}
-	c.journal = &journal{opts: &c.opts, changed: wait.NewSignal()}
+	c.journal = newJournal(&c.opts)
+	c.store.onAsk = c.journal.noteAsk
 	c.serveRoutes()
 	return c
 }
@@ -85,7 +87,7 @@ func New(opts Options) *Controller {
 // Run returns when the context has ended, and all that it started has too.
 func (c *Controller) Run(ctx context.Context) {
 	c.work.Go(func() { wait.LogPanic(ctx, func() { c.clearFirstStart(ctx) }) })
-	for _, part := range []func(context.Context){c.store.run, c.store.watchCommands, c.census.run, c.journal.publish, c.loop} {
+	for _, part := range []func(context.Context){c.store.run, c.store.watchCommands, c.census.run, c.journal.publish, c.journal.tidy, c.loop} {
 		c.work.Go(func() { wait.KeepRunning(ctx, part) })
 	}
 	c.work.Wait()

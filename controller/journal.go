@@ -11,6 +11,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"etcd-manager/controller/plan"
+	"etcd-manager/internal/controlfile"
 	"etcd-manager/internal/etcd"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/wait"
@@ -23,6 +24,9 @@ const recentActivities = 20
 type journal struct {
 	opts    *Options
 	changed wait.Signal
+	// reporter stores the status, and written tells that it has tried to.
+	reporter *controlfile.Reporter
+	written  wait.Signal
 
 	mu      sync.Mutex
 	step    plan.Step
@@ -35,6 +39,13 @@ type journal struct {
 	publishing bool
 	// judged is the time of the stored report on which that was decided.
 	judged time.Time
+	// asked is when a reader last asked for reports, and failure why the last ones were not stored.
+	asked   time.Time
+	failure string
+}
+
+func newJournal(opts *Options) *journal {
+	return &journal{opts: opts, changed: wait.NewSignal(), reporter: opts.Files.Reporter(), written: wait.NewSignal()}
 }
 
 // begin notes the step that an observation led to, and returns since when the
@@ -123,9 +134,9 @@ func (j *journal) account(o *plan.Observation) model.Status {
 
 // gistOf leaves out the figures that change with every write.
 func gistOf(s model.Status) string {
-	gist := fmt.Sprint(s.Verdict, s.Summary, s.Flaws, s.Generation, s.Spec, s.Paused, s.Current, s.Backup.Newest, s.Backup.Error, s.Warnings, s.Space.Configured)
+	gist := fmt.Sprint(s.Verdict, s.Summary, s.Flaws, s.Generation, s.Spec, s.Paused, s.Current, s.Backup.Newest, s.Backup.Error, s.Backup.Unpruned, s.Warnings, s.Space.Configured)
 	for _, m := range s.Members {
-		gist += fmt.Sprint(m.Name, m.ID, m.Location, m.Role, m.Healthy, m.Version, m.Binaries, m.Problem, m.Quota)
+		gist += fmt.Sprint(m.Name, m.ID, m.Location, m.Role, m.Healthy, m.Version, m.Binaries, m.Problem, m.Quota, m.Answers, m.Protocol)
 	}
 	return gist
 }

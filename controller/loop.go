@@ -63,6 +63,12 @@ func (c *Controller) inform(ctx context.Context, o *plan.Observation, duties pla
 	}
 	c.coordinating = duties.Coordinates
 	c.store.survey(duties.Surveys)
+	c.store.rely(plan.ReliesOnCoordinator(o))
+	if digest := o.Store.Digest(); o.Store.Known && digest != c.digest {
+		if c.digest = digest; duties.Coordinates {
+			c.peers.wake(ctx) // They may rely on us to see a change.
+		}
+	}
 	c.opts.Member.Notice(o.Findings())
 	c.opts.Discovery.Expect(o.Roster().Voters, o.Spec().MemberCount)
 	c.opts.OnPeers(len(o.Peers))

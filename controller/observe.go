@@ -31,7 +31,8 @@ func (c *Controller) report(ctx context.Context) model.Report {
 	r.Backup, r.Backups = c.backups.report()
 	r.Request = c.backups.served()
 	r.Current = c.journal.activity()
-	r.Warnings = slices.Concat(r.Warnings, c.opts.Warnings(), c.peers.warnings())
+	r.Warnings = slices.Concat(r.Warnings, c.opts.Warnings(), c.peers.warnings(), c.journal.warnings())
+	r.StoreDigest = c.store.current().Digest()
 	return r
 }
 

@@ -27,6 +27,12 @@ const (
 	recentResults = 3
 	// rereadPatience is how long the loop waits to see its own write.
 	rereadPatience = time.Second
+	// A view that is vouched for is still read now and then. That shows a follower that its own key
+	// has ceased to work, and the coordinator of a crowded store what kOps has written.
+	followerInterval = 15 * time.Minute
+	crowdedInterval  = 5 * time.Minute
+	// relianceLimit is how long the coordinator's word holds, should the loop stand still.
+	relianceLimit = 3 * storeInterval
 )
 
 // storeWatch reads the control files beside the loop, so that a slow store never
@@ -34,12 +40,19 @@ const (
 type storeWatch struct {
 	opts *Options
 	now  wait.Signal
-	// surveyed is when the backups were last listed. Only run's goroutine touches it.
-	surveyed time.Time
+	// onAsk hears that a reader wants reports.
+	onAsk func()
+
+	// Only run's goroutine touches these. Surveyed is when the backups were last listed, and lastAsk
+	// the last that was seen. We ourselves asked at askedAt, about the report of the time askedAbout.
+	surveyed, lastAsk, askedAt, askedAbout time.Time
 
 	mu   sync.Mutex
 	view plan.StoreView
 	read time.Time // When the last complete read began.
+	// confirmed is when something cheaper than a read last showed the view to be current.
+	confirmed time.Time
+	relying   bool
 	// void is when the view was last declared out of date.
 	void      time.Time
 	surveying bool
@@ -51,11 +64,52 @@ func newStoreWatch(opts *Options) *storeWatch {
 }
 
 func (w *storeWatch) run(ctx context.Context) {
-	for {
-		w.refresh(ctx)
-		if w.now.For(ctx, storeInterval) != nil {
-			return
+	for urged := true; ; {
+		began := time.Now()
+		if urged || !w.upToDate(ctx) {
+			w.refresh(ctx)
 		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-w.now:
+			urged = true
+		case <-time.After(max(storeInterval-time.Since(began), storeInterval/2)):
+			urged = false
+		}
+	}
+}
+
+// upToDate reports whether a read can be spared.
+func (w *storeWatch) upToDate(ctx context.Context) bool {
+	began := time.Now()
+	w.mu.Lock()
+	idle, age := w.known() && !w.surveying && w.view.Owner != "" && len(w.view.Commands) == 0, began.Sub(w.read)
+	relying := w.relying && began.Sub(w.confirmed) < relianceLimit
+	w.mu.Unlock()
+	if !idle || relying {
+		return idle && age < followerInterval
+	}
+	ctx, cancel := context.WithTimeout(ctx, storeLimit)
+	defer cancel()
+	if age >= crowdedInterval || !w.opts.Files.Quiet(ctx) {
+		return false
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.confirmed = began
+	return true
+}
+
+// rely says whether the coordinator finds in the store what this manager knows already.
+func (w *storeWatch) rely(may bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.relying && !may {
+		w.now.Send()
+	}
+	if w.relying = may && w.opts.Files.Paid(); w.relying {
+		w.confirmed = time.Now()
 	}
 }
 
@@ -91,7 +145,7 @@ func (w *storeWatch) refresh(ctx context.Context) {
 		}
 		// A quorum cannot renew its report while the store is down.
 		if old.Error == "" && view.Surveyed == old.Surveyed {
-			view.Report = view.Report.Following(old.Report, began.Sub(w.read))
+			view.Report = view.Report.Following(old.Report, max(0, min(began.Sub(w.read), began.Sub(w.askedAt))))
 		}
 		w.read = began
 	}
@@ -126,6 +180,11 @@ func (w *storeWatch) fetchControl(ctx context.Context, surveying bool) (plan.Sto
 		Owner: v.Owner, Spec: v.Spec, SpecMissing: v.SpecMissing, Created: v.Created, MarkerEmpty: v.MarkerEmpty,
 		Paused: v.Paused, Latest: v.Latest, Commands: v.Commands, Warnings: v.Warnings, Quota: v.Quota, QuotaMissing: v.QuotaMissing,
 	}
+	if err == nil && !v.Asked.Equal(w.lastAsk) {
+		if w.lastAsk = v.Asked; !v.Asked.IsZero() {
+			w.onAsk()
+		}
+	}
 	if v.SpecError != nil && !w.opts.Policy.Static {
 		view.SpecError = v.SpecError.Error()
 	}
@@ -137,6 +196,12 @@ func (w *storeWatch) fetchControl(ctx context.Context, surveying bool) (plan.Sto
 		return view, nil
 	}
 	view.Report = plan.ReportOf(status)
+	// A resting quorum is silent for longer than anyone watches. No read counts until it has been asked.
+	if err == nil && surveying && status.Resting && status.Cluster == w.opts.Policy.Cluster && !status.Time.Equal(w.askedAbout) {
+		if err = w.opts.Files.AskForReports(ctx, status); err == nil {
+			w.askedAt, w.askedAbout = time.Now(), status.Time
+		}
+	}
 	return view, err
 }
 
@@ -166,7 +231,7 @@ func (w *storeWatch) addSurvey(ctx context.Context, view plan.StoreView) (_ plan
 }
 
 func (w *storeWatch) known() bool {
-	return w.view.Error == "" && w.read.After(w.void) && time.Since(w.read) < storeInterval+storeLimit+surveyLimit
+	return w.view.Error == "" && w.read.After(w.void) && min(time.Since(w.read), time.Since(w.confirmed)) < storeInterval+storeLimit+surveyLimit
 }
 
 func (w *storeWatch) current() plan.StoreView {

@@ -13,6 +13,7 @@ import (
 
 	"etcd-manager/cmd/etcd-manager/internal/locate"
 	"etcd-manager/cmd/etcd-manager/internal/status"
+	"etcd-manager/internal/controlfile"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/text"
 	"etcd-manager/internal/wait"
@@ -97,8 +98,18 @@ func (o canStopOptions) judge(cmd *cobra.Command, read statusReader, name string
 	if err != nil || o.flags.Store == "" || !leaves[0].CanStop {
 		return leaves, usageError(err)
 	}
-	o.say(cmd.ErrOrStderr(), fmt.Sprintf("Watching for the next report, which comes within %s.", model.ReportInterval))
-	if answers, err = nextReport(cmd.Context(), read, answers[0]); err != nil {
+	interval := model.ReportInterval
+	if answers[0].Resting {
+		s, err := o.openStore(cmd)
+		if err != nil {
+			return nil, err
+		}
+		if controlfile.New(s).AskForReports(cmd.Context(), answers[0].Status) != nil {
+			interval = model.RestingReportInterval // A key that may only read has to wait.
+		}
+	}
+	o.say(cmd.ErrOrStderr(), fmt.Sprintf("Watching for the next report, which comes within %s.", interval))
+	if answers, err = nextReport(cmd.Context(), read, answers[0], interval); err != nil {
 		return nil, err
 	}
 	return status.CanStop(answers, name)
@@ -120,8 +131,8 @@ func (o canStopOptions) addMissing(answers []status.Answer) ([]status.Answer, er
 }
 
 // nextReport waits for the stored report to be renewed, since another node may have stopped after the last.
-func nextReport(ctx context.Context, read statusReader, last status.Answer) ([]status.Answer, error) {
-	ctx, cancel := context.WithTimeout(ctx, model.RenewalLimit)
+func nextReport(ctx context.Context, read statusReader, last status.Answer, interval time.Duration) ([]status.Answer, error) {
+	ctx, cancel := context.WithTimeout(ctx, interval+model.RenewalLimit-model.ReportInterval)
 	defer cancel()
 	for wait.For(ctx, canStopInterval) == nil {
 		if answers, err := read(ctx); err != nil && ctx.Err() == nil || err == nil && !answers[0].Time.Equal(last.Time) {

@@ -149,12 +149,12 @@ func (f *Files) Pending(ctx context.Context, c model.Command) (bool, error) {
 func (f *Files) Withdraw(ctx context.Context, c model.Command) error {
 	key, err := f.queueKey(ctx, c)
 	if err == nil && key != "" {
-		err = f.store.Delete(ctx, key)
+		err = f.end(ctx, key, func() error { return nil })
 	}
 	if err != nil {
 		return err
 	}
-	return f.store.Delete(ctx, commandKey(progressDir, c.ID))
+	return f.drop(ctx, commandKey(progressDir, c.ID))
 }
 
 // queueKey is where c is queued, or "" for one of upstream's that is gone.

@@ -93,7 +93,7 @@ func TestUpstreamRestore(t *testing.T) {
 		ID: kopsRig(t).view().Commands[0].ID, Kind: model.CommandRestore, Upstream: true,
 		Created: time.Unix(0, 1798191454241584546), Restore: model.RestorePoint{Backup: sampleBackup},
 	}
-	same(t, r.view(), View{Spec: sampleSpec, Created: true, Commands: []model.Command{want}})
+	same(t, r.view(), View{QuotaMissing: true, Spec: sampleSpec, Created: true, Commands: []model.Command{want}})
 	r.wantState(want, true, nil)
 
 	other := root + "2026-12-25T10:00:00Z-000000/_command.json"

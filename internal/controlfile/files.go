@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"etcd-manager/internal/fsutil"
-	"etcd-manager/internal/model"
 	"etcd-manager/internal/store"
 )
 
@@ -52,6 +51,9 @@ type Files struct {
 	mu     sync.Mutex
 	cache  map[string]cached
 	writes int // Counts our own writes, so that a Read beside one caches nothing stale.
+	// crowded is true if the last Read took several pages. Requests is then what it listed of commandsDir.
+	crowded  bool
+	requests []store.Object
 }
 
 // New does no I/O.
@@ -63,7 +65,7 @@ func New(s store.Store) *Files {
 func (f *Files) name(key string) string { return strings.TrimSuffix(f.store.String(), "/") + "/" + key }
 
 func sizeLimit(key string) int64 {
-	if key == statusKey || strings.HasPrefix(key, generationsDir) {
+	if key == statusKey || strings.HasPrefix(key, reportsDir) || strings.HasPrefix(key, generationsDir) {
 		return largeFileLimit
 	}
 	return smallFileLimit
@@ -85,6 +87,9 @@ func (f *Files) get(ctx context.Context, key string) ([]byte, error) {
 	}
 	if int64(len(data)) > sizeLimit(key) {
 		return nil, f.tooLarge(key)
+	}
+	if mayBeBuried(key) && string(data) == tombstone {
+		return nil, fmt.Errorf("%s: %w", f.name(key), store.ErrNotFound)
 	}
 	return data, nil
 }
@@ -139,26 +144,6 @@ func (f *Files) MarkCreated(ctx context.Context) error {
 		return err
 	}
 	return f.put(ctx, markerKey, fmt.Appendf(nil, `{"timestamp":%d}`, f.now().UnixNano()))
-}
-
-// SetPaused holds or releases the coordinator's automatic steps.
-func (f *Files) SetPaused(ctx context.Context, paused bool) error {
-	if !paused {
-		return f.store.Delete(ctx, pausedKey)
-	}
-	return save(ctx, f, f.put, pausedKey, struct {
-		Since time.Time `json:"since"`
-	}{f.now().UTC()})
-}
-
-// Status is the coordinator's last account, or store.ErrNotFound.
-func (f *Files) Status(ctx context.Context) (model.Status, error) {
-	return load[model.Status](ctx, f, statusKey)
-}
-
-// SetStatus replaces the stored status.
-func (f *Files) SetStatus(ctx context.Context, status model.Status) error {
-	return save(ctx, f, f.put, statusKey, status)
 }
 
 const ownerKey = ours + "owner.json"

@@ -129,7 +129,7 @@ func TestSharedFilesKeepTheirShape(t *testing.T) {
 		t.Fatal(err)
 	}
 	r.write(markerKey, "")
-	same(t, r.view(), View{Spec: sampleSpec, Created: true, MarkerEmpty: true})
+	same(t, r.view(), View{Spec: sampleSpec, QuotaMissing: true, Created: true, MarkerEmpty: true})
 	need.NoError(t, r.MarkCreated(t.Context()))
 	r.now = time.Now
 	need.NoError(t, r.MarkCreated(t.Context()))

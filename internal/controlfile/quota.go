@@ -37,7 +37,7 @@ func (f *Files) SetQuota(ctx context.Context, bytes int64) error {
 	if err := model.ValidateQuota(bytes); err != nil {
 		return err
 	}
-	return save(ctx, f, f.put, quotaKey, quota{bytes})
+	return f.announce(ctx, save(ctx, f, f.put, quotaKey, quota{bytes}))
 }
 
 // CreateQuota writes the quota if there is none, and else fails with store.ErrExists.

@@ -77,7 +77,7 @@ func (f *Files) SetResult(ctx context.Context, c model.Command, result model.Com
 	if err := f.Withdraw(ctx, c); err != nil {
 		return fmt.Errorf("taking command %s off the queue: %w", c.ID, err)
 	}
-	if err := f.pruneResults(ctx); err != nil {
+	if err := f.pruneResults(ctx); err != nil && !store.Refused(err) {
 		klog.FromContext(ctx).Error(err, "Could not remove old results of commands")
 	}
 	return nil
@@ -95,7 +95,7 @@ func (f *Files) pruneResults(ctx context.Context) error {
 	old := slices.Concat(results[len(kept):], newestFirst(objects, progressDir))
 	for _, o := range objects {
 		id := attachedTo(o.Key)
-		if id != "" && !slices.ContainsFunc(kept, func(result store.Object) bool { return commandID(resultsDir, result.Key) == id }) {
+		if isAsk(o.Key) || isTombstone(o) && commandID(commandsDir, o.Key) != "" || id != "" && !slices.ContainsFunc(kept, func(result store.Object) bool { return commandID(resultsDir, result.Key) == id }) {
 			old = append(old, o)
 		}
 	}
@@ -103,7 +103,7 @@ func (f *Files) pruneResults(ctx context.Context) error {
 		return nil
 	}
 	queued := map[model.CommandID]bool{}
-	for _, o := range objects {
+	for _, o := range slices.DeleteFunc(objects, isTombstone) {
 		id := commandID(commandsDir, o.Key)
 		if isUpstreamCommand(o.Key) {
 			c, err := f.command(ctx, o, 0)
@@ -117,7 +117,7 @@ func (f *Files) pruneResults(ctx context.Context) error {
 	for _, o := range old {
 		id := commandID(resultsDir, o.Key) + commandID(progressDir, o.Key) + attachedTo(o.Key)
 		// A listing is not one moment: recent progress, or a script, may be of a command that it missed.
-		if queued[id] || commandID(resultsDir, o.Key) == "" && f.now().Sub(o.Modified) < model.CommandLifetime {
+		if id != "" && queued[id] || commandID(resultsDir, o.Key) == "" && f.now().Sub(o.Modified) < model.CommandLifetime {
 			continue
 		}
 		if err := f.store.Delete(ctx, o.Key); err != nil {

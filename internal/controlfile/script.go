@@ -90,5 +90,5 @@ func (f *Files) Discard(ctx context.Context, c model.Command) error {
 	if err := f.Withdraw(ctx, c); err != nil {
 		return err
 	}
-	return f.store.Delete(ctx, commandKey(resultsDir, c.ID))
+	return f.drop(ctx, commandKey(resultsDir, c.ID))
 }

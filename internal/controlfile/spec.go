@@ -25,7 +25,7 @@ func (f *Files) SetSpec(ctx context.Context, spec model.Spec) error {
 	if err != nil {
 		return err
 	}
-	return f.put(ctx, specKey, data)
+	return f.announce(ctx, f.put(ctx, specKey, data))
 }
 
 // CreateSpec writes the spec if there is none, and else fails with store.ErrExists.

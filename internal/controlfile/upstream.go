@@ -56,7 +56,7 @@ func (f *Files) upstreamKey(ctx context.Context, id model.CommandID) (string, er
 		return "", err
 	}
 	for _, o := range objects {
-		if !isUpstreamCommand(o.Key) {
+		if !isUpstreamCommand(o.Key) || isTombstone(o) {
 			continue
 		}
 		c, err := f.command(ctx, o, 0)

@@ -14,10 +14,14 @@ import (
 )
 
 // A listing's size and time can hide a change, since S3 keeps whole seconds. So
-// even a file that looks the same is fetched again after a while.
+// even a file that looks the same is fetched again after a while. Once that was
+// done in a later second, any further write shows, and a bucket is spared the requests.
 const (
 	specMaxAge = 8 * time.Second // Every other Read.
 	fileMaxAge = 10 * time.Minute
+
+	settledAfter  = 2 * time.Second
+	settledMaxAge = 6 * time.Hour
 )
 
 // View is everything that the control files say, from one listing.
@@ -41,6 +45,8 @@ type View struct {
 	// Commands are those queued, oldest first. One whose Result is Done has
 	// ended, and only waits for SetResult to take it off the queue.
 	Commands []model.Command
+	// Asked is when a reader last called AskForReports, by the store's clock.
+	Asked time.Time
 	// Warnings name the files that were passed over.
 	Warnings []string
 }
@@ -52,15 +58,20 @@ func (f *Files) Read(ctx context.Context) (View, error) {
 	if err != nil {
 		return View{}, err
 	}
+	whole := slices.Clone(objects)
+	objects = slices.DeleteFunc(objects, isTombstone)
+	var v View
 	listed := make(map[string]store.Object, len(objects))
 	latest := 0
 	for _, o := range objects {
 		listed[o.Key] = o
 		latest = max(latest, generationNumber(o.Key))
+		if isAsk(o.Key) && o.Modified.After(v.Asked) {
+			v.Asked = o.Modified
+		}
 	}
 	f.forgetUnlisted(listed)
 
-	var v View
 	marker, created := listed[markerKey]
 	v.Created, v.MarkerEmpty = created, created && marker.Size == 0
 	_, v.Paused = listed[pausedKey]
@@ -86,6 +97,7 @@ func (f *Files) Read(ctx context.Context) (View, error) {
 	slices.SortFunc(v.Commands, func(a, b model.Command) int {
 		return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID))
 	})
+	f.noteRequests(whole)
 	return v, nil
 }
 
@@ -144,6 +156,8 @@ type cached struct {
 	object  store.Object
 	data    []byte
 	fetched time.Time
+	// seen is when the file was first found to look like this.
+	seen time.Time
 }
 
 // fetch returns a listed file, from memory if it looks the same and was
@@ -157,7 +171,12 @@ func (f *Files) fetch(ctx context.Context, o store.Object, maxAge time.Duration)
 	c, ok := f.cache[o.Key]
 	writes := f.writes
 	f.mu.Unlock()
-	if ok && c.object.Size == o.Size && c.object.Modified.Equal(o.Modified) && now.Sub(c.fetched) < maxAge {
+	if !ok || !looksSame(c.object, o) {
+		c = cached{seen: now}
+	} else if maxAge > 0 && c.fetched.Sub(c.seen) >= settledAfter && !o.Modified.IsZero() && f.Paid() {
+		maxAge = settledMaxAge
+	}
+	if !c.fetched.IsZero() && now.Sub(c.fetched) < maxAge {
 		return c.data, nil
 	}
 	data, err := f.get(ctx, o.Key)
@@ -167,7 +186,7 @@ func (f *Files) fetch(ctx context.Context, o store.Object, maxAge time.Duration)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if writes == f.writes {
-		f.cache[o.Key] = cached{o, data, now}
+		f.cache[o.Key] = cached{o, data, now, c.seen}
 	}
 	return data, nil
 }

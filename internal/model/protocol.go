@@ -20,7 +20,9 @@ const (
 	ReportInterval = 25 * time.Second
 	// UrgentReportInterval holds while a voter is missing, which may be watching.
 	UrgentReportInterval = 5 * time.Second
-	// RenewalLimit is the longer of the two, with room for a slow store.
+	// RestingReportInterval holds instead for a report that is marked as resting, until a reader asks.
+	RestingReportInterval = 100 * time.Second
+	// RenewalLimit is the longest wait for a report that is not resting, with room for a slow store.
 	RenewalLimit = ReportInterval + 10*time.Second
 )
 

@@ -12,6 +12,8 @@ type Report struct {
 	Boot BootID    `json:"boot"`
 	// Protocol is what this manager understands.
 	Protocol Protocol `json:"protocol,omitempty"`
+	// StoreDigest sums up the control files as this manager knows them, while no request is queued.
+	StoreDigest string `json:"storeDigest,omitempty"`
 	// BootCounter is the counter that this boot found on the disk.
 	BootCounter uint64   `json:"bootCounter"`
 	Location    Location `json:"location"`

@@ -2,6 +2,7 @@ package model
 
 import (
 	"net/netip"
+	"slices"
 	"time"
 )
 
@@ -95,6 +96,8 @@ type Status struct {
 	ClusterID  MemberID  `json:"clusterID,omitzero"`
 	Spec       Spec      `json:"spec,omitzero"`
 	Paused     bool      `json:"paused,omitempty"`
+	// Resting is true of a stored report that is renewed only every RestingReportInterval, unless a reader asks.
+	Resting bool `json:"resting,omitempty"`
 	// Roster is the last known list of voters.
 	Roster Roster `json:"roster,omitzero"`
 	// Expected names, while there is no quorum, all who have a say in the next generation.
@@ -117,4 +120,9 @@ func (s Status) OlderVoters() (names []Name) {
 		}
 	}
 	return names
+}
+
+// HasOlderManager reports whether any member's manager is of the first release, or a voter's may be.
+func (s Status) HasOlderManager() bool {
+	return len(s.OlderVoters()) > 0 || slices.ContainsFunc(s.Members, func(m MemberStatus) bool { return m.Answers && m.Protocol < ProtocolSecondRelease })
 }

@@ -26,6 +26,9 @@ func (c *Cluster) AwaitSilence(ctx context.Context, command model.Command, waiti
 		return nil
 	}
 	waiting(silence(*c.status))
+	if err := c.Files.AskForReports(ctx, *c.status); err != nil {
+		return unknownQuorum(err)
+	}
 	start := time.Now()
 	watch, cancel := context.WithTimeout(ctx, reportLag+model.Protocol(0).QuorumSilence()+watchSlack)
 	defer cancel()
@@ -47,10 +50,17 @@ func (c *Cluster) AwaitSilence(ctx context.Context, command model.Command, waiti
 		case renewed && asked.Sub(start) > reportLag:
 			return c.stillServes(command)
 		case renewed:
-			since = c.now
+			if err := c.Files.AskForReports(watch, report); err != nil {
+				return unknownQuorum(err)
+			}
+			since = time.Now()
 		}
 	}
-	return fmt.Errorf("whether the cluster has a quorum is not known, so nothing was changed: %w", errors.Join(watch.Err(), lastError))
+	return unknownQuorum(errors.Join(watch.Err(), lastError))
+}
+
+func unknownQuorum(cause error) error {
+	return fmt.Errorf("whether the cluster has a quorum is not known, so nothing was changed: %w", cause)
 }
 
 // overrules reports whether a command takes for gone what a report shows to serve.

@@ -80,7 +80,7 @@ func (m *Manager) observeCluster(ctx context.Context, c Cluster, all []volumes.P
 	if cs.view, err = m.files[c.Name].Read(ctx); err != nil {
 		return cs, fmt.Errorf("reading the store of cluster %s: %w", c.Name, err)
 	}
-	if cs.status, err = m.files[c.Name].Status(ctx); err != nil && !errors.Is(err, store.ErrNotFound) {
+	if cs.status, err = m.files[c.Name].RecentStatus(ctx); err != nil && !errors.Is(err, store.ErrNotFound) {
 		return cs, fmt.Errorf("reading the status of cluster %s: %w", c.Name, err)
 	}
 	return cs, nil

@@ -11,7 +11,7 @@ import (
 	"etcd-manager/internal/text"
 )
 
-// staleAfter is four missed reports: a coordinator writes one every 30 s.
+// staleAfter is longer than even a resting coordinator takes to report.
 const staleAfter = 2 * time.Minute
 
 // Source says where an answer came from.

@@ -51,6 +51,11 @@ func (b *book) remember(peers []model.Peer, now time.Time) {
 	}
 }
 
+// displaced reports whether a live peer has p's endpoint.
+func (b *book) displaced(p model.Peer) bool {
+	return slices.Contains(slices.Collect(maps.Values(b.alive)), p.Endpoint)
+}
+
 func (b *book) setAlive(peers []model.Peer, now time.Time) (changed bool) {
 	alive := make(map[model.Name]netip.AddrPort, len(peers))
 	for _, p := range peers {

@@ -135,6 +135,15 @@ func (d *Discovery) Seen(peers []model.Peer) {
 	d.update(func(b *book) bool { return b.setAlive(peers, time.Now()) })
 }
 
+// Listed takes in where etcd's own member list has the peers.
+func (d *Discovery) Listed(peers []model.Peer) {
+	d.update(func(b *book) bool {
+		before := b.peers()
+		b.remember(slices.DeleteFunc(slices.Clone(peers), b.displaced), time.Now())
+		return !slices.Equal(before, b.peers())
+	})
+}
+
 // Expect sets the voters and the wanted number of members, this one included.
 // Polling is fast while any of them is not alive.
 func (d *Discovery) Expect(names []model.Name, count int) {

@@ -36,7 +36,7 @@ Exit codes: 0 success, 1 error, 2 wrong usage; status adds 3 degraded, 4 down.`,
 	root.SetVersionTemplate("etcd-manager {{.Version}}\n")
 	root.SetFlagErrorFunc(explainFlagError)
 
-	root.AddCommand(newRunCommand(), newDevCommand(), newInitPKICommand(), newStatusCommand(g), newDoctorCommand(g), newVersionCommand())
+	root.AddCommand(newRunCommand(), newDevCommand(), newInitPKICommand(), newAdoptCommand(g), newStatusCommand(g), newDoctorCommand(g), newVersionCommand())
 	root.AddCommand(storeCommands(g)...)
 	root.AddCommand(backupCommands(g)...)
 	root.AddCommand(newManCommand())

@@ -15,8 +15,15 @@ import (
 // A folder that we set aside is called <token>@<time>. Others are never pruned.
 const asideTime = "20060102T150405.000000000Z"
 
+func (l layout) asidePath(token string) string {
+	return filepath.Join(l.trash(), token+"@"+time.Now().UTC().Format(asideTime))
+}
+
 // setAside moves our etcd data out of the way. Nothing deletes it but Prune.
 func (m *Member) setAside() error {
+	if m.opts.Kubeadm != nil {
+		return m.setAsideInPlace()
+	}
 	entries, err := readDir(m.dir.path("data"))
 	if err != nil {
 		return err
@@ -29,7 +36,7 @@ func (m *Member) setAside() error {
 		if err := fsutil.MkdirAll(m.dir.trash()); err != nil {
 			return err
 		}
-		to := filepath.Join(m.dir.trash(), e.Name()+"@"+time.Now().UTC().Format(asideTime))
+		to := m.dir.asidePath(e.Name())
 		if err := fsutil.Rename(m.dir.path("data", e.Name()), to); err != nil {
 			return fmt.Errorf("setting data aside: %w", err)
 		}

@@ -52,7 +52,7 @@ func (m *Member) mayOpen(binary model.Binary, membership model.Membership) error
 	if binary.Actual.CompareMinor(membership.Ran.Actual) == 0 {
 		return nil
 	}
-	stored, err := etcd.StorageVersion(m.dir.data(membership.Token))
+	stored, err := etcd.StorageVersion(m.dataDir(membership.Token))
 	// Only etcd's own verdict on a damaged database makes the disk unusable.
 	if err != nil && !errors.Is(err, etcd.ErrDamaged) {
 		return err

@@ -194,7 +194,7 @@ const (
 // checkLog says why etcd must not start on the member's write-ahead log.
 func (m *Member) checkLog(state model.State, hasLog bool) (err error) {
 	var fault logFault
-	switch dataDir := m.dir.data(state.Membership.Token); {
+	switch dataDir := m.dataDir(state.Membership.Token); {
 	case !state.Membership.Started:
 	case !hasLog:
 		fault, err = missingLog(dataDir, state)
@@ -241,6 +241,6 @@ func (m *Member) damaged() bool {
 		return found || fault == logCutShort
 	}
 	// The supervisor may not look again for some seconds, and the log may be back.
-	hasLog, err := etcd.HasLog(m.dir.data(state.Membership.Token))
+	hasLog, err := etcd.HasLog(m.dataDir(state.Membership.Token))
 	return !hasLog && err == nil && m.opts.Mounted() == nil
 }

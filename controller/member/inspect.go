@@ -36,8 +36,8 @@ func Inspect(dir, cluster string) (c model.Contents, err error) {
 	return c, err
 }
 
-// admit returns the member's record, unless the directory must be refused.
-func (l layout) admit(cluster string) (storedRecord, error) {
+// readOwnRecord refuses the record of another cluster.
+func (l layout) readOwnRecord(cluster string) (storedRecord, error) {
 	stored, err := l.readRecord()
 	if err != nil {
 		return stored, err
@@ -45,28 +45,45 @@ func (l layout) admit(cluster string) (storedRecord, error) {
 	if stored.Cluster != "" && stored.Cluster != cluster {
 		return stored, refusal("it belongs to the cluster %.140q, not to %q: check --cluster-name and --data-dir or the volume tags", stored.Cluster, cluster)
 	}
+	return stored, nil
+}
+
+// admit returns the member's record, unless the directory must be refused.
+func (l layout) admit(cluster string) (storedRecord, error) {
+	stored, err := l.readOwnRecord(cluster)
+	if err != nil {
+		return stored, err
+	}
+	if stored.Kubeadm {
+		return stored, refusal("it is the directory of a member that was kubeadm's: start the daemon with the config file that was made for it")
+	}
 	for _, member := range []string{l.path("member"), l.path()} {
 		if plain, err := holdsData(member); err != nil {
 			return stored, fmt.Errorf("looking for etcd's data: %w", err)
 		} else if plain {
-			return stored, refusal("it holds the data of a plain etcd: use an empty directory, and bring the data in with `etcd-manager import-backup`")
+			return stored, refusal("it holds the data of a plain etcd: use an empty directory, and bring the data in with `etcd-manager import-backup`; if it is kubeadm's, see `etcd-manager adopt --help`")
 		}
 	}
+	return stored, l.checkOwnNames()
+}
+
+// checkOwnNames refuses a new directory in which something else has a name that the member needs.
+func (l layout) checkOwnNames() error {
 	if l.wasOpened() {
-		return stored, nil
+		return nil
 	}
 	for _, name := range []string{"data", "data-trashcan", "etcd-manager"} {
 		_, missing := os.Lstat(l.path(name))
 		if info, err := os.Stat(l.path(name)); missing == nil && (err != nil || !info.IsDir()) {
-			return stored, refusal("its %q is not a folder, and the member needs one of that name: move that away, or use an empty directory", name)
+			return refusal("its %q is not a folder, and the member needs one of that name: move that away, or use an empty directory", name)
 		}
 	}
-	for _, name := range []string{"name", "pki", "staged", "work", "install", "drill"} {
+	for _, name := range []string{"name", "pki", "staged", "work", "install", "swap", "drill"} {
 		if _, err := os.Lstat(l.own(name)); err == nil {
-			return stored, refusal("its etcd-manager/%s was not made by a member, which needs that name: move that away, or use an empty directory", name)
+			return refusal("its etcd-manager/%s was not made by a member, which needs that name: move that away, or use an empty directory", name)
 		}
 	}
-	return stored, nil
+	return nil
 }
 
 // wasOpened reports whether we have run here. The lock is the first file that we make.

@@ -12,6 +12,8 @@ import (
 // record is the file etcd-manager/member.json.
 type record struct {
 	Cluster string `json:"cluster"`
+	// Kubeadm is true if the live data is the folder "member".
+	Kubeadm bool `json:"kubeadm,omitempty"`
 	model.State
 }
 
@@ -25,13 +27,17 @@ type storedRecord struct {
 // load reads our state, brings it into line with kOps' state file and with the data
 // that is there, and advances the counter for this boot.
 func (m *Member) load() error {
-	stored, err := m.dir.admit(m.opts.Cluster)
+	admit, adoptData := m.dir.admit, m.adoptUpstream
+	if k := m.opts.Kubeadm; k != nil {
+		admit, adoptData = func(cluster string) (storedRecord, error) { return m.dir.admitKubeadm(cluster, *k) }, m.adoptKubeadm
+	}
+	stored, err := admit(m.opts.Cluster)
 	if err != nil {
 		return fmt.Errorf("%s: %w", m.dir, err)
 	}
 	state := stored.State
 	state.Disk = cmp.Or(state.Disk, model.DiskID(randomID()))
-	if state, err = m.adoptUpstream(state); err != nil {
+	if state, err = adoptData(state); err != nil {
 		return err
 	}
 	if stored.damage != nil {

@@ -37,6 +37,8 @@ type Options struct {
 	// Cloned is true if Dir is a copy of another member's.
 	Cloned    bool
 	Authority *pki.Authority
+	// Kubeadm is set if Dir is the data directory of kubeadm's etcd.
+	Kubeadm *Kubeadm
 
 	// Mounted fails once Dir is no longer the volume. Nothing is written or started then.
 	Mounted func() error

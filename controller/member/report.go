@@ -50,7 +50,7 @@ func (m *Member) Describe(ctx context.Context) model.Report {
 
 	r.Process.Damaged = m.damaged()
 	// What lies beneath a lost mount is not a blank disk.
-	r.HasData = r.Process.Answered || m.dir.hasData() || m.opts.Mounted() != nil
+	r.HasData = r.Process.Answered || m.hasData() || m.opts.Mounted() != nil
 	r.SetAside = m.dir.hasSetAside()
 	if r.SetAside {
 		r.Prunable = m.prunable(r.State.Known.Generation)
@@ -60,7 +60,7 @@ func (m *Member) Describe(ctx context.Context) model.Report {
 		_, err := os.Stat(m.dir.createOrder())
 		r.MayCreate = err == nil
 	} else if membership.Joined && membership.ID == 0 {
-		r.DataBytes = fsutil.Size(m.dir.data(membership.Token))
+		r.DataBytes = fsutil.Size(m.dataDir(membership.Token))
 	}
 	if m.certs != nil {
 		r.TrustStale, r.CertExpiry = r.Process.Running && m.certs.TrustStale(), m.certs.Expiry()

@@ -139,9 +139,9 @@ func (m *Member) replayOwn(ctx context.Context, source model.Source, from Source
 	}
 	if source.WithStore {
 		w.Secret = m.opts.Authority.Secret(backup.FingerprintSecret)
-		return restore.PrepareRecovery(ctx, from.Store, m.dir.data(state.Membership.Token), state.Membership.Token, w)
+		return restore.PrepareRecovery(ctx, from.Store, m.dataDir(state.Membership.Token), state.Membership.Token, w)
 	}
-	return restore.PrepareSurvivor(ctx, m.dir.data(state.Membership.Token), w)
+	return restore.PrepareSurvivor(ctx, m.dataDir(state.Membership.Token), w)
 }
 
 // fetch copies a peer's snapshot into dir, and checks it.

@@ -95,11 +95,13 @@ func (m *Member) save(next model.State) error {
 	if err := m.opts.Mounted(); err != nil {
 		return err
 	}
-	if err := fsutil.WriteJSON(m.dir.state(), record{Cluster: m.opts.Cluster, State: next}); err != nil {
+	if err := fsutil.WriteJSON(m.dir.state(), record{Cluster: m.opts.Cluster, Kubeadm: m.opts.Kubeadm != nil, State: next}); err != nil {
 		return fmt.Errorf("saving the member's state: %w", err)
 	}
 	m.adopt(next)
-	m.warn("upstream", m.writeUpstream())
+	if m.opts.Kubeadm == nil {
+		m.warn("upstream", m.writeUpstream())
+	}
 	return nil
 }
 
@@ -122,7 +124,7 @@ func (m *Member) logPosition(s model.State) *model.LogPosition {
 	if m.State().Held() {
 		return m.position
 	}
-	position, err := etcd.LogPosition(m.dir.data(s.Membership.Token))
+	position, err := etcd.LogPosition(m.dataDir(s.Membership.Token))
 	if err != nil {
 		m.log().Error(err, "Cannot read the write-ahead log, so this member is no survivor")
 		return nil
@@ -182,6 +184,9 @@ func (m *Member) install(ctx context.Context, g model.Generation) error {
 	if g.Snapshot == nil {
 		return m.setAside()
 	}
+	if m.opts.Kubeadm != nil {
+		return m.installInPlace(ctx, g)
+	}
 	fresh := m.dir.own("install")
 	if err := os.RemoveAll(fresh); err != nil {
 		return err
@@ -192,5 +197,5 @@ func (m *Member) install(ctx context.Context, g model.Generation) error {
 	if err := errors.Join(m.setAside(), fsutil.MkdirAll(m.dir.path("data"))); err != nil {
 		return err
 	}
-	return fsutil.Rename(fresh, m.dir.data(g.Token))
+	return fsutil.Rename(fresh, m.dataDir(g.Token))
 }

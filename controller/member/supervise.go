@@ -177,7 +177,12 @@ func (m *Member) ensureRunning(ctx context.Context) (*etcd.Process, error) {
 	if err := m.opts.Mounted(); err != nil {
 		return nil, err
 	}
-	hasLog, err := etcd.HasLog(m.dir.data(state.Membership.Token))
+	if m.opts.Kubeadm != nil {
+		if err := m.readyInPlace(*state.Membership); err != nil {
+			return nil, err
+		}
+	}
+	hasLog, err := etcd.HasLog(m.dataDir(state.Membership.Token))
 	if err == nil {
 		err = m.checkLog(state, hasLog)
 	}
@@ -187,7 +192,7 @@ func (m *Member) ensureRunning(ctx context.Context) (*etcd.Process, error) {
 	handle, err = m.startEtcd(ctx, state)
 	if err == nil && state.Membership.Joined && !hasLog {
 		m.jobs.Go(func() {
-			wait.LogPanic(m.life, func() { m.restartSilentLearner(handle, m.dir.data(state.Membership.Token)) })
+			wait.LogPanic(m.life, func() { m.restartSilentLearner(handle, m.dataDir(state.Membership.Token)) })
 		})
 	}
 	return handle, err
@@ -200,7 +205,7 @@ func (m *Member) startEtcd(ctx context.Context, state model.State) (*etcd.Proces
 		return nil, err
 	}
 	c := etcd.Config{
-		Binary: binary, Name: m.opts.Name, DataDir: m.dir.data(membership.Token), Token: membership.Token,
+		Binary: binary, Name: m.opts.Name, DataDir: m.dataDir(membership.Token), Token: membership.Token,
 		InitialCluster: membership.Initial, Existing: membership.Joined, Env: m.env(state),
 		PeerURLs: m.urls.Peer, ClientURLs: m.urls.Client, MetricsURLs: m.urls.Metrics,
 		ListenPeerURLs: m.urls.ListenPeer, ListenClientURLs: m.urls.ListenClient, LocalURL: m.urls.Local,

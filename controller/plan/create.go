@@ -34,6 +34,9 @@ func (p *planner) cannotCreate() *Step {
 	if evidence := p.Evidence(); evidence != "" {
 		return waitStep(r, "no empty cluster is created, since %s: %s", evidence, p.restoreAdvice(nil))
 	}
+	if p.Policy.Kubeadm {
+		return waitStep(r, "no member that answers has kubeadm's data, and no empty cluster is created in its place: check data-dir, or on a new node set join to the other nodes")
+	}
 	if !p.SpecFresh() {
 		return p.lacksSpec(r)
 	}

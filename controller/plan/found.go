@@ -159,7 +159,7 @@ func (p *planner) awaitOutsideVoters(c *model.Command, superseded bool) *Step {
 	if len(outside) == 0 {
 		return nil
 	}
-	s := waitStep(ruleOf(c.Kind), "%s waits, since kOps' etcd-manager may still be in charge of %s", c.Kind, model.JoinNames(outside))
+	s := waitStep(ruleOf(c.Kind), "%s waits, since %s may still be in charge of %s", c.Kind, p.predecessor(), model.JoinNames(outside))
 	switch {
 	case p.cluster != nil:
 	case superseded:

@@ -73,7 +73,7 @@ func gateCurrent(o *Observation, s Step) (*Cluster, error) {
 		}
 	}
 	if len(outside) > 0 {
-		return nil, fmt.Errorf("kOps' etcd-manager may still be in charge of %s", model.JoinNames(outside))
+		return nil, fmt.Errorf("%s may still be in charge of %s", o.predecessor(), model.JoinNames(outside))
 	}
 	return c, nil
 }

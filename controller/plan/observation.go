@@ -76,6 +76,8 @@ type Policy struct {
 	// Static means that the spec comes from --static-config, and that creation
 	// needs the operator's order.
 	Static bool `json:"static,omitempty"`
+	// Kubeadm means that kubeadm created the cluster. InitialSpec then has only its manifest's etcd version.
+	Kubeadm bool `json:"kubeadm,omitempty"`
 }
 
 // Token is the newest generation that this member knows.

@@ -29,7 +29,7 @@ func newPlanner(o *Observation) *planner {
 // Next returns the one step to take next, or a wait, with its reason.
 func Next(o Observation) Step {
 	p := newPlanner(&o)
-	if s := p.first(ownDisk, learnOutcome, replaceDamaged, startAsFounder, retire, join, reviveHung); s != nil {
+	if s := p.first(ownDisk, learnOutcome, replaceDamaged, startAsFounder, retire, join, reviveHung, describeKubeadm); s != nil {
 		return *s
 	}
 	if coordinator := p.coordinator(); coordinator != o.Self.Name {
@@ -87,13 +87,17 @@ func paused(*planner) *Step {
 // leaveToUpstream says why nothing is changed while another manager may be in charge of a voter.
 func leaveToUpstream(p *planner) *Step {
 	if names := p.NeverManaged(p.cluster); len(names) > 0 {
+		next := "roll those machines"
+		if p.Policy.Kubeadm {
+			next = "take those over too"
+		}
 		return waitStep(model.RuleUpstream,
-			"only supervising and backing up, since kOps' etcd-manager may still be in charge of %s: roll those machines, or run `etcd-manager replace-member NAME` for one that is gone",
-			model.JoinNames(names))
+			"only supervising and backing up, since %s may still be in charge of %s: %s, or run `etcd-manager replace-member NAME` for one that is gone",
+			p.predecessor(), model.JoinNames(names), next)
 	}
 	return waitStep(model.RuleHealth,
-		"the etcd of %s answers, but its manager does not, so nothing is changed: unless kOps' etcd-manager has taken it back, run `etcd-manager doctor` there",
-		model.JoinNames(p.OutsideVoters(p.cluster)))
+		"the etcd of %s answers, but its manager does not, so nothing is changed: unless %s has taken it back, run `etcd-manager doctor` there",
+		model.JoinNames(p.OutsideVoters(p.cluster)), p.predecessor())
 }
 
 // first returns the first step of the rules that passes the safety gate.
@@ -159,7 +163,7 @@ func (p *planner) follow(coordinator model.Name) *Step {
 		return waitStep(model.RuleFollow, "%s coordinates", coordinator)
 	}
 	if outside := p.NeverManaged(p.cluster); len(outside) > 0 {
-		return waitStep(model.RuleUpstream, "only supervising and backing up, since kOps' etcd-manager may still be in charge of %s", model.JoinNames(outside))
+		return waitStep(model.RuleUpstream, "only supervising and backing up, since %s may still be in charge of %s", p.predecessor(), model.JoinNames(outside))
 	}
 	leader, _ := p.cluster.WithID(p.cluster.Witness.Etcd.Leader)
 	if leader.Report != nil && leader.Report.Busy == model.StepDefrag {

@@ -6,7 +6,7 @@ import (
 	"etcd-manager/internal/model"
 )
 
-// OutsideVoters names the voters that kOps' etcd-manager may be in charge of: those that
+// OutsideVoters names the voters that kOps' etcd-manager or kubeadm may be in charge of: those that
 // were never seen under this manager, and those whose etcd answers while no manager of
 // ours does, as when a cluster goes back to kOps' own.
 func (o *Observation) OutsideVoters(c *Cluster) []model.Name {
@@ -24,7 +24,7 @@ func (o *Observation) OutsideVoters(c *Cluster) []model.Name {
 // NeverManaged names the adopted voters that were never seen under this manager. Without
 // a quorum, c is nil, and the last known voters count, or else those that were adopted.
 func (o *Observation) NeverManaged(c *Cluster) []model.Name {
-	if g := o.Self.State.Known.Generation; g == nil || g.Origin != model.FromUpstream {
+	if g := o.Self.State.Known.Generation; g == nil || g.Origin != model.FromUpstream && !o.Policy.Kubeadm {
 		return nil
 	}
 	var voters []model.Name

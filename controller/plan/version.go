@@ -24,6 +24,9 @@ func changeVersion(p *planner) *Step {
 	if !p.SpecFresh() || len(f) == 0 || len(p.cluster.Learners) > 0 {
 		return nil
 	}
+	if s := p.keepKubeadmVersion(); s != nil {
+		return s
+	}
 	hops, err := f.path(p.spec.EtcdVersion)
 	lowest, highest := f.span()
 	target := p.Self.Etcd.DowngradeTo

@@ -146,12 +146,15 @@ func (s settings) render(g gates, v model.Version, env []string) []string {
 		}
 	}
 	for _, entry := range env {
-		switch name, _, _ := strings.Cut(entry, "="); name {
-		case "GOMAXPROCS", "GOGC", "GOMEMLIMIT", "TZ":
+		if name, _, _ := strings.Cut(entry, "="); tunesRuntime(name) {
 			out = append(out, entry)
 		}
 	}
 	return out
+}
+
+func tunesRuntime(variable string) bool {
+	return slices.Contains([]string{"GOMAXPROCS", "GOGC", "GOMEMLIMIT", "TZ"}, variable)
 }
 
 // CipherSuites names those to which env limits etcd, and none if it sets no limit.

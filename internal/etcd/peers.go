@@ -3,7 +3,6 @@ package etcd
 import (
 	"context"
 	"crypto/tls"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -14,7 +13,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"go.etcd.io/bbolt"
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 
 	"etcd-manager/internal/model"
@@ -62,23 +60,12 @@ func (c Config) checkStalls(ctx context.Context) bool {
 
 // storedPeerURLs has one URL of each other voter that the member's database lists.
 func (c Config) storedPeerURLs() (urls []string, err error) {
-	err = viewDatabase(c.DataDir, func(tx *bbolt.Tx) error {
-		members := tx.Bucket([]byte("members"))
-		if members == nil {
-			return nil
+	members, err := StoredMembers(c.DataDir)
+	for _, m := range members {
+		if len(m.PeerURLs) > 0 && !m.Learner && !model.SharesURL(m.PeerURLs, c.PeerURLs) {
+			urls = append(urls, m.PeerURLs[0])
 		}
-		return members.ForEach(func(_, value []byte) error {
-			var m struct {
-				PeerURLs []string `json:"peerURLs"`
-				Learner  bool     `json:"isLearner"`
-			}
-			err := json.Unmarshal(value, &m)
-			if len(m.PeerURLs) > 0 && !m.Learner && !model.SharesURL(m.PeerURLs, c.PeerURLs) {
-				urls = append(urls, m.PeerURLs[0])
-			}
-			return err
-		})
-	})
+	}
 	return urls, err
 }
 

@@ -121,8 +121,14 @@ func (c Config) Obstacle(ctx context.Context) error {
 		}
 		defer l.Close() // Held until the end, since two of the URLs may clash.
 	}
+	// Beside etcd's own folder, the data directory may hold the manager's files.
+	if info, err := os.Stat(c.DataDir); err == nil {
+		if err := usable(c.DataDir, fs.FileInfoToDirEntry(info), nil); err != nil {
+			return err
+		}
+	}
 	// The separator makes the walk follow a directory that is a link.
-	for _, dir := range []string{c.DataDir, datadir.ToSnapDir(c.DataDir), datadir.ToWALDir(c.DataDir)} {
+	for _, dir := range []string{datadir.ToMemberDir(c.DataDir), datadir.ToSnapDir(c.DataDir), datadir.ToWALDir(c.DataDir)} {
 		if err := filepath.WalkDir(dir+string(filepath.Separator), usable); err != nil {
 			return err
 		}

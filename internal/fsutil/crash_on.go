@@ -24,6 +24,7 @@ var writing atomic.Int32
 // CrashPoint marks the moment before or after a durable write to file. It appends
 // the point's name to the file $CRASHPOINT_JOURNAL. The process then dies if the
 // name contains $CRASHPOINT, or if that is "new" and the journal lacked the name.
+// $CRASHPOINT_ONLY limits the new points to those that contain one of its words.
 func CrashPoint(when, file string) {
 	journal, chosen := os.Getenv("CRASHPOINT_JOURNAL"), os.Getenv("CRASHPOINT")
 	if journal == "" && chosen == "" {
@@ -33,7 +34,8 @@ func CrashPoint(when, file string) {
 	die := chosen != "" && strings.Contains(name, chosen)
 	if journal != "" {
 		if passed := appendLine(journal, name); chosen == "new" {
-			die = !strings.Contains(passed, name)
+			only := strings.Split(os.Getenv("CRASHPOINT_ONLY"), " ")
+			die = !strings.Contains(passed, name) && slices.ContainsFunc(only, func(word string) bool { return strings.Contains(name, word) })
 		}
 	}
 	if when == "after" {

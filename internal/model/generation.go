@@ -15,7 +15,7 @@ const (
 	FromNothing  Origin = "nothing"
 	FromBackup   Origin = "backup"
 	FromSurvivor Origin = "survivor"
-	FromUpstream Origin = "upstream" // Founded by kOps' etcd-manager, and adopted.
+	FromUpstream Origin = "upstream" // Founded by kOps' etcd-manager or by kubeadm, and adopted.
 )
 
 // DiskID names one life of a member's data. It changes whenever that data is

@@ -33,6 +33,8 @@ const (
 type Options struct {
 	Dir            string
 	Managers, Etcd bool
+	// Kubeadm means that Dir has kubeadm's ca.crt and ca.key, in place of the three.
+	Kubeadm bool
 	// Duration is the lifetime of issued certificates; two years if zero. They
 	// are reissued with MinTimeLeft to go, or at half their life if that is
 	// zero or not less than Duration.
@@ -68,6 +70,11 @@ func Load(o Options) (*Authority, error) {
 		a.peers = &ca{path: filepath.Join(o.Dir, peersCA)}
 		a.clients = &ca{path: filepath.Join(o.Dir, clientsCA)}
 		a.all = append(a.all, a.peers, a.clients)
+	}
+	if o.Kubeadm {
+		if err := a.useKubeadmCA(); err != nil {
+			return nil, err
+		}
 	}
 	if err := a.check(); err != nil {
 		return nil, err

@@ -35,7 +35,7 @@ func Renew(dir string) (done []Renewal, err error) {
 	defer lock.Close()
 	var errs []error
 	found := false
-	for _, name := range pairNames() {
+	for _, name := range renewable(dir) {
 		path := filepath.Join(dir, name)
 		if _, err := os.Lstat(path + ".crt"); errors.Is(err, fs.ErrNotExist) {
 			continue

@@ -113,6 +113,11 @@ type Cluster struct {
 	InitialSpec model.Spec // Zero if absent.
 	Static      *Static
 
+	// KubeadmMember is empty unless DataDir and PKIDir are kubeadm's.
+	KubeadmMember         model.Name
+	ListenClientTemplates []URLTemplate
+	CertHosts, EtcdEnv    []string
+
 	PeerTemplates, ClientTemplates, QuarantineTemplates, MetricsTemplates []URLTemplate
 }
 

@@ -146,6 +146,7 @@ func clusterSettings(c *Cluster) []group {
 			{"insecure", kindBool, "", "No TLS between managers", one(&c.Insecure, parseBool)},
 			{"etcd-insecure", kindBool, "", "No TLS for etcd: https URLs become http", one(&c.EtcdInsecure, parseBool)},
 		}},
+		kubeadmSettings(c),
 	}
 }
 

@@ -82,7 +82,7 @@ func (c Cluster) URLs(name model.Name, address netip.Addr) model.URLs {
 			urls.ClientHosts = append(urls.ClientHosts, local)
 		}
 	}
-	return urls
+	return c.withOwnListeners(urls)
 }
 
 func (c Cluster) localAddress() netip.Addr {

@@ -52,7 +52,7 @@ func (c *Cluster) validate() error {
 		return errors.New("--cluster-name is missing: name the etcd cluster, like etcd or etcd-events, or give --config")
 	case c.BackupStore == "":
 		return errors.New("--backup-store is missing: give this cluster a directory or URL of its own, like s3://bucket/" + c.Name)
-	case c.InitialSpec.MemberCount == 0 && !c.InitialSpec.EtcdVersion.IsZero():
+	case c.InitialSpec.MemberCount == 0 && !c.InitialSpec.EtcdVersion.IsZero() && !c.Kubeadm():
 		return errors.New("--etcd-version is half of a first spec: add --member-count")
 	case c.Static != nil && c.InitialSpec.MemberCount != 0:
 		return errors.New("--static-config already sets the spec: remove --member-count and --etcd-version")
@@ -61,7 +61,7 @@ func (c *Cluster) validate() error {
 	case mixesSchemes(c.PeerTemplates):
 		return errors.New("--peer-urls mixes http and https, which leaves etcd open: use one scheme")
 	}
-	return c.validateVolumes()
+	return cmp.Or(c.validateKubeadm(), c.validateVolumes())
 }
 
 func mixesSchemes(list []URLTemplate) bool {

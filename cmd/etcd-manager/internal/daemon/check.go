@@ -25,14 +25,14 @@ func CheckDir(d config.Daemon, c config.Cluster, dir string) error {
 	if err := checkMounted(d, c, dir); err != nil {
 		return err
 	}
-	contents, err := member.Inspect(dir, c.Name)
+	contents, err := inspect(c, dir)
 	if err == nil && c.Provider != "" {
 		err = volumes.CheckIdentity(dir, c.Name, contents)
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", dir, err)
 	}
-	if c.Provider == "" {
+	if c.Provider == "" && !c.Kubeadm() {
 		_, err = member.ReadName(dir, c.Name, netip.AddrPort{})
 	}
 	return err
@@ -72,7 +72,7 @@ func checkMounted(d config.Daemon, c config.Cluster, dir string) error {
 	if err == nil {
 		return nil
 	}
-	if contents, _ := member.Inspect(dir, c.Name); contents.HasData && errors.Is(err, mounts.ErrMissing) {
+	if contents, _ := inspect(c, dir); contents.HasData && errors.Is(err, mounts.ErrMissing) {
 		return nil
 	}
 	return fmt.Errorf("%s: %w", dir, err)

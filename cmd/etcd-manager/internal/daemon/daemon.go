@@ -29,10 +29,10 @@ type Daemon struct {
 func New(cfg config.Daemon, version string) (*Daemon, error) {
 	d := &Daemon{cfg: cfg, version: version, registry: metrics.New(version)}
 	for _, cluster := range cfg.Clusters {
-		if err := errors.Join(etcd.RefuseSettings(cfg.Env, !cluster.EtcdInsecure), checkHostRoot(cluster)); err != nil {
+		if err := errors.Join(etcd.RefuseSettings(cfg.For(cluster).Env, !cluster.EtcdInsecure), checkHostRoot(cluster)); err != nil {
 			return nil, fmt.Errorf("cluster %s: %w", cluster.Name, err)
 		}
-		n, err := newNode(cluster, cfg, d.registry)
+		n, err := newNode(cluster, cfg.For(cluster), d.registry)
 		if err != nil {
 			return nil, fmt.Errorf("cluster %s: %w", cluster.Name, err)
 		}

@@ -52,9 +52,7 @@ func newNode(cfg config.Cluster, daemon config.Daemon, registry *metrics.Registr
 	if n.repository, err = backup.Open(s, backup.Encryption{Recipients: cfg.BackupRecipients, IdentityFile: cfg.BackupIdentityFile, Off: cfg.BackupUnencrypted}); err != nil {
 		return nil, err
 	}
-	n.authority, err = pki.Load(pki.Options{
-		Dir: cfg.PKIDir, Managers: !cfg.Insecure, Etcd: !cfg.EtcdInsecure, Duration: cfg.CertDuration, MinTimeLeft: cfg.CertMinTimeLeft,
-	})
+	n.authority, err = pki.Load(cfg.PKI())
 	if err == nil && cfg.Provider != "" {
 		settings := daemon.ProviderSettings(cfg)
 		settings.Observe = n.metrics.CloudCall

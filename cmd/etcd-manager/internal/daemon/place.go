@@ -29,6 +29,7 @@ type place struct {
 	location model.Location
 	claim    *volumes.Claimed // Nil for a plain directory.
 	root     fs.FileInfo      // What dir was at the start, for a plain directory.
+	kubeadm  bool
 }
 
 func (p place) mounted() error {
@@ -38,6 +39,9 @@ func (p place) mounted() error {
 	now, err := os.Stat(p.dir)
 	if err == nil && !os.SameFile(now, p.root) {
 		return fmt.Errorf("%s is no longer the directory that it was", p.dir)
+	}
+	if err == nil && p.kubeadm {
+		return member.CheckNotWiped(p.dir)
 	}
 	return err
 }
@@ -51,7 +55,7 @@ func (p place) close() {
 // findPlace returns a place that the member may use. It writes to none that it refuses.
 func (n *node) findPlace(ctx context.Context) (p place, err error) {
 	if n.provider == nil {
-		p, err = n.plainPlace()
+		p, err = n.plainPlace(ctx)
 	} else {
 		p, err = n.claimPlace(ctx)
 	}
@@ -64,16 +68,22 @@ func (n *node) findPlace(ctx context.Context) (p place, err error) {
 	return p, nil
 }
 
-func (n *node) plainPlace() (p place, err error) {
+func (n *node) plainPlace(ctx context.Context) (p place, err error) {
 	host, _ := os.Hostname()
 	address := n.cfg.OwnAddress()
-	p = place{dir: n.cfg.DataDir, location: model.Location{Machine: host, Address: address}}
+	p = place{dir: n.cfg.DataDir, kubeadm: n.cfg.Kubeadm(), location: model.Location{Machine: host, Address: address}}
 	err = CheckDir(n.daemon, n.cfg, p.dir)
 	n.metrics.Volumes(0, true, err == nil)
 	if err != nil {
 		return p, err
 	}
-	if p.name, err = member.ReadName(p.dir, n.cfg.Name, netip.AddrPortFrom(address, n.cfg.Port)); err != nil {
+	if p.kubeadm {
+		p.name = n.cfg.KubeadmMember
+		err = n.checkTakeover(ctx, p)
+	} else {
+		p.name, err = member.ReadName(p.dir, n.cfg.Name, netip.AddrPortFrom(address, n.cfg.Port))
+	}
+	if err != nil {
 		return p, err
 	}
 	if err := fsutil.MkdirAll(p.dir); err != nil {

@@ -28,15 +28,16 @@ func (n *node) serve(ctx context.Context, p place) error {
 	wake := wait.NewSignal()
 	names := n.newNames(ctx, p, wake)
 	m, err := member.Open(ctx, member.Options{
-		Cluster: n.cfg.Name, EtcdDir: n.cfg.EtcdDir, EtcdInsecure: n.cfg.EtcdInsecure, OwnsName: p.claim == nil, URLs: n.cfg.URLs,
+		Cluster: n.cfg.Name, EtcdDir: n.cfg.EtcdDir, EtcdInsecure: n.cfg.EtcdInsecure, OwnsName: p.claim == nil && !p.kubeadm, URLs: n.cfg.URLs,
 		Env: n.daemon.Env, Dir: p.dir, Name: p.name, Location: p.location, Authority: n.authority,
-		Cloned: p.claim != nil && p.claim.ClonedFrom != "", Mounted: p.mounted,
+		Cloned: p.claim != nil && p.claim.ClonedFrom != "", Mounted: p.mounted, Kubeadm: kubeadmOf(n.cfg),
 		BeforeStart: names.beforeStart, OnRestart: n.metrics.EtcdRestarted, OnChange: wake.Send,
 	})
 	if err != nil {
 		return err
 	}
 	defer m.Close()
+	names.followMemberList(m)
 	if p.claim != nil && p.claim.ClonedFrom != "" {
 		if err := p.claim.AdoptClone(); err != nil {
 			return err
@@ -102,7 +103,7 @@ func (n *node) listen(p place, self model.Peer) (*peerapi.Transport, error) {
 func (n *node) controllerOptions(p place, m *member.Member, names *names, t *peerapi.Transport, g *gossip.Gossip, wake wait.Signal) controller.Options {
 	cfg := n.cfg
 	opts := controller.Options{
-		Policy: plan.Policy{Cluster: cfg.Name, SetAsideRetention: cfg.SetAsideRetention, AutoRecover: cfg.AutoRecover, ReplaceAfter: cfg.ReplaceAfter, InitialSpec: cfg.InitialSpec, Static: cfg.Static != nil},
+		Policy: plan.Policy{Cluster: cfg.Name, SetAsideRetention: cfg.SetAsideRetention, AutoRecover: cfg.AutoRecover, ReplaceAfter: cfg.ReplaceAfter, InitialSpec: cfg.InitialSpec, Static: cfg.Static != nil, Kubeadm: cfg.Kubeadm()},
 		Member: m, Transport: t, Discovery: names.discovery, Files: n.files, Repository: n.repository, Metrics: n.metrics,
 		EtcdPeerTLS: n.authority.EtcdPeerTLS(), Wake: wake, Gossiping: g.Alive, ForLog: n.daemon.Locator(cfg.Name).Complete,
 		Keeper: keeper.New(n.repository, keeper.Options{
@@ -112,6 +113,7 @@ func (n *node) controllerOptions(p place, m *member.Member, names *names, t *pee
 			OnResult: func(op keeper.Operation, err error) { n.metrics.Backup(string(op), err); wake.Send() },
 		}),
 		OnPeers: func(answered int) {
+			names.followMemberList(m)
 			names.syncHosts(false)
 			n.metrics.Peers(len(names.discovery.Endpoints()), answered, g.Health())
 		},
@@ -119,7 +121,7 @@ func (n *node) controllerOptions(p place, m *member.Member, names *names, t *pee
 			if p.claim != nil && p.claim.Warning != "" {
 				return append(names.warnings(), p.claim.Warning)
 			}
-			return names.warnings()
+			return append(names.warnings(), n.manifestWarnings()...)
 		},
 	}
 	if cfg.Static != nil {

@@ -67,7 +67,7 @@ func Examine(ctx context.Context, d config.Daemon) (findings []Finding) {
 	var all sync.WaitGroup
 	for i, c := range d.Clusters {
 		e := &exams[i]
-		*e = exam{daemon: d, cluster: c, dataDir: c.DataDir}
+		*e = exam{daemon: d.For(c), cluster: c, dataDir: c.DataDir}
 		if j := slices.IndexFunc(statuses, func(s model.Status) bool { return s.Cluster == c.Name }); j >= 0 {
 			e.status, e.running = statuses[j], statuses[j].ReportedBy != ""
 		}

@@ -126,6 +126,9 @@ func (e *exam) checkStoredAlarms() {
 	}
 	// Only a malformed pattern is an error, and the directory's own name is no part of it.
 	files, _ := fs.Glob(os.DirFS(e.dataDir), "data/*/member/snap/db")
+	if e.cluster.Kubeadm() {
+		files, _ = fs.Glob(os.DirFS(e.dataDir), "member/snap/db")
+	}
 	for _, file := range files {
 		file = filepath.Join(e.dataDir, file)
 		switch alarms, err := storedAlarms(file); {

@@ -94,12 +94,12 @@ func (e *exam) checkCAs() {
 	if c.EtcdInsecure {
 		e.add(Warn, check, "anyone who reaches etcd's ports can read and write it", "use https URLs, without --etcd-insecure")
 	}
-	authority, err := pki.Load(pki.Options{Dir: c.PKIDir, Managers: !c.Insecure, Etcd: !c.EtcdInsecure, Duration: c.CertDuration, MinTimeLeft: c.CertMinTimeLeft})
+	authority, err := pki.Load(c.PKI())
 	if expired, ok := errors.AsType[pki.Concern](err); ok {
 		e.add(Fail, check, expired.Detail, expired.Fix)
 		return
 	} else if err != nil {
-		e.add(Fail, check, err.Error(), "give every node the same three CAs in --pki-dir")
+		e.add(Fail, check, err.Error(), "give every node the same CAs in --pki-dir")
 		return
 	}
 	e.authority = authority

@@ -120,6 +120,9 @@ func (e *exam) checkSpec(s store.Store, view controlfile.View) {
 	case view.SpecError != nil:
 		e.add(Fail, check, view.SpecError.Error(), fix)
 		return
+	case view.SpecMissing && e.cluster.Kubeadm():
+		e.ok(check, "it will be taken from the live members")
+		return
 	case view.SpecMissing && e.spec.MemberCount == 0:
 		e.add(Fail, check, "the store has none, so no cluster will form", fix)
 		return

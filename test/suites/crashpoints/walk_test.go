@@ -34,6 +34,8 @@ type walk struct {
 	deaths  int
 	// tried holds the points of the journals that were closed.
 	tried []string
+	// remains, if it is set, checks what each death has left.
+	remains func(*rig.Node)
 }
 
 func newWalk(t *testing.T) *walk {
@@ -108,6 +110,9 @@ func (w *walk) revive() (died bool) {
 		}
 		if hosts, err := os.ReadFile(w.hosts()); err != nil || !strings.HasPrefix(string(hosts), foreignHosts) {
 			w.t.Fatalf("the hosts file lost a line: %q, %v", hosts, err)
+		}
+		if w.remains != nil {
+			w.remains(n)
 		}
 		w.deaths++
 		w.start(n, "new")

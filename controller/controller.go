@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"etcd-manager/backup"
@@ -50,16 +51,18 @@ type Options struct {
 	ForLog func(reason string) string
 	// Warnings are the node's standing problems outside the member.
 	Warnings func() []string
+	Listener Listener
 }
 
 // Controller runs one manager's loop: observe, plan one step, carry it out.
 type Controller struct {
-	opts    Options
-	peers   *peers
-	store   *storeWatch
-	census  *census
-	backups *backups
-	journal *journal
+	opts     Options
+	peers    *peers
+	store    *storeWatch
+	census   *census
+	backups  *backups
+	journal  *journal
+	decision atomic.Pointer[Decision]
 	// work counts the goroutines that Run waits for.
 	work sync.WaitGroup
 

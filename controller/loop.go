@@ -45,6 +45,7 @@ func (c *Controller) loop(ctx context.Context) {
 		repeated := same && slices.Equal(step.Recipients(), last.Recipients())
 		last = step
 		since := c.journal.begin(ctx, &o, step)
+		c.tellSight(ctx, &o)
 		succeeded := !step.Waits() && c.act(ctx, &o, step)
 		if succeeded && !repeated {
 			continue
@@ -95,6 +96,7 @@ func (c *Controller) act(ctx context.Context, o *plan.Observation, step plan.Ste
 		return false
 	}
 	c.journal.end(ctx, step, err)
+	c.tellStep(ctx, step, err)
 	if err == nil {
 		c.memory.Succeeded(step)
 		delete(c.retries, step.Rule)

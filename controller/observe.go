@@ -30,7 +30,7 @@ func (c *Controller) report(ctx context.Context) model.Report {
 	r := c.opts.Member.Report(ctx)
 	r.Backup, r.Backups = c.backups.report()
 	r.Request = c.backups.served()
-	r.Current = c.journal.activity()
+	r.Current, r.Told = c.journal.activity(), c.opts.Listener.Told()
 	r.Warnings = slices.Concat(r.Warnings, c.opts.Warnings(), c.peers.warnings(), c.journal.warnings())
 	r.StoreDigest = c.store.current().Digest()
 	return r

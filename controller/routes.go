@@ -15,6 +15,7 @@ const (
 	routeStep     = "step"
 	routeSnapshot = "snapshot"
 	routeWake     = "wake"
+	routeEvents   = "events"
 )
 
 type reportRequest struct {
@@ -40,6 +41,9 @@ func (c *Controller) serveRoutes() {
 	})
 	peerapi.HandleStream(t, routeSnapshot, func(_ context.Context, r snapshotRequest) (io.ReadCloser, error) {
 		return c.opts.Member.OpenStaged(r.SHA256)
+	})
+	peerapi.Handle(t, routeEvents, func(context.Context, struct{}) (eventsReply, error) {
+		return eventsReply{c.opts.Listener.Events()}, nil
 	})
 	peerapi.Handle(t, routeWake, func(context.Context, struct{}) (struct{}, error) {
 		c.opts.Wake.Send()

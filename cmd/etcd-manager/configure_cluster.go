@@ -103,6 +103,7 @@ func (g *globals) configure(cmd *cobra.Command, change specFlags, flags consent)
 		if planned, err = cluster.PlanQuota(change.quota); err != nil {
 			return err
 		}
+		g.record(cmd.Context(), cmd.ErrOrStderr(), "configure-cluster: a quota of "+text.Size(change.quota))
 	}
 	result := configureResult{Spec: cluster.Spec, Quota: cmp.Or(change.quota, cluster.Quota), DryRun: flags.dryRun}
 	if change.changesSpec() {
@@ -163,6 +164,7 @@ func (g *globals) configureSpec(cmd *cobra.Command, cluster *operator.Cluster, c
 		if err := cluster.Files.SetSpec(cmd.Context(), planned.Spec); err != nil {
 			return err
 		}
+		g.record(cmd.Context(), cmd.ErrOrStderr(), "configure-cluster: "+describeSpec(planned.Spec))
 		fmt.Fprintf(out, "The spec is now %s.\n", describeSpec(planned.Spec))
 	}
 	return nil

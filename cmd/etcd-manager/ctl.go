@@ -128,6 +128,7 @@ func (c *ctl) configure(ctx context.Context) error {
 	if err := cluster.Files.SetSpec(ctx, planned.Spec); err != nil {
 		return err
 	}
+	c.record(ctx, c.stderr, "configure-cluster: "+describeSpec(planned.Spec))
 	fmt.Fprintln(c.stdout, "set cluster spec to", ctlSpec(planned.Spec))
 	return nil
 }
@@ -180,7 +181,12 @@ func (c *ctl) restore(ctx context.Context, name string) error {
 		return err
 	}
 	c.warn(c.stderr, warnings...)
-	if command, _, err = cluster.Queue(ctx, command); err == nil {
+	cluster.By = operator.Asker(c.target.Env)
+	command, added, err := cluster.Queue(ctx, command)
+	if added {
+		c.recordQueued(ctx, c.stderr, command)
+	}
+	if err == nil {
 		fmt.Fprintln(c.stdout, "added restore-backup command:", ctlCommand(command, cluster.Spec))
 	}
 	return err
@@ -192,6 +198,9 @@ func (c *ctl) withdraw(ctx context.Context, name string) error {
 		return err
 	}
 	withdrawn, err := cluster.Withdraw(ctx, name)
+	for _, command := range withdrawn {
+		c.recordWithdrawn(ctx, c.stderr, command)
+	}
 	if err == nil && len(withdrawn) == 0 {
 		c.warn(c.stderr, notQueued(name).Error())
 	}

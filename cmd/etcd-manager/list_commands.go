@@ -100,6 +100,7 @@ have already agreed is finished all the same.`,
 			}
 			withdrawn, err := cluster.Withdraw(cmd.Context(), args[0])
 			for _, c := range withdrawn {
+				g.recordWithdrawn(cmd.Context(), cmd.ErrOrStderr(), c)
 				fmt.Fprintf(cmd.OutOrStdout(), "Withdrew %s: %s\n", c.ID, describeRequest(c))
 				if c.Result != nil {
 					g.warn(cmd.ErrOrStderr(), "it had begun, and what it did stands: see `etcd-manager status`")

@@ -114,6 +114,7 @@ func setPaused(cmd *cobra.Command, g *globals, paused bool) error {
 		if err := cluster.Files.SetPaused(cmd.Context(), paused); err != nil {
 			return err
 		}
+		g.record(cmd.Context(), cmd.ErrOrStderr(), cmd.Name())
 	}
 	g.say(cmd.OutOrStdout(), message)
 	return printResult(cmd, pauseResult{Paused: paused, Changed: paused != cluster.Paused})

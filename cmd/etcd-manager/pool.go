@@ -133,6 +133,9 @@ func (c *poolChange) run(cmd *cobra.Command, g *globals, wish pool.Request) erro
 	}
 	ctx, cancel = context.WithTimeout(cmd.Context(), c.timeout) // The question took its own time.
 	defer cancel()
+	if len(plan.Steps) > 0 {
+		g.recordPoolChange(cmd, clusters)
+	}
 	if err := manager.Run(ctx, plan); err != nil {
 		return err
 	}

@@ -185,6 +185,9 @@ func (r *restoreObjects) request(c model.Command, p *objectsPlan, report *object
 	if err != nil {
 		return err
 	}
+	if added {
+		r.g.recordQueued(ctx, r.cmd.ErrOrStderr(), c)
+	}
 	undo := r.g.advise(p.command("--undo", string(c.ID), "--wait"))
 	report.ID, report.Undo = c.ID, strings.Trim(undo, "`")
 	verb := "Queued"

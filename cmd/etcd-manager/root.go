@@ -37,6 +37,7 @@ Exit codes: 0 success, 1 error, 2 wrong usage; status adds 3 degraded, 4 down.`,
 	root.SetFlagErrorFunc(explainFlagError)
 
 	root.AddCommand(newRunCommand(), newDevCommand(), newInitPKICommand(), newAdoptCommand(g), newStatusCommand(g), newDoctorCommand(g), newVersionCommand())
+	root.AddCommand(newEventsCommand(g), newSupportBundleCommand(g))
 	root.AddCommand(storeCommands(g)...)
 	root.AddCommand(backupCommands(g)...)
 	root.AddCommand(newManCommand())

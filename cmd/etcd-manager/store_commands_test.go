@@ -99,12 +99,12 @@ func (o *testOperator) view() controlfile.View {
 	return v
 }
 
-// wantQueue compares the queued commands, without their IDs and times.
+// wantQueue compares the queued commands, without their IDs, times and askers.
 func (o *testOperator) wantQueue(want ...model.Command) {
 	o.t.Helper()
 	got := o.view().Commands
 	for i := range got {
-		got[i].ID, got[i].Created = "", time.Time{}
+		got[i].ID, got[i].Created, got[i].By = "", time.Time{}, model.Asker{}
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		o.t.Fatalf("the queue (-want +got):\n%s", diff)

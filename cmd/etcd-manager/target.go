@@ -82,7 +82,7 @@ func (g *globals) loadCluster(cmd *cobra.Command) (*operator.Cluster, error) {
 	}
 	cluster, err := operator.Load(cmd.Context(), s)
 	if err == nil {
-		cluster.Name = g.target.Cluster.Name
+		cluster.Name, cluster.By = g.target.Cluster.Name, operator.Asker(g.target.Env)
 	}
 	return cluster, err
 }

@@ -162,7 +162,7 @@ func Prune(ctx context.Context, s store.Store, now time.Time) error {
 		err = s.Delete(limited, f.key)
 		cancel()
 	}
-	if errors.Is(err, store.ErrDenied) || errors.Is(err, store.ErrLocked) {
+	if store.Refused(err) {
 		return nil
 	}
 	return err

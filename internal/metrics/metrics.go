@@ -85,6 +85,8 @@ func (r *Registry) Cluster(name string, status func() model.Status) *Cluster {
 		c.counter(backupRuns, op)
 		c.counter(backupFailures, op)
 	}
+	c.Hook("heartbeat")
+	c.Hook("notify")
 	c.counter(cloudCalls, other, string(model.CallOK))
 	c.counter(steps, other, other)
 	c.Volumes(0, false, false)

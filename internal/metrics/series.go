@@ -63,6 +63,8 @@ func eventSeries() []Series {
 		{waits, counter, perCluster(), "Waits that this manager began."},
 		{backupRuns, counter, perCluster("operation"), "Backup operations that this manager ran: snapshot, log, prune or verify."},
 		{backupFailures, counter, perCluster("operation"), "Backup operations that failed: snapshot, log, prune or verify."},
+		{hookCalls, counter, perCluster("hook"), "Calls of --heartbeat-url and --notify-url, by hook: heartbeat or notify. Each try counts."},
+		{hookFailures, counter, perCluster("hook"), "Calls of a hook that failed."},
 		{storeUp, gauge, perCluster(), "1 if the last read of the backup store succeeded."},
 	}
 }

@@ -37,6 +37,7 @@ type Command struct {
 	ID      CommandID   `json:"id"`
 	Kind    CommandKind `json:"kind"`
 	Created time.Time   `json:"created"`
+	By      Asker       `json:"by,omitzero"`
 	// Cluster is the name of the cluster that it was meant for, if the operator's side knew.
 	Cluster string `json:"cluster,omitempty"`
 	// Generation is the one it was meant for; empty if the store knew of none.

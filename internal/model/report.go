@@ -65,6 +65,7 @@ type Report struct {
 	Backups  *BackupStatus `json:"backups,omitempty"`
 	Current  Activity      `json:"current,omitzero"`
 	Warnings []string      `json:"warnings,omitempty"`
+	Told     Told          `json:"told,omitzero"`
 }
 
 // SetAsideData is one folder of etcd's data that a member has moved out of the way.

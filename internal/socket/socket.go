@@ -1,5 +1,5 @@
-// Package socket lets commands ask the daemons on this node. Each cluster has two unix
-// sockets in the state directory: one for its status, and one for its settings.
+// Package socket lets commands ask the daemons on this node. Each cluster has unix sockets
+// in the state directory: one for its status, one for its settings, and one for each topic.
 package socket
 
 import (
@@ -40,7 +40,7 @@ var ErrNoDaemon = errors.New("no etcd-manager is running")
 
 // Serve answers each connection with the status or the settings of one of the daemon's
 // clusters, and reads nothing. It returns nil once ctx ends.
-func Serve[Settings any](ctx context.Context, stateDir, cluster string, settings Settings, status func(context.Context) model.Status) error {
+func Serve[Settings any](ctx context.Context, stateDir, cluster string, settings Settings, status func(context.Context) model.Status, topics ...Answerer) error {
 	if err := fsutil.MkdirAll(stateDir); err != nil {
 		return fmt.Errorf("making --state-dir: %w", err)
 	}
@@ -56,6 +56,9 @@ func Serve[Settings any](ctx context.Context, stateDir, cluster string, settings
 		return answer(ctx, filepath.Join(stateDir, cluster+settingsSuffix), func(context.Context) Settings { return settings })
 	})
 	group.Go(func() error { return answer(ctx, filepath.Join(stateDir, cluster+suffix), status) })
+	for _, topic := range topics {
+		group.Go(func() error { return topic(ctx, stateDir, cluster) })
+	}
 	return group.Wait()
 }
 

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"etcd-manager/internal/hook"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/store"
 	"etcd-manager/internal/store/stores"
@@ -109,6 +110,9 @@ type Cluster struct {
 	BackupIdentityFile string
 	BackupUnencrypted  bool
 	AutoRecover        bool
+
+	// The hooks are secrets, so they are never encoded.
+	HeartbeatURL, NotifyURL hook.URL `json:"-"`
 
 	InitialSpec model.Spec // Zero if absent.
 	Static      *Static

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"etcd-manager/internal/hook"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/text"
 	"etcd-manager/volumes/providers"
@@ -138,6 +139,10 @@ func clusterSettings(c *Cluster) []group {
 			{"backup-recipient", kindRepeated, "", "age public key to which backups are encrypted", each(&c.BackupRecipients, parseRecipient)},
 			{"backup-identity-file", kindPath, "", "File of age private keys that decrypt backups", one(&c.BackupIdentityFile, parsePath)},
 			{"backup-unencrypted", kindBool, "", "Write plain backups although there is an identity file, or the store's are encrypted", one(&c.BackupUnencrypted, parseBool)},
+		}},
+		{"Hooks", []setting{
+			{"heartbeat-url", kindText, "", "Secret URL that is called each minute while the cluster is healthy and its backups are fresh", one(&c.HeartbeatURL, hook.ParseURL)},
+			{"notify-url", kindText, "", "Secret URL that gets JSON, as a Slack hook takes it, when the verdict changes or a repair runs", one(&c.NotifyURL, hook.ParseURL)},
 		}},
 		{"Certificates", []setting{
 			{"pki-dir", kindPath, "/etc/kubernetes/pki/etcd-manager", "Directory of the three CAs, which init-pki creates", one(&c.PKIDir, parsePath)},

@@ -38,6 +38,9 @@ func New(cfg config.Daemon, version string) (*Daemon, error) {
 		}
 		d.nodes = append(d.nodes, n)
 	}
+	for _, n := range d.nodes {
+		n.reporter.join(d)
+	}
 	return d, nil
 }
 
@@ -65,10 +68,10 @@ func (d *Daemon) Run(ctx context.Context) error {
 		return nil
 	})
 	for _, n := range d.nodes {
-		log := log.WithValues("cluster", n.cfg.Name)
+		log := n.tail.Tee(log.WithValues("cluster", n.cfg.Name))
 		ctx := klog.NewContext(ctx, log)
 		group.Go(func() error {
-			if err := socket.Serve(ctx, d.cfg.StateDir, n.cfg.Name, d.cfg.Only(n.cfg), n.freshStatus); err != nil {
+			if err := socket.Serve(ctx, d.cfg.StateDir, n.cfg.Name, d.cfg.Only(n.cfg), n.freshStatus, EventsTopic.Answer(n.account), InsightTopic.Answer(n.insight)); err != nil {
 				log.Info("Commands will need --backup-store on this node: give the daemon a --state-dir of its own", "err", err)
 			}
 			return nil

@@ -15,6 +15,7 @@ import (
 	"etcd-manager/controller"
 	"etcd-manager/controller/member"
 	"etcd-manager/internal/controlfile"
+	"etcd-manager/internal/logtail"
 	"etcd-manager/internal/metrics"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/mounts"
@@ -33,6 +34,8 @@ type node struct {
 	files      *controlfile.Files
 	repository *backup.Repository
 	metrics    *metrics.Cluster
+	reporter   *reporter
+	tail       *logtail.Tail
 
 	mu         sync.Mutex
 	controller *controller.Controller // Nil while the node waits.
@@ -49,6 +52,8 @@ func newNode(cfg config.Cluster, daemon config.Daemon, registry *metrics.Registr
 	}
 	s = storeGuard(daemon, cfg).Store(s)
 	n.files = controlfile.New(s)
+	n.reporter = newReporter(n, s)
+	n.tail = logtail.New(n.reporter.redactor)
 	if n.repository, err = backup.Open(s, backup.Encryption{Recipients: cfg.BackupRecipients, IdentityFile: cfg.BackupIdentityFile, Off: cfg.BackupUnencrypted}); err != nil {
 		return nil, err
 	}
@@ -63,6 +68,7 @@ func newNode(cfg config.Cluster, daemon config.Daemon, registry *metrics.Registr
 
 // run serves one volume after another, until the context ends.
 func (n *node) run(ctx context.Context) error {
+	defer n.reporter.start(ctx)()
 	backoff := wait.Backoff{Min: 500 * time.Millisecond, Max: 30 * time.Second}
 	for {
 		err := n.runOnce(ctx)

@@ -118,11 +118,13 @@ func (n *node) controllerOptions(p place, m *member.Member, names *names, t *pee
 			n.metrics.Peers(len(names.discovery.Endpoints()), answered, g.Health())
 		},
 		Warnings: func() []string {
+			all := slices.Concat(names.warnings(), n.reporter.warnings())
 			if p.claim != nil && p.claim.Warning != "" {
-				return append(names.warnings(), p.claim.Warning)
+				return append(all, p.claim.Warning)
 			}
-			return append(names.warnings(), n.manifestWarnings()...)
+			return append(all, n.manifestWarnings()...)
 		},
+		Listener: n.reporter,
 	}
 	if cfg.Static != nil {
 		opts.StaticSpec = cfg.Static.Spec

@@ -95,6 +95,7 @@ func (e *exam) run(ctx context.Context) {
 	e.checkDir()
 	e.checkMember(ctx)
 	e.checkPeers(ctx)
+	e.checkHooks()
 	e.checkStore(ctx)
 	e.checkEtcd(ctx)
 }

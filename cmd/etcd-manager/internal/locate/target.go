@@ -19,6 +19,8 @@ type Target struct {
 	// Cluster has the store, the keys and the etcd directory. Its Name is empty if
 	// neither the node nor the operator gave one.
 	Cluster config.Cluster
+	// OnNode is true if it is one of this node's clusters.
+	OnNode bool
 	// Doubt is set if several clusters of this node have the store. Nothing may then be changed.
 	Doubt error
 	// StateDir has the daemon's notes of its mounts. It is empty if those are not this process's.
@@ -132,7 +134,7 @@ func (n *Node) alone(env []string) (Target, error) {
 }
 
 func (n *Node) target(s source, nodeLeads bool) (t Target, err error) {
-	t.Cluster = s.cluster
+	t.Cluster, t.OnNode = s.cluster, true
 	if !s.running.Apart {
 		t.StateDir = n.StateDir
 	}

@@ -23,6 +23,8 @@ type Cluster struct {
 	Files *controlfile.Files
 	// Name is the cluster that the operator means, if that is known.
 	Name string
+	// By is who asks.
+	By model.Asker
 
 	location string
 	now      time.Time
@@ -82,7 +84,7 @@ func (c *Cluster) Queue(ctx context.Context, command model.Command) (queued mode
 }
 
 func (c *Cluster) queue(command model.Command, add func(model.Command) (model.Command, error)) (queued model.Command, added bool, err error) {
-	command.Generation, command.Cluster = c.generation(), c.Name
+	command.Generation, command.Cluster, command.By = c.generation(), c.Name, c.By
 	for _, q := range c.Commands {
 		// A backup that has begun may miss what was written since.
 		if c.live(q) && sameRequest(q, command) && (q.Result == nil || q.Kind != model.CommandBackup) {

@@ -224,7 +224,7 @@ func (c *claimer) try(ctx context.Context) (*Claimed, error) {
 			return nil, err
 		}
 	}
-	return c.prepare(ctx, &Claimed{Volume: v, Machine: c.self, Address: address, Warning: cmp.Or(v.Warning, w.mixed(v))}, true)
+	return c.prepare(ctx, &Claimed{Volume: v, Machine: c.self, Address: address, Warning: cmp.Or(v.Warning, Unnamed(c.provider, v, c.opts.NameTag), w.mixed(v))}, true)
 }
 
 func (c *claimer) address(ctx context.Context, noted bool) (netip.Addr, error) {

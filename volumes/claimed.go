@@ -65,6 +65,9 @@ func (c *claimer) prepare(ctx context.Context, cl *Claimed, confirmed bool) (*Cl
 		err = checkNoted(cl.Dir, cl.identity)
 	}
 	if err == nil {
+		err = CheckMember(c.provider, v, cl.Dir, c.opts)
+	}
+	if err == nil {
 		err = cl.identify(c.opts)
 	}
 	if err != nil {

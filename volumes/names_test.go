@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"etcd-manager/controller/member"
+	"etcd-manager/internal/kopsstate"
 	"etcd-manager/internal/model"
 	"etcd-manager/test/need"
 	"etcd-manager/volumes"
@@ -21,6 +22,7 @@ import (
 type tagNamed struct {
 	volumes.Provider
 	volumes.Releaser
+	volumes.NamedByTag
 }
 
 func renamed(v volumes.Volume) volumes.Volume {
@@ -60,7 +62,7 @@ func withTagNames(t *testing.T, test func(*testing.T, tagged)) {
 		root := t.TempDir()
 		p, err := local.New(volumes.Settings{Root: root})
 		need.NoError(t, err)
-		test(t, tagged{tagNamed{p, p.(volumes.Releaser)}, t, root, volumes.Options{
+		test(t, tagged{tagNamed{Provider: p, Releaser: p.(volumes.Releaser)}, t, root, volumes.Options{
 			Cluster: "etcd", Tags: []string{"etcd"}, StateDir: t.TempDir(),
 			Inspect: func(dir string) (model.Contents, error) { return member.Inspect(dir, "etcd") },
 		}})
@@ -132,6 +134,60 @@ func TestTheIdentityFileGoesByID(t *testing.T) {
 			if now, err := os.ReadFile(path); string(now) != c.file {
 				t.Errorf("%s: the file became %s, %v", name, now, err)
 			}
+		})
+	}
+}
+
+func TestAMistypedNameTagRenamesNoData(t *testing.T) {
+	const typo, identity, token = "membre", "volume-identity.json", "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+	kops := func(names ...model.Name) string {
+		state := kopsstate.State{Token: token}
+		for _, name := range names {
+			state.Nodes = append(state.Nodes, kopsstate.Node{Name: name})
+		}
+		return string(state.Encode())
+	}
+	type files = map[string]string
+	for name, c := range map[string]struct {
+		files   files
+		value   string // Of the name tag, if the volume has it.
+		refusal string
+	}{
+		"kOps' data":                     {files: files{"state": kops("a", "b")}, refusal: `one of the members ["a" "b"]`},
+		"kOps' data, another tag's name": {files: files{"state": kops("a", "b")}, value: "c", refusal: "its tags now name c"},
+		"kOps' data, its state cut":      {files: files{"state": kops("a")[:5]}, refusal: "name is not recorded"},
+		"our data":                       {files: files{identity: `{"format":1,"cluster":"etcd","member":"a","volume":"id-1"}`}, refusal: "holds member a"},
+		"a copy of our data":             {files: files{identity: `{"format":1,"cluster":"etcd","member":"a","volume":"id-0"}`}, refusal: "holds member a"},
+		"our data, its identity lost":    {files: files{"state": "", "etcd-manager/name": "a"}, refusal: "holds member a"},
+		"kOps' data, named rightly":      {files: files{"state": kops("a", "b")}, value: "a"},
+		"kOps' data, always by its ID":   {files: files{"state": kops("id-1", "id-2")}},
+		"blank":                          {},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withTagNames(t, func(t *testing.T, m tagged) {
+				tags, dir := []string{"etcd"}, filepath.Join(m.root, "id-1", "mnt")
+				if m.opts.NameTag = typo; c.value != "" {
+					m.opts.NameTag, tags = "member", append(tags, "member="+c.value)
+				}
+				need.NoError(t, local.Create(m.root, "id-1", tags))
+				if c.files != nil {
+					c.files["data/"+token+"/member/snap/db"], c.files["etcd-manager/lock"] = "keys", ""
+				}
+				for name, content := range c.files {
+					path := filepath.Join(dir, name)
+					need.NoError(t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(content), 0o600)))
+				}
+				if c.refusal == "" {
+					if got := m.claim().gets("id-1", time.Minute); strings.Contains(got.Warning, typo) != (c.value == "") {
+						t.Errorf("the warning is %q", got.Warning)
+					}
+					return
+				}
+				m.claim().waits(time.Minute, c.refusal, "--volume-name-tag")
+				if now, _ := os.ReadFile(filepath.Join(dir, identity)); string(now) != c.files[identity] {
+					t.Errorf("the identity file became %s", now)
+				}
+			})
 		})
 	}
 }

@@ -48,6 +48,7 @@ func (e *exam) checkProvider(ctx context.Context) {
 	e.checkVolumes(self, tags, matches)
 	e.checkAttach(ctx, p, matches.Mine, kind.AccessFix)
 	e.checkDevice(ctx, p)
+	e.checkNames(p, matches.Mine)
 	e.lookUpAddresses(ctx, p, self, tags)
 }
 
@@ -135,6 +136,22 @@ func (e *exam) checkDevice(ctx context.Context, p volumes.Provider) {
 			e.add(Fail, "volumes", err.Error(), "run as root, and mend what it names: until then the daemon does not mount this disk")
 		}
 		e.dataDir = e.mountPoint(*e.volume)
+	}
+}
+
+// checkNames catches a --volume-name-tag that is mistyped where it is a key, and so selects nothing.
+func (e *exam) checkNames(p volumes.Provider, mine []volumes.Volume) {
+	const check = "volumes"
+	for _, v := range mine {
+		if unnamed := volumes.Unnamed(p, v, e.cluster.NameTag); unnamed != "" {
+			e.add(Warn, check, unnamed, "correct --volume-name-tag or tag the volume; if its member has always had that name, drop the flag")
+		}
+	}
+	if e.volume == nil || e.dataDir == "" {
+		return
+	}
+	if err := volumes.CheckMember(p, *e.volume, e.dataDir, daemon.ClaimOptions(e.cluster, e.daemon)); err != nil {
+		e.add(Fail, check, list([]volumes.Volume{*e.volume})+": "+err.Error(), "mend what it names: until then the daemon leaves the data alone, and starts no etcd")
 	}
 }
 

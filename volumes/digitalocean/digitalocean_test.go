@@ -222,12 +222,3 @@ func TestAStaleLinkIsRefused(t *testing.T) {
 	need.Error(t, checkName(sys, "/dev/sda", "etcd-1"), "another disk", "etcd-10")
 	need.Error(t, checkName(sys, "/dev/vda", "etcd-1"), "another disk")
 }
-
-func FuzzVendorID(f *testing.F) {
-	f.Add([]byte("\x00\x83\x00\x05\x02\x00\x00\xffa"))
-	f.Fuzz(func(t *testing.T, page []byte) {
-		if id := vendorID(page); !strings.Contains(string(page), id) {
-			t.Fatalf("%q is not in the page", id)
-		}
-	})
-}

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -61,11 +60,11 @@ func (p *provider) verify(sys, device, name string) (err error) {
 	if block := filepath.Base(device); strings.HasPrefix(block, "nvme") {
 		said, err = p.nvmeName(device)
 	} else {
-		var page []byte
-		if page, err = os.ReadFile(filepath.Join(sys, "class", "block", block, "device", "vpd_pg83")); errors.Is(err, fs.ErrNotExist) {
+		page, shown, unread := kit.IdentityPage(filepath.Join(sys, "class", "block", block))
+		if !shown && unread == nil {
 			return nil // The kernel shows no name for it.
 		}
-		said = scsiName(page)
+		said, err = scsiName(page), unread
 	}
 	switch {
 	case err != nil:
@@ -78,14 +77,10 @@ func (p *provider) verify(sys, device, name string) (err error) {
 
 // scsiName reads VPD page 0x83, a list of designators. The vendor's own holds the device name.
 func scsiName(page []byte) string {
-	const header, vendorSpecific, vendorID = 4, 0, 1
-	for rest := page[min(header, len(page)):]; len(rest) >= header; {
-		kind, end := rest[1]&0xf, min(header+int(rest[3]), len(rest))
-		words := bytes.FieldsFunc(rest[header:end], func(r rune) bool { return r <= ' ' })
-		if (kind == vendorSpecific || kind == vendorID) && len(words) > 0 {
-			return string(words[len(words)-1])
+	for _, text := range kit.Designators(page, kit.VendorSpecific, kit.VendorID) {
+		if words := strings.FieldsFunc(text, func(r rune) bool { return r <= ' ' }); len(words) > 0 {
+			return words[len(words)-1]
 		}
-		rest = rest[end:]
 	}
 	return ""
 }

@@ -2,14 +2,11 @@ package linode
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 
 	"etcd-manager/volumes"
 	"etcd-manager/volumes/internal/kit"
@@ -44,27 +41,14 @@ func (p *provider) Device(v volumes.Volume) (volumes.Device, error) {
 // checkLabel refuses a disk that has another label. A link can outlive its disk, and the kernel
 // gives a freed name to the next one. udev makes the link of the page that is read here.
 func (p *provider) checkLabel(device, label string) error {
-	page, err := os.ReadFile(filepath.Join(kit.SysDir(p.opts), "block", filepath.Base(device), "device", "vpd_pg83"))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.EINVAL) {
+	page, _, err := kit.IdentityPage(filepath.Join(kit.SysDir(p.opts), "block", filepath.Base(device)))
+	if err != nil {
 		return fmt.Errorf("reading the label of %s: %w", device, err)
 	}
-	if said := vendorNames(page); len(said) > 0 && !slices.Contains(said, label) {
+	if said := kit.Designators(page, kit.VendorSpecific); len(said) > 0 && !slices.Contains(said, label) {
 		return fmt.Errorf("its link leads to another disk, %s, with the label %.60q, which is left untouched: run `udevadm trigger` to renew the links", device, said[0])
 	}
 	return nil
-}
-
-// vendorNames are the vendor-specific designators in SCSI's page of device identification.
-func vendorNames(page []byte) (names []string) {
-	const header, typeMask = 4, 0x0f
-	for page = page[min(header, len(page)):]; len(page) >= header; {
-		end := min(header+int(page[3]), len(page))
-		if page[1]&typeMask == 0 {
-			names = append(names, strings.Trim(string(page[header:end]), " \x00"))
-		}
-		page = page[end:]
-	}
-	return names
 }
 
 // mountedAs is the disk that the host has at a mount point of this name, if it is still there.

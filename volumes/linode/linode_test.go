@@ -125,6 +125,10 @@ func TestAVolumeThatIsNotSeenMayNotBeDeleted(t *testing.T) {
 			w.SetAccess(linodesim.Access{Restricted: true})
 			w.volume = w.AddVolume(fakecloud.Volume{Project: "not granted"})
 		},
+		"replace-member": func(w *world) {
+			w.volume = w.AddVolume(fakecloud.Volume{Project: "not granted"})
+			w.Inject("get_profile", fakecloud.Fault{Status: 403})
+		},
 		"no route":           func(w *world) { w.Inject("get_volume", fakecloud.Fault{Status: 404, Body: "no route"}) },
 		"not about volume":   func(w *world) { w.Inject("get_volume", fakecloud.Fault{Body: "{}"}) },
 		"volumes:read_write": func(w *world) { w.Inject("get_volume", fakecloud.Fault{Status: 403}) },
@@ -269,14 +273,5 @@ func TestDevices(t *testing.T) {
 			t.Errorf("a path outside by-id is kept: %q", v.Attachment)
 		}
 		check("with a label that leaves by-id", "")
-	})
-}
-
-func FuzzVendorNames(f *testing.F) {
-	f.Add([]byte(identification("etcd-1")))
-	f.Fuzz(func(t *testing.T, page []byte) {
-		if names := vendorNames(page); len(names) > len(page)/4 {
-			t.Fatalf("%d bytes gave %q", len(page), names)
-		}
 	})
 }

@@ -148,7 +148,7 @@ func (p *provider) whyUnseen(ctx context.Context, id string) error {
 	}
 	switch restricted, err := p.restricted(ctx); {
 	case err != nil:
-		return err
+		return fmt.Errorf("volume %s is deleted or hidden, and only the user's profile tells which (%w): if it is deleted, run `etcd-manager replace-member %s%[1]s`", id, err, memberPrefix)
 	case restricted:
 		return fmt.Errorf("volume %s is deleted, or hidden from the restricted user of LINODE_TOKEN: grant it, or run `etcd-manager replace-member %s%s`", id, memberPrefix, id)
 	}

@@ -25,6 +25,7 @@ const (
 // identity is the part of meta_data.json that we need.
 type identity struct {
 	ID          string `json:"uuid"`
+	Project     string `json:"project_id"`
 	LaunchIndex *int   `json:"launch_index"`
 }
 

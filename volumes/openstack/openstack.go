@@ -48,6 +48,7 @@ type provider struct {
 	self      kit.Cache[identity]
 	addresses kit.Cache[netip.Addr] // By server ID.
 	rescanned atomic.Pointer[time.Time]
+	asked     atomic.Value // The ID of the volume that this server last asked for, unless that was refused.
 }
 
 var _ volumes.AttachChecker = (*provider)(nil)
@@ -108,7 +109,7 @@ func cinder() service {
 	return service{[]string{"volumev3", "block-storage"}, func(project string) string { return "/v3/" + url.PathEscape(project) }}
 }
 
-// base is where a service is. The override is of Keystone's host, which other services may share.
+// base is where a service is. The override is of every service's host, so that no call goes past it.
 func (p *provider) base(login *openstackauth.Login, s service) (string, error) {
 	base, err := login.Endpoint(s.types...)
 	if err != nil {
@@ -118,8 +119,8 @@ func (p *provider) base(login *openstackauth.Login, s service) (string, error) {
 	if versioned, _ := regexp.MatchString(`/v\d[\d.]*(/|$)`, endpoint.Path); !versioned {
 		base += s.version(login.Project)
 	}
-	if endpoint.Host != kit.ParseBaseURL(login.Credentials.AuthURL).Host {
-		return base, nil
+	if strings.HasPrefix(base, strings.TrimRight(p.opts.APIURL, "/")+"/") {
+		return base, nil // The catalog has the override already, with its path.
 	}
 	return kit.Override(base, p.opts.APIURL, "--cloud-api-url")
 }

@@ -3,6 +3,7 @@ package openstack
 import (
 	"context"
 	"errors"
+	"net/http"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -91,6 +92,48 @@ func TestKopsCloudConfig(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestNoCallGoesPastTheOverride(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		const gateway = "http://127.0.0.2:1/gateway"
+		w.SetHost("nova", "https://127.0.0.3:8774")
+		w.SetHost("cinder", gateway)
+		s := w.settings(volumes.Settings{APIURL: gateway})
+		s.Transport = fakecloud.Transport{Handler: http.HandlerFunc(func(reply http.ResponseWriter, r *http.Request) {
+			if url := r.URL.String(); !strings.HasPrefix(url, gateway+"/") && !strings.HasPrefix(url, s.MetadataURL) {
+				t.Errorf("a call went to %s", url)
+			}
+			r.URL.Path = strings.TrimPrefix(r.URL.Path, "/gateway")
+			w.ServeHTTP(reply, r)
+		})}
+		p, err := New(s)
+		need.NoError(t, err)
+		_, err = p.Self(t.Context())
+		need.NoError(t, err)
+		need.NoError(t, p.Attach(t.Context(), w.read(p.(*provider))))
+	})
+}
+
+func TestOnlyWhatKopsCallsAndReadsIsNeeded(t *testing.T) {
+	for _, status := range []int{403, 404} {
+		inWorld(t, func(t *testing.T, w *world) {
+			w.SetFaults(fakecloud.Faults{AttachDelay: time.Hour})
+			w.Inject(listAttachments, fakecloud.Fault{Status: status})
+			w.Inject(getServer, fakecloud.Fault{Body: `{"server": {"id": "` + w.server + `"}}`})
+			p := w.provider(volumes.Settings{})
+			_, err := p.Self(t.Context())
+			need.NoError(t, err)
+			need.NoError(t, p.Attach(t.Context(), w.read(p)))
+			if v := w.read(p); v.State != volumes.Attaching || v.Holder != w.server {
+				t.Errorf("its server sees %+v", v)
+			}
+			w.server = w.AddMachine(fakecloud.Machine{})
+			if listed, err := w.provider(volumes.Settings{}).List(t.Context(), nil); err != nil || listed[0].State != volumes.Busy {
+				t.Errorf("another sees %+v, %v", listed, err)
+			}
+		})
+	}
 }
 
 func TestNewRefuses(t *testing.T) {

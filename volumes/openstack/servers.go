@@ -1,6 +1,7 @@
 package openstack
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -45,7 +46,8 @@ func (p *provider) ownServer(ctx context.Context) (server, error) {
 		return server{}, err
 	}
 	own, err := p.server(ctx, self.ID)
-	if kit.Refused(err).Status == http.StatusNotFound || err == nil && own.Project != login.Project {
+	project := cmp.Or(own.Project, self.Project)
+	if kit.Refused(err).Status == http.StatusNotFound || err == nil && project != login.Project {
 		return server{}, fmt.Errorf("this server, %s, is not in the project %.40q or not in its region: correct them in %s", self.ID, login.Project, login.Credentials.Source)
 	}
 	return own, err
@@ -112,6 +114,9 @@ func (p *provider) Attach(ctx context.Context, v volumes.Volume) error {
 		Operation: attachVolume, Method: http.MethodPost, Path: attachmentsPath(self.ID), Once: true,
 		JSON: map[string]attachment{"volumeAttachment": {v.ID}},
 	})
+	if kit.Refused(err).Status/100 != 4 {
+		p.asked.Store(v.ID)
+	}
 	return err
 }
 
@@ -127,7 +132,13 @@ func (p *provider) findClaims(ctx context.Context, all []volumes.Volume) error {
 	if err == nil {
 		reply, err = call[struct{ VolumeAttachments []attachment }](ctx, p, nova(), kit.Request{Operation: listAttachments, Path: attachmentsPath(self.ID)})
 	}
-	if err == nil && reply.VolumeAttachments == nil {
+	switch status := kit.Refused(err).Status; {
+	case status == http.StatusForbidden, status == http.StatusNotFound:
+		// kOps' etcd-manager never makes this call, so it may not be granted. To take our own
+		// request for the one under way only makes us wait: a volume is used once Cinder names its holder.
+		asked, _ := p.asked.Load().(string)
+		reply.VolumeAttachments, err = []attachment{{asked}}, nil
+	case err == nil && reply.VolumeAttachments == nil:
 		err = fmt.Errorf("%w: it lists no attachments", kit.ErrBadReply)
 	}
 	for i, v := range all {

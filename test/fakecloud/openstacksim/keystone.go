@@ -1,6 +1,7 @@
 package openstacksim
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -17,6 +18,13 @@ func (s *Sim) SetLogin(project string, roles ...string) {
 	defer s.mu.Unlock()
 	s.project, s.roles = project, roles
 	clear(s.tokens)
+}
+
+// SetHost puts a service, nova or cinder, at another scheme and host in the catalog than Keystone's.
+func (s *Sim) SetHost(service, url string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.hosts[service] = url
 }
 
 // login is what every valid token is for.
@@ -62,7 +70,7 @@ func (s *Sim) logIn(r *http.Request, body []byte) fakecloud.Reply {
 	s.tokens[token] = true
 	service := func(kind, name, path string) object {
 		endpoint := func(face, region, path string) object {
-			return object{"id": face + region, "interface": face, "region": region, "region_id": region, "url": "http://" + r.Host + path}
+			return object{"id": face + region, "interface": face, "region": region, "region_id": region, "url": cmp.Or(s.hosts[name], "http://"+r.Host) + path}
 		}
 		return object{"id": name, "type": kind, "name": name, "endpoints": []object{
 			endpoint("admin", Region, "/admin"), endpoint("public", "RegionTwo", "/elsewhere"), endpoint("public", Region, path),

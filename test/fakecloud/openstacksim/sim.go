@@ -32,6 +32,7 @@ type Sim struct {
 	mu      sync.Mutex
 	issued  int
 	tokens  map[string]bool
+	hosts   map[string]string // By service.
 	project string
 	roles   []string
 }
@@ -39,7 +40,7 @@ type Sim struct {
 // New makes an empty project. The seed is the fake cloud's.
 func New(seed uint64) *Sim {
 	mux := http.NewServeMux()
-	s := &Sim{Cloud: fakecloud.New(Zone, seed), Handler: mux, tokens: map[string]bool{}, project: Project, roles: []string{"reader", "member"}}
+	s := &Sim{Cloud: fakecloud.New(Zone, seed), Handler: mux, tokens: map[string]bool{}, hosts: map[string]string{}, project: Project, roles: []string{"reader", "member"}}
 	route := func(pattern, operation string, kind fakecloud.Kind, answer func(*http.Request, []byte) fakecloud.Reply) {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 			s.Handle(w, r, s, fakecloud.Call{Operation: operation, Kind: kind}, func(body []byte) fakecloud.Reply { return answer(r, body) })

@@ -3,8 +3,10 @@ package gce
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 
 	"etcd-manager/internal/googleauth"
 	"etcd-manager/volumes/internal/kit"
@@ -22,17 +24,20 @@ const (
 	reasonScope     = "insufficientPermissions"
 )
 
-// resource is a part of every reply. A listing with nothing in it has little else.
-type resource struct {
-	Kind string `json:"kind"`
-}
-
-func (r resource) kind() string { return r.Kind }
-
-// call makes a request whose reply must be of a kind, so that no other server's passes for an empty one.
-func call[T interface{ kind() string }](ctx context.Context, p *provider, kind string, r kit.Request) (T, error) {
+// call makes a request whose reply must be of a kind, so that no other server's passes for an
+// empty one. A reply that names no kind must have some other mark of the API's.
+func call[T any](ctx context.Context, p *provider, kind string, r kit.Request) (T, error) {
 	return kit.Fetch(ctx, p.api, r, func(reply kit.Reply) (value T, err error) {
-		if json.Unmarshal(reply.Body, &value) != nil || value.kind() != "compute#"+kind {
+		var marks struct {
+			Kind, Name, SelfLink     string
+			Items, NetworkInterfaces json.RawMessage
+		}
+		err = errors.Join(json.Unmarshal(reply.Body, &marks), json.Unmarshal(reply.Body, &value))
+		marked := marks.SelfLink != "" || marks.Items != nil
+		if !strings.HasSuffix(kind, "List") {
+			marked = marks.Name != "" || marks.NetworkInterfaces != nil
+		}
+		if err != nil || marks.Kind != "compute#"+kind && (marks.Kind != "" || !marked) {
 			return value, fmt.Errorf("%w: it is not Compute Engine's %s; check --cloud-api-url and the proxy", kit.ErrBadReply, kind)
 		}
 		return value, nil

@@ -22,7 +22,6 @@ const operationLimit = 2 * time.Minute
 var _ volumes.AttachChecker = (*provider)(nil)
 
 type operation struct {
-	resource
 	Name, Status string
 	Error        struct {
 		Errors []struct{ Code, Message string }
@@ -52,7 +51,8 @@ func (p *provider) Attach(ctx context.Context, v volumes.Volume) error {
 // checkExclusive also makes sure that the name, by which a disk is attached, has not passed to another.
 func (p *provider) checkExclusive(ctx context.Context, self identity, v volumes.Volume) error {
 	disks, err := p.named(ctx, self, beta, v.Zone, v.Name)
-	if kit.Refused(err).Status == http.StatusNotFound { // A beta API may be withdrawn.
+	// A beta API may be withdrawn, or closed to this project or endpoint. A passing failure is no reason to go without.
+	if refusal := kit.Refused(err); lasting(refusal) || errors.Is(err, kit.ErrBadReply) {
 		disks, err = p.named(ctx, self, stable, v.Zone, v.Name)
 	}
 	d, err := withID(disks, err, v.ID)
@@ -60,6 +60,11 @@ func (p *provider) checkExclusive(ctx context.Context, self identity, v volumes.
 		return fmt.Errorf("disk %s is in multi-writer mode, so nothing would keep two machines from writing to it: replace it with an ordinary disk", v.Name)
 	}
 	return err
+}
+
+func lasting(refusal kit.StatusError) bool {
+	throttled := refusal.Code == reasonThrottled || refusal.Status == http.StatusTooManyRequests
+	return refusal.Status/100 == 4 && !throttled || refusal.Status == http.StatusNotImplemented
 }
 
 func (p *provider) await(ctx context.Context, self identity, op operation) (err error) {
@@ -105,7 +110,7 @@ func (p *provider) checkPermission(ctx context.Context, at, permission string) e
 		Operation: "test_permissions", Method: http.MethodPost, Path: stable + at + "/testIamPermissions", JSON: list{[]string{permission}},
 	})
 	switch refusal := kit.Refused(err); {
-	case refusal.Status == http.StatusForbidden && refusal.Code != reasonThrottled: // Asking takes a permission too.
+	case lasting(refusal) && refusal.Status != http.StatusUnauthorized: // Asking takes a permission too.
 		return errors.ErrUnsupported
 	case err == nil && !slices.Contains(held.Permissions, permission):
 		return fmt.Errorf("the service account lacks %s on %s: grant it", permission, at)

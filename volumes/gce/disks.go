@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
 	"path"
 	"slices"
@@ -24,6 +25,14 @@ type disk struct {
 	LastAttachTimestamp                string
 
 	SourceSnapshotID, SourceInstantSnapshotID, SourceImageID, SourceDiskID string
+}
+
+// inZone fills in the zone that was listed.
+func inZone(disks []disk, zone string) []disk {
+	for i := range disks {
+		disks[i].Zone = cmp.Or(disks[i].Zone, zone)
+	}
+	return disks
 }
 
 func (d disk) zone() string { return path.Base(d.Zone) }
@@ -55,7 +64,6 @@ func (p *provider) search(ctx context.Context, self identity, filter string, wan
 		query := pageQuery(filter, token)
 		query.Set("returnPartialSuccess", "true")
 		page, err := call[struct {
-			resource
 			NextPageToken string
 			Unreachables  []string
 			Items         map[string]struct {
@@ -69,7 +77,7 @@ func (p *provider) search(ctx context.Context, self identity, filter string, wan
 				silent = append(silent, scope)
 			}
 			if strings.HasPrefix(scope, "zones/") && wanted(scope) {
-				disks = append(disks, list.Disks...)
+				disks = append(disks, inZone(list.Disks, scope)...)
 			}
 		}
 		return disks, page.NextPageToken, err
@@ -116,15 +124,23 @@ func (p *provider) Read(ctx context.Context, id string) (volumes.Volume, error) 
 	return p.describe(ctx, self, d)
 }
 
-// named is a listing, since an account may have been granted only what kOps' etcd-manager calls.
+// named has the disk of that name, if the zone has one. It is a listing, since an account may have been
+// granted only what kOps' etcd-manager calls. A deletion does not rest on how the filter was read.
 func (p *provider) named(ctx context.Context, self identity, version, zone, name string) ([]disk, error) {
+	disks, err := p.listZone(ctx, self, version, zone, fmt.Sprintf("name = %q", name))
+	if err == nil && len(disks) == 0 || kit.Refused(err).Status == http.StatusBadRequest {
+		return p.listZone(ctx, self, version, zone, "")
+	}
+	return disks, err
+}
+
+func (p *provider) listZone(ctx context.Context, self identity, version, zone, filter string) ([]disk, error) {
 	return kit.Pages(func(token string) ([]disk, string, error) {
 		page, err := call[struct {
-			resource
 			NextPageToken string
 			Items         []disk
-		}](ctx, p, "diskList", kit.Request{Operation: "get_disk", Path: version + self.path(zone, "disks"), Query: pageQuery(fmt.Sprintf("name = %q", name), token)})
-		return page.Items, page.NextPageToken, err
+		}](ctx, p, "diskList", kit.Request{Operation: "get_disk", Path: version + self.path(zone, "disks"), Query: pageQuery(filter, token)})
+		return inZone(page.Items, zone), page.NextPageToken, err
 	})
 }
 

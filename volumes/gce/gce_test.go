@@ -187,6 +187,39 @@ func TestSilenceIsNoDeletion(t *testing.T) {
 	})
 }
 
+func TestAnAttachDoesWithoutTheBetaAPI(t *testing.T) {
+	for status, attaches := range map[int]bool{400: true, 403: true, 404: true, 501: true, 429: false, 503: false} {
+		inWorld(t, func(w world) {
+			sim := w.Handler
+			w.Handler = http.HandlerFunc(func(reply http.ResponseWriter, r *http.Request) {
+				if strings.HasPrefix(r.URL.Path, beta) {
+					reply.WriteHeader(status)
+				} else {
+					sim.ServeHTTP(reply, r)
+				}
+			})
+			if err := w.p.Attach(w.t.Context(), w.read(w.disk)); (err == nil) != attaches {
+				t.Errorf("with status %d: %v", status, err)
+			}
+		})
+	}
+}
+
+func TestADiskIsReadWhateverBecomesOfTheFilter(t *testing.T) {
+	inWorld(t, func(w world) {
+		w.read(w.disk)
+		for _, fault := range []fakecloud.Fault{
+			{Status: 400}, {Body: `{"kind": "compute#diskList"}`}, {Body: `{"items": [{"id": "` + w.disk + `", "name": "one", "status": "READY"}]}`},
+		} {
+			fault.Times = 1
+			w.Inject("get_disk", fault)
+			if v := w.read(w.disk); v.State != volumes.Free || v.Zone != gcesim.Zone {
+				t.Errorf("after %+v it is %+v", fault, v)
+			}
+		}
+	})
+}
+
 func TestFailuresNameTheFixAndShowNoToken(t *testing.T) {
 	echo := func(status int, reason string) fakecloud.Fault {
 		return fakecloud.Fault{Status: status, Body: fmt.Sprintf(`{"error":{"message":"%s0","errors":[{"reason":%q}]}}`, gcesim.TokenPrefix, reason)}

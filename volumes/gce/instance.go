@@ -13,7 +13,6 @@ import (
 )
 
 type instance struct {
-	resource
 	Disks             []attachment
 	NetworkInterfaces []struct {
 		Network, NetworkIP, IPv6Address string

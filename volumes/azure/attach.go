@@ -119,7 +119,8 @@ func (p *provider) chooseLUN(r record, d disk) (int, error) {
 	return 0, errors.New("this machine has no free LUN: detach a disk that it does not need")
 }
 
-// unsupported is true if a refusal is of the call itself, and not of this disk.
+// unsupported is true if a refusal is of the call itself, and not of this disk. A role that was
+// cut to fit kOps' etcd-manager does not allow it.
 func unsupported(refusal kit.StatusError, d disk) bool {
 	message := strings.ToLower(refusal.Message)
 	switch {
@@ -128,7 +129,7 @@ func unsupported(refusal kit.StatusError, d disk) bool {
 	case refusal.Status == http.StatusBadRequest, refusal.Status == http.StatusConflict:
 		return refusal.Code == "NoRegisteredProviderFound" || strings.Contains(message, "not supported")
 	}
-	return refusal.Status == http.StatusNotFound || refusal.Status == http.StatusMethodNotAllowed || refusal.Status == http.StatusNotImplemented
+	return slices.Contains([]int{http.StatusForbidden, http.StatusNotFound, http.StatusMethodNotAllowed, http.StatusNotImplemented}, refusal.Status)
 }
 
 // attachByList sends the machine's whole list of disks, and Azure detaches any that it leaves out.

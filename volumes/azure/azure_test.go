@@ -226,6 +226,23 @@ func TestAddressChoice(t *testing.T) {
 	}
 }
 
+const (
+	attachOne    = "Microsoft.Compute/virtualMachineScaleSets/virtualMachines/attachDetachDataDisks/action"
+	writeMachine = "Microsoft.Compute/virtualMachineScaleSets/virtualMachines/write"
+)
+
+func TestARoleThatFitsUpstreamWillDo(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		p, v, _ := w.disk("main")
+		w.SetOptions(azuresim.Options{Denied: []string{attachOne}})
+		need.NoError(t, p.(volumes.AttachChecker).CheckAttach(t.Context(), v))
+		need.NoError(t, p.Attach(t.Context(), v))
+		if v = w.read(p, v); v.State != volumes.Attached {
+			t.Errorf("it is %+v", v)
+		}
+	})
+}
+
 func TestRefusalsNameTheirCause(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		p, v, _ := w.disk("main")
@@ -233,10 +250,9 @@ func TestRefusalsNameTheirCause(t *testing.T) {
 		w.RevokeTokens()
 		need.NoError(t, checker.CheckAttach(t.Context(), v))
 
-		const action = "Microsoft.Compute/virtualMachineScaleSets/virtualMachines/attachDetachDataDisks/action"
-		w.SetOptions(azuresim.Options{Denied: []string{action}})
-		need.Error(t, checker.CheckAttach(t.Context(), v), action, "Contributor")
-		need.Error(t, p.Attach(t.Context(), v), action, "Contributor")
+		w.SetOptions(azuresim.Options{Denied: []string{attachOne, writeMachine}})
+		need.Error(t, checker.CheckAttach(t.Context(), v), attachOne, "Contributor")
+		need.Error(t, p.Attach(t.Context(), v), writeMachine, "Contributor")
 
 		w.Inject("get_disk", fakecloud.Fault{Status: 401, Body: `{"error":{"code":"ExpiredAuthenticationToken","message":"` + azuresim.TokenPrefix + `1"}}`})
 		_, err := p.Read(t.Context(), v.ID)

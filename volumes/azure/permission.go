@@ -38,9 +38,12 @@ func (p *provider) CheckAttach(ctx context.Context, v volumes.Volume) error {
 	if self.ref.set != "" {
 		kind = "virtualMachineScaleSets/virtualMachines"
 	}
-	for _, needed := range []struct{ scope, action string }{
-		{self.machinePath(self.ref), "Microsoft.Compute/" + kind + "/attachDetachDataDisks/action"},
-		{self.diskPath(v.Name), "Microsoft.Compute/disks/write"},
+	for _, needed := range []struct {
+		scope string
+		oneOf []string
+	}{
+		{self.machinePath(self.ref), []string{"Microsoft.Compute/" + kind + "/attachDetachDataDisks/action", "Microsoft.Compute/" + kind + "/write"}},
+		{self.diskPath(v.Name), []string{"Microsoft.Compute/disks/write"}},
 	} {
 		granted, err := list[permission](ctx, self.api, get("list_permissions", needed.scope+"/providers/Microsoft.Authorization/permissions", roleAPI))
 		switch status := kit.Refused(err).Status; {
@@ -48,8 +51,8 @@ func (p *provider) CheckAttach(ctx context.Context, v volumes.Volume) error {
 			return errors.ErrUnsupported
 		case err != nil:
 			return err
-		case !slices.ContainsFunc(granted, func(p permission) bool { return p.allows(needed.action) }):
-			return fmt.Errorf("the permission %s is missing: %s", needed.action, roleFix)
+		case !slices.ContainsFunc(granted, func(p permission) bool { return slices.ContainsFunc(needed.oneOf, p.allows) }):
+			return fmt.Errorf("the permission %s is missing: %s", strings.Join(needed.oneOf, " or "), roleFix)
 		}
 	}
 	return nil

@@ -5,10 +5,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net/http"
 	"net/url"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/credentials/ec2rolecreds"
@@ -46,8 +48,9 @@ func Load(env model.Env, metadata imds.Options, more ...func(*config.LoadOptions
 		o.Endpoint, o.EndpointMode = cmp.Or(metadata.Endpoint, o.Endpoint), cmp.Or(metadata.EndpointMode, o.EndpointMode)
 		o.ClientEnableState = cmp.Or(metadata.ClientEnableState, o.ClientEnableState)
 		o.APIOptions = append(o.APIOptions, metadata.APIOptions...)
-		if metadata.HTTPClient != nil {
-			o.HTTPClient = metadata.HTTPClient
+		if o.HTTPClient = metadata.HTTPClient; o.HTTPClient == nil {
+			// A proxy would see the role's keys, or answer with those of its own machine.
+			o.HTTPClient = awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) { t.Proxy = nil })
 		}
 	})
 	return cfg, role.Client, nil
@@ -93,14 +96,21 @@ func keepPath(path string) func(*middleware.Stack) error {
 	}
 }
 
-// Endpoint is the one that AWS's variables name for a service, such as EC2, unless env or
-// the profile turns those off.
+// Endpoint is the one that AWS's variables or the profile name for a service, such as EC2, unless
+// either turns those off.
 func Endpoint(cfg aws.Config, env model.Env, service string) string {
 	ignored, _, err := config.GetIgnoreConfiguredEndpoints(context.Background(), cfg.ConfigSources)
 	if err == nil && ignored || Switch(env, "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS").Bool() {
 		return ""
 	}
-	return cmp.Or(env.Get("AWS_ENDPOINT_URL_"+service), env.Get("AWS_ENDPOINT_URL"))
+	var inProfile string
+	for _, source := range cfg.ConfigSources {
+		if profile, ok := source.(config.SharedConfig); ok {
+			own, _, _ := profile.GetServiceBaseEndpoint(context.Background(), service) // It only looks in a map.
+			inProfile = cmp.Or(own, profile.BaseEndpoint)
+		}
+	}
+	return cmp.Or(env.Get("AWS_ENDPOINT_URL_"+service), env.Get("AWS_ENDPOINT_URL"), inProfile)
 }
 
 // Switch reads a variable such as AWS_USE_FIPS_ENDPOINT.

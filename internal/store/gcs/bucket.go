@@ -36,6 +36,7 @@ type object struct {
 	Size        int64             `json:"size,string"`
 	Generation  int64             `json:"generation,string"`
 	TimeCreated time.Time         `json:"timeCreated"` // Unlike "updated", it stays when a hold or a storage class changes.
+	Updated     time.Time         `json:"updated"`
 	TimeDeleted time.Time         `json:"timeDeleted"`
 	CRC32C      string            `json:"crc32c"`
 	Metadata    map[string]string `json:"metadata"`
@@ -108,12 +109,12 @@ func (b *bucket) List(ctx context.Context, prefix string) ([]store.Object, error
 }
 
 func (b *bucket) describe(o object) store.Object {
-	return store.Object{Key: strings.TrimPrefix(o.Name, b.prefix), Size: o.Size, Modified: o.TimeCreated}
+	return store.Object{Key: strings.TrimPrefix(o.Name, b.prefix), Size: o.Size, Modified: cmp.Or(o.TimeCreated, o.Updated)}
 }
 
 func (b *bucket) list(ctx context.Context, prefix string, query url.Values) (all []object, err error) {
 	query.Set("prefix", b.prefix+prefix)
-	query.Set("fields", "kind,nextPageToken,items(name,size,generation,timeCreated,timeDeleted)")
+	query.Set("fields", "kind,nextPageToken,items(name,size,generation,timeCreated,updated,timeDeleted)")
 	for seen := map[string]bool{}; ; {
 		page, err := read[struct {
 			Kind, NextPageToken string

@@ -92,7 +92,7 @@ func (c *Controller) reachesGeneration(ctx context.Context, feed *clientv3.Clien
 		return fmt.Errorf("reaching etcd: %w", err)
 	}
 	if c.opts.Member.State().Known.Token() != token {
-		return errors.New("a new generation has begun")
+		return errors.New("the cluster has been restored, recovered or reset")
 	}
 	return nil
 }

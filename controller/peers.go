@@ -176,7 +176,7 @@ func (p *peers) warnings() []string {
 	if len(p.twins) == 0 {
 		return nil
 	}
-	return []string{fmt.Sprintf("two managers call themselves %s, so neither is heard: stop the one that runs on a copied directory", model.JoinNames(p.twins))}
+	return []string{fmt.Sprintf("two managers call themselves %s, so neither is heard: stop the one that runs on a copied directory, or on a --backup-store of its own", model.JoinNames(p.twins))}
 }
 
 func (p *peers) endpoint(name model.Name) (netip.AddrPort, error) {

@@ -28,7 +28,7 @@ import (
 // it is copied, so the caller need not.
 func Install(ctx context.Context, snapshotFile, dataDir string, name model.Name, g model.Generation) error {
 	if !slices.ContainsFunc(g.Founders, func(f model.Founder) bool { return f.Name == name }) {
-		return backup.Refuse("%s is not a founder of generation %s", name, g.Token)
+		return backup.Refuse("%s is not among the members that start from this snapshot", name)
 	}
 	if err := g.EtcdVersion.Supported(); err != nil {
 		return backup.Refuse("%w", err)
@@ -78,7 +78,7 @@ func checkFile(ctx context.Context, path string, want *model.Snapshot) error {
 		return backup.Refuse("%w", err)
 	}
 	if want != nil && want.SHA256 != "" && want.SHA256 != sum {
-		return backup.Refuse("it is not the generation's: its SHA-256 is %s, not %s", sum, want.SHA256)
+		return backup.Refuse("it is not the one that the members agreed on: its SHA-256 is %s, not %s", sum, want.SHA256)
 	}
 	return nil
 }

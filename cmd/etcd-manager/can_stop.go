@@ -37,7 +37,7 @@ member, or its machine's name, ID or address; the default is this node. A cluste
 that is degraded or being repaired passes, if enough of its other voters serve.
 
 On a node it asks the daemon. With --backup-store it judges that one cluster, by
-the coordinator's next report. It reserves nothing, so stop one node at a time.
+its next report. It reserves nothing, so stop one node at a time.
 
 Exit codes: 0 yes, 3 no or not known, 1 no answer, 2 wrong usage.`,
 		Example: `  sudo etcd-manager can-stop --wait && sudo reboot

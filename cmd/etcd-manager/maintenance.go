@@ -72,7 +72,7 @@ func newMoveLeaderCommand(g *globals) *cobra.Command {
 func newPauseCommand(g *globals) *cobra.Command {
 	return narrates(&cobra.Command{
 		Use:   "pause",
-		Short: "Hold the coordinator's automatic steps",
+		Short: "Hold the managers' automatic steps",
 		Long: `Hold automatic replacement, resizing, upgrades and upkeep until resume. etcd is
 still supervised and backed up, and queued commands still run.`,
 		Example: "  etcd-manager pause --backup-store s3://backups/main",

@@ -11,8 +11,8 @@ func newRecoverCommand(g *globals) *cobra.Command {
 	request := model.Command{Kind: model.CommandRecover}
 	cmd := &cobra.Command{
 		Use:   "recover",
-		Short: "After lost quorum, found a new cluster from the best survivor and the store",
-		Long: `Found a new generation from the surviving member whose log is furthest on, and
+		Short: "After lost quorum, start again from the best survivor and the store",
+		Long: `Start the cluster again from the surviving member whose log is furthest on, and
 replay onto it the further writes that the store holds. Writes that reached only
 the missing members are lost, so bring those back if you can. If the survivor and
 the store have forked, or the store's writes cannot be read, it fails: choose
@@ -33,8 +33,8 @@ unnoticed. One that does return later moves its data aside and joins as a learne
 func newResetCommand(g *globals) *cobra.Command {
 	return queuePlain(g, model.CommandReset, &cobra.Command{
 		Use:   "reset",
-		Short: "Give up every key, and found an empty cluster",
-		Long: `Found a new, empty generation. A cluster that still serves is backed up first,
+		Short: "Give up every key, and start an empty cluster",
+		Long: `Start a new, empty cluster. A cluster that still serves is backed up first,
 each member's data is moved aside, and backups are kept.`,
 		Example: "  etcd-manager reset --backup-store s3://backups/events --wait",
 	})

@@ -179,7 +179,7 @@ func (r *restoreObjects) request(c model.Command, p *objectsPlan, report *object
 		return err
 	}
 	if latest := r.cluster.Latest; latest != nil && generation != nil && latest.Token != generation.Token {
-		return errors.New("the cluster has started a new generation since the plan was made: repeat the command")
+		return errors.New("the cluster has been restored, recovered or reset since the plan was made: repeat the command")
 	}
 	c, added, err := r.cluster.QueueWithScript(ctx, c, script)
 	if err != nil {

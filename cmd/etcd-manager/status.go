@@ -42,7 +42,7 @@ func newStatusCommand(g *globals) *cobra.Command {
 		Long: `Show each cluster's verdict, members, present step, backups and recent steps.
 
 On a node it asks the daemon, needs no flags, and works without quorum.
-Elsewhere --backup-store reads the coordinator's last report, and says how old
+Elsewhere --backup-store reads the cluster's last report, and says how old
 that is. The commands that it recommends have the flags that they need.
 A report more than two minutes old is never called healthy.
 

@@ -226,7 +226,7 @@ func missingLog(dataDir string, state model.State) (logFault, error) {
 	case linkErr == nil:
 		return 0, errors.Join(fmt.Errorf("%s leads to %s, which holds no write-ahead log: mount or restore it there", dir, target), statErr)
 	case adopted && hasDatabase:
-		return 0, fmt.Errorf("the adopted data has no write-ahead log: %s; if it is lost, use `etcd-manager replace-member`", move)
+		return 0, fmt.Errorf("the adopted data has no write-ahead log: %s; if it is lost, replace the member as `etcd-manager help replace-member` shows", move)
 	}
 	return logGone, fmt.Errorf("the write-ahead log is gone: %s", move)
 }

@@ -61,7 +61,7 @@ func (l layout) admit(cluster string) (storedRecord, error) {
 		if plain, err := holdsData(member); err != nil {
 			return stored, fmt.Errorf("looking for etcd's data: %w", err)
 		} else if plain {
-			return stored, refusal("it holds the data of a plain etcd: use an empty directory, and bring the data in with `etcd-manager import-backup`; if it is kubeadm's, see `etcd-manager adopt --help`")
+			return stored, refusal("it holds the data of a plain etcd: use an empty directory, and bring the data in as `etcd-manager help import-backup` shows; if it is kubeadm's, see `etcd-manager adopt --help`")
 		}
 	}
 	return stored, l.checkOwnNames()

@@ -1,11 +1,10 @@
 package member
 
 import (
-	"crypto/sha256"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -48,24 +47,14 @@ func (l layout) lock() (io.Closer, error) {
 }
 
 // ReadName returns the name of a member that has no volume provider: the content
-// of myid, or else the name under which it last ran. A new one is made from the
-// machine's identity, so that a wiped directory comes back under its old name and
-// is known to be lost. It writes nothing.
-func ReadName(dir, cluster string, endpoint netip.AddrPort) (model.Name, error) {
+// of myid, or else the name under which it last ran. A new member has none. It writes nothing.
+func ReadName(dir string) (model.Name, error) {
 	l := layout(dir)
 	name, err := readName(l.myID())
-	if name != "" {
-		return name, nil
-	}
-	if last := l.lastName(); last != "" {
-		return last, nil
-	}
-	if err != nil {
+	if name = cmp.Or(name, l.lastName()); name == "" && err != nil {
 		return "", fmt.Errorf("%s: %w; write the member's name there, or use an empty directory", l.myID(), err)
 	}
-	host, _ := os.Hostname()
-	sum := sha256.Sum256(fmt.Appendf(nil, "%s %s %s", host, cluster, endpoint))
-	return model.Name(fmt.Sprintf("m-%x", sum[:5])), nil
+	return name, nil
 }
 
 // readName returns no name and no error for a file that is missing or empty.

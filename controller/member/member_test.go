@@ -139,22 +139,14 @@ func TestPruneDeletesOnlyOurOwnFolders(t *testing.T) {
 	}
 }
 
-func TestAWipedDirectoryComesBackUnderItsName(t *testing.T) {
-	at := netip.MustParseAddrPort("127.0.0.1:3996")
-	name := func(dir string, at netip.AddrPort) model.Name {
-		n, err := ReadName(dir, "etcd", at)
-		need.NoError(t, err)
-		return n
-	}
-	dir, moved := t.TempDir(), netip.MustParseAddrPort("127.0.0.2:3996")
-	first := name(dir, at)
-	need.NoError(t, os.WriteFile(filepath.Join(dir, "myid"), []byte(first), 0o644))
-	if name(t.TempDir(), at) != first || name(dir, moved) != first || name(t.TempDir(), moved) == first {
-		t.Error("a name must follow the directory, and else the address")
+func TestANameFollowsTheDirectory(t *testing.T) {
+	dir := t.TempDir()
+	if name, err := ReadName(dir); name != "" || err != nil {
+		t.Errorf("a new member is called %q, %v", name, err)
 	}
 	need.NoError(t, os.WriteFile(filepath.Join(dir, "myid"), []byte("\ufeffn1 \r\n"), 0o644))
-	if got := name(dir, at); got != "n1" {
-		t.Errorf("got %q", got)
+	if name, err := ReadName(dir); name != "n1" || err != nil {
+		t.Errorf("got %q, %v", name, err)
 	}
 }
 

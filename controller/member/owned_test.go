@@ -2,7 +2,6 @@ package member
 
 import (
 	"errors"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -122,7 +121,7 @@ func TestTheLossOfOneFileLosesNoData(t *testing.T) {
 			mustOpen(t, string(dir)).Close()
 			need.NoError(t, c.damage(dir.path(c.file)))
 
-			if name, err := ReadName(string(dir), "etcd", netip.AddrPort{}); name != "a" {
+			if name, err := ReadName(string(dir)); name != "a" {
 				t.Errorf("the name is %q, %v", name, err)
 			}
 			if r := mustOpen(t, string(dir)).Describe(t.Context()); !r.State.IsMember() || !r.HasData || r.State.Fault != c.fault {

@@ -71,7 +71,7 @@ func (p *planner) agree(m motion) *Step {
 
 func (p *planner) lacksMajority(r model.Rule, e Electorate) *Step {
 	if e.Unsure && e.Terms.Hold {
-		return waitStep(r, "the provider's list of members is incomplete, and unknown is not absent: run `etcd-manager doctor`")
+		return waitStep(r, "the provider's list of members is incomplete, so it is not known who must take part: run `etcd-manager doctor`")
 	}
 	err := e.Enough(model.Names(p.participants()))
 	if err == nil {
@@ -84,7 +84,7 @@ func (p *planner) lacksMajority(r model.Rule, e Electorate) *Step {
 		return waitStep(r, "%v: start the others, or take those that are gone out of --join and the seed files", err)
 	}
 	if len(absent) == 0 {
-		return waitStep(r, "%v: start more members, or lower the count with `etcd-manager configure-cluster --member-count`", err)
+		return waitStep(r, "%v: start more members, or lower the count as `etcd-manager help configure-cluster` shows", err)
 	}
 	// The flags are complete, since a new command does not inherit the last one's.
 	gone := model.Union(absent, e.Terms.Lost)
@@ -102,7 +102,10 @@ func (p *planner) lacksMajority(r model.Rule, e Electorate) *Step {
 
 func (p *planner) askForPromises(r model.Rule, ballot model.Ballot, terms model.Terms) *Step {
 	promise := Promise{To: to(model.Names(p.participants())...), Ballot: ballot, Terms: terms}
-	return step(promise, r, "asking the members to agree on the next generation").at(percentAgreeing)
+	if r == model.RuleCarryOn {
+		return step(promise, r, "asking the members to call off an unfinished restore, recovery or reset").at(percentAgreeing)
+	}
+	return step(promise, r, "asking the members to get ready to start from %s", aimOf(r)).at(percentAgreeing)
 }
 
 // latestProposal returns the proposal of the highest ballot that any accepted.
@@ -120,7 +123,7 @@ func latestProposal(promised []*model.Report) (o model.Outcome, found bool) {
 func (p *planner) askToAccept(r model.Rule, o model.Outcome, ballot model.Ballot, e Electorate, promised []*model.Report) *Step {
 	what := "to carry on as before"
 	if o.Token() != p.Token() {
-		what = "generation " + string(o.Token())
+		what = "to start from " + aimOf(r)
 		if staging := p.spread(r, o.Generation.Snapshot, promised); staging != nil {
 			return staging
 		}
@@ -134,14 +137,14 @@ func (p *planner) askToAccept(r model.Rule, o model.Outcome, ballot model.Ballot
 			return p.askForPromises(r, ballot, e.Terms)
 		}
 	}
-	return step(accept, r, "proposing %s", what).at(percentAgreeing)
+	return step(accept, r, "asking the members to agree %s", what).at(percentAgreeing)
 }
 
 func (p *planner) decided(r model.Rule, o model.Outcome) *Step {
 	if o.Token() == p.Token() {
 		return step(Learn{o}, r, "the members agreed to carry on as before").at(percentStarting)
 	}
-	return step(Record{o}, r, "the members agreed on generation %s", o.Token()).at(percentStarting)
+	return step(Record{o}, r, "the members agreed to start from %s", aimOf(r)).at(percentStarting)
 }
 
 // carryOn closes an agreement that nobody wants any more. It stops no etcd, and

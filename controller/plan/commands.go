@@ -28,7 +28,7 @@ func (p *planner) admit(c *model.Command) *Step {
 	case c.Result.Done():
 		return finish(c, c.Result.State, "%s", c.Result.Message)
 	case c.Generation != "" && c.Generation != p.Token(), c.Generation == "" && g != nil && g.Created.After(c.Created) && (c.Kind.Founds() || g.Command != ""):
-		return finish(c, model.CommandFailed, "it was meant for an earlier generation than %s: repeat it if it is still wanted", p.Token())
+		return finish(c, model.CommandFailed, "it was meant for the cluster before its last restore, recovery or reset: repeat it if it is still wanted")
 	case c.Result != nil:
 		return nil
 	case p.overdue(c):

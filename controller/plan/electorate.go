@@ -65,7 +65,7 @@ func (e Electorate) Enough(names []model.Name) error {
 		return slices.Contains(names, n) || slices.Contains(e.Gone, n)
 	})
 	if len(e.Voters) > 0 && len(free) >= model.Quorum(len(e.Voters)) {
-		return fmt.Errorf("%s could still serve the old generation", model.JoinNames(free))
+		return fmt.Errorf("%s could still serve the old data", model.JoinNames(free))
 	}
 	return nil
 }

@@ -62,7 +62,7 @@ func (f fleet) oldest(v model.Version) (oldest model.Version, err error) {
 }
 
 func lacksBinary(names []model.Name, v model.Version) error {
-	return fmt.Errorf("etcd %s is missing on %s: install it as /opt/etcd-v%s/etcd, or choose another with `etcd-manager configure-cluster --etcd-version`", v, model.JoinNames(names), v)
+	return fmt.Errorf("etcd %s is missing on %s: install it as /opt/etcd-v%s/etcd, or choose another as `etcd-manager help configure-cluster` shows", v, model.JoinNames(names), v)
 }
 
 // path lists the versions that lead to want, as etcd's rules allow, or says why

@@ -25,7 +25,7 @@ func found(p *planner) *Step {
 		c := &queue[i]
 		if g := p.Self.State.Known.Generation; g != nil && g.Command == c.ID && !c.Result.Done() {
 			if p.cluster != nil {
-				return finish(c, model.CommandSucceeded, "generation %s is serving, at revision %d", g.Token, p.cluster.Witness.Etcd.Revision)
+				return finish(c, model.CommandSucceeded, "%s is serving, at revision %d", p.known(), p.cluster.Witness.Etcd.Revision)
 			}
 			if i < len(queue)-1 || len(p.voted()) > 0 {
 				continue // A later command may do better, or has left promises that stop it.
@@ -47,7 +47,7 @@ func found(p *planner) *Step {
 		return create(p)
 	}
 	if !p.Store.Known && p.Store.Error == "" {
-		return waitStep(model.RuleCarryOn, "reading the store, to learn what the open agreement is for")
+		return waitStep(model.RuleCarryOn, "reading the store, to learn why the members were asked to stop")
 	}
 	return p.carryOn()
 }
@@ -70,11 +70,11 @@ func (p *planner) leaveToQuorum(c *model.Command) *Step {
 func (p *planner) awaitStart(c *model.Command) *Step {
 	l := p.losses()
 	if l.beyondRepair() {
-		return finish(c, model.CommandFailed, "generation %s was founded, but has %s", p.Token(), lostQuorum(p).Reason)
+		return finish(c, model.CommandFailed, "%s was set up, but has %s", p.known(), lostQuorum(p).Reason)
 	}
-	s := waitStep(ruleOf(c.Kind), "generation %s is starting%s", p.Token(), p.etcdErrors())
+	s := waitStep(ruleOf(c.Kind), "%s is starting%s", p.known(), p.etcdErrors())
 	if len(l.usable) < model.Quorum(len(l.voters)) || min(p.Leaderless, p.Now.Sub(p.Self.State.Known.Generation.Created)) >= electionPatience {
-		s.Reason = fmt.Sprintf("generation %s is founded; %s", p.Token(), lostQuorum(p).Reason)
+		s.Reason = fmt.Sprintf("%s is set up; %s", p.known(), lostQuorum(p).Reason)
 	}
 	s.Percent = percentStarting
 	return s

@@ -61,9 +61,9 @@ func gateCurrent(o *Observation, s Step) (*Cluster, error) {
 	case c == nil:
 		return nil, errors.New("there is no quorum")
 	case s.Base.Token() != o.Token() || s.Term != c.Witness.Etcd.Term:
-		return nil, errors.New("the request is of another generation or term")
+		return nil, errors.New("the leader or the data has changed meanwhile")
 	case o.agreementOpen():
-		return nil, errors.New("an agreement on the next generation is open")
+		return nil, errors.New("a restore, recovery or reset is under way")
 	}
 	outside := o.OutsideVoters(c)
 	// An operator may name such a voter for removal: its volume may be gone for good.
@@ -216,7 +216,7 @@ func costsQuorum(unready []model.Name) error {
 }
 
 func notHealthy(names []model.Name) error {
-	return fmt.Errorf("upkeep waits for full health, which %s lacks", model.JoinNames(names))
+	return fmt.Errorf("this waits until every voter is healthy, and %s is not", model.JoinNames(names))
 }
 
 // gateAccept is an acceptor's own check of a proposal.

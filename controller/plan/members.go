@@ -119,7 +119,7 @@ func grow(p *planner) *Step {
 		return taken || slices.Contains(barred, s.Name)
 	})
 	if len(spares) == 0 {
-		return waitStep(r, "%d of %d voters, and no spare that can run etcd %s is ready: start another member, or lower the count with `etcd-manager configure-cluster --member-count`",
+		return waitStep(r, "%d of %d voters, and no spare that can run etcd %s is ready: start another member, or lower the count with `etcd-manager configure-cluster --member-count %[1]d`",
 			len(p.cluster.Voters), count, p.joinVersion().Series())
 	}
 	voters := p.voterReports()
@@ -176,9 +176,9 @@ func reportHealth(p *planner) *Step {
 		case m.Report != nil:
 			return waitStep(r, "%s is not healthy: %s", m.Called(), problemOf(m.Report))
 		case len(p.spares()) > 0:
-			return waitStep(r, "%s is away, and a spare replaces it after %s: run `etcd-manager replace-member %s` to do so now", m.Called(), p.Policy.ReplaceAfter, m.Called())
+			return waitStep(r, "%s does not answer, and a spare replaces it after %s: run `etcd-manager replace-member %s` to do so now", m.Called(), p.Policy.ReplaceAfter, m.Called())
 		default:
-			return waitStep(r, "%s is away: start it again, or start a blank member to replace it", m.Called())
+			return waitStep(r, "%s does not answer: start it again, or start a member with an empty disk to replace it", m.Called())
 		}
 	}
 	return nil

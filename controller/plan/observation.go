@@ -145,7 +145,7 @@ func (o *Observation) Evidence() string {
 			return fmt.Sprintf("%s holds etcd data", r.Name)
 		}
 		if token := r.State.Known.Token(); token != "" {
-			return fmt.Sprintf("generation %s is on record", token)
+			return "a member remembers an earlier cluster"
 		}
 	}
 	switch s := o.Store; {
@@ -154,7 +154,7 @@ func (o *Observation) Evidence() string {
 	case s.Backups.Newest != "":
 		return "the store holds backups"
 	case s.Latest != nil:
-		return fmt.Sprintf("generation %s is on record", s.Latest.Token)
+		return "the store has the record of an earlier cluster"
 	case s.Created:
 		return "the store has the marker control/etcd-cluster-created"
 	}

@@ -29,7 +29,7 @@ func ownDisk(p *planner) *Step {
 	}
 	membership := p.Self.State.Membership
 	if p.Self.State.Runs() && !membership.Started && !membership.Joined && !p.Self.HasData && !p.Self.Process.Running && p.servedAndGone() {
-		return condemn(model.FaultRolledBack, "the disk of %s has gone back to before its first start: the store shows that generation %s has served", p.Self.Name, p.Token())
+		return condemn(model.FaultRolledBack, "the disk of %s has gone back to before its first start: the store shows that the cluster has served", p.Self.Name)
 	}
 	if p.cluster == nil || !p.Self.State.Runs() {
 		return nil
@@ -56,9 +56,9 @@ func ownDisk(p *planner) *Step {
 func learnOutcome(p *planner) *Step {
 	learn := func(o model.Outcome, from string) *Step {
 		if o.Generation == nil {
-			return step(Learn{o}, model.RuleGeneration, "%s knows that the last proposal was dropped", from)
+			return step(Learn{o}, model.RuleGeneration, "learning from %s that the last attempt to start was called off", from)
 		}
-		return step(Learn{o}, model.RuleGeneration, "%s knows that generation %s is current", from, o.Token())
+		return step(Learn{o}, model.RuleGeneration, "learning from %s about %s", from, clusterOf(o.Generation))
 	}
 	known := p.Self.State.Known
 	for _, peer := range p.Peers {
@@ -100,18 +100,18 @@ func startAsFounder(p *planner) *Step {
 		// This disk may have been copied before the generation began, and put back since.
 		switch {
 		case !p.Store.Surveyed:
-			return waitStep(model.RuleGeneration, "%s starts as a founder once the store shows that generation %s has not served yet%s", p.Self.Name, g.Token, after(": ", p.Store.Error))
+			return waitStep(model.RuleGeneration, "%s starts once the store shows that %s has not served yet%s", p.Self.Name, p.known(), after(": ", p.Store.Error))
 		case p.servedAndGone():
-			return waitStep(model.RuleGeneration, "%s does not start afresh, since generation %s has served before", p.Self.Name, g.Token)
+			return waitStep(model.RuleGeneration, "%s does not start afresh, since the cluster has served before", p.Self.Name)
 		}
 	}
 	if p.Self.Holds(g.Snapshot) {
-		return step(Install{}, model.RuleGeneration, "starting %s as a founder of generation %s", p.Self.Name, g.Token)
+		return step(Install{}, model.RuleGeneration, "starting %s in %s", p.Self.Name, p.known())
 	}
 	if s := p.spread(model.RuleGeneration, g.Snapshot, []*model.Report{&p.Self}); s != nil {
 		return s
 	}
-	return step(Retire{}, model.RuleGeneration, "%s cannot get the first snapshot of generation %s, and will join as a learner", p.Self.Name, g.Token)
+	return step(Retire{}, model.RuleGeneration, "%s cannot get the snapshot of %s, and will join as a learner", p.Self.Name, p.known())
 }
 
 // foundedJustNow reports whether the store got the known generation while this manager
@@ -176,7 +176,7 @@ func retire(p *planner) *Step {
 	case state.Fault != "":
 		return step(Retire{}, model.RuleOwnData, "setting aside the data of %s (%s)", p.Self.Name, state.Fault)
 	case !state.IsMember() && !p.Self.Blank():
-		return step(Retire{}, model.RuleOwnData, "setting aside the data of %s, which is not of the current generation", p.Self.Name)
+		return step(Retire{}, model.RuleOwnData, "setting aside the data of %s, which is from before the last restore, recovery or reset", p.Self.Name)
 	}
 	return nil
 }

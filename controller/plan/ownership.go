@@ -14,7 +14,7 @@ func (o *Observation) StoreConflict() string {
 	case s.Owner != "" && s.Owner != own:
 		return fmt.Sprintf("the store belongs to the cluster %q, not to %q", s.Owner, own)
 	case !o.Self.State.Known.Generation.Related(s.Latest):
-		return fmt.Sprintf("the store holds generation %s of another cluster", s.Latest.Token)
+		return fmt.Sprintf("the store holds the records of another cluster, whose etcd token is %s", s.Latest.Token)
 	case s.Owner == "" && s.Report.Generation != "" && s.Report.Cluster != own && !o.OnRecord() && !o.restoreTakesOver():
 		return fmt.Sprintf("the store belongs to the cluster %q, which last reported there, not to %q", s.Report.Cluster, own)
 	}

@@ -92,7 +92,7 @@ func leaveToUpstream(p *planner) *Step {
 			next = "take those over too"
 		}
 		return waitStep(model.RuleUpstream,
-			"only supervising and backing up, since %s may still be in charge of %s: %s, or run `etcd-manager replace-member NAME` for one that is gone",
+			"only supervising and backing up, since %s may still be in charge of %s: %s, or replace one that is gone as `etcd-manager help replace-member` shows",
 			p.predecessor(), model.JoinNames(names), next)
 	}
 	return waitStep(model.RuleHealth,
@@ -160,7 +160,7 @@ func (p *planner) coordinator() model.Name {
 
 func (p *planner) follow(coordinator model.Name) *Step {
 	if coordinator != "" {
-		return waitStep(model.RuleFollow, "%s coordinates", coordinator)
+		return waitStep(model.RuleFollow, "the manager of %s is in charge", coordinator)
 	}
 	if outside := p.NeverManaged(p.cluster); len(outside) > 0 {
 		return waitStep(model.RuleUpstream, "only supervising and backing up, since %s may still be in charge of %s", p.predecessor(), model.JoinNames(outside))

@@ -30,7 +30,7 @@ func recordGeneration(p *planner) *Step {
 	if !p.Store.Known || !p.OwnsStore() || latest != nil && latest.Token == p.Token() && p.Store.Created && !p.Store.MarkerEmpty {
 		return nil
 	}
-	return step(Record{Outcome: p.Self.State.Known}, model.RuleStore, "recording generation %s in the store", p.Token())
+	return step(Record{Outcome: p.Self.State.Known}, model.RuleStore, "recording %s in the store", p.known())
 }
 
 // writeSpec gives a store without a spec the last one known, or else the flags'.

@@ -46,7 +46,7 @@ func (p *planner) proposeStore(c *model.Command, promised []*model.Report) (mode
 	_, backedUp := p.Store.Backups.Spans[p.Token()]
 	switch job := p.Self.Stage; {
 	case len(holders) == 0:
-		return model.Outcome{}, finish(c, model.CommandFailed, "no member that answers has data of generation %s: run `etcd-manager restore-backup latest`", p.Token())
+		return model.Outcome{}, finish(c, model.CommandFailed, "no member that answers has the cluster's data: run `etcd-manager restore-backup latest`")
 	case !p.Store.Surveyed:
 		return model.Outcome{}, waitStep(model.RuleRecover, "reading how far the store's backups reach")
 	case c.SurvivorOnly || !backedUp:

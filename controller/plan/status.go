@@ -60,7 +60,7 @@ func (p *planner) warnings() (all []string) {
 	}
 	for _, r := range p.Reports() {
 		if !r.State.Known.Generation.Related(p.Self.State.Known.Generation) {
-			add(fmt.Sprintf("%s holds generation %s, which is unrelated to %s: check its volume's tags", r.Name, r.State.Known.Token(), p.Token()))
+			add(fmt.Sprintf("%s holds the data of another cluster, whose etcd token is %s and not %s: check its volume's tags", r.Name, r.State.Known.Token(), p.Token()))
 		}
 		add(after(string(r.Name)+": ", r.Process.Refusal))
 		add(p.slowDiskWarning(r))
@@ -146,15 +146,15 @@ func (p *planner) reportedRow(r *model.Report) model.MemberStatus {
 func problemOf(r *model.Report) string {
 	switch state := r.State; {
 	case state.Held():
-		return "stopped until the members have agreed on the next generation"
+		return "stopped until the members have agreed on the data to start from"
 	case state.Founding():
-		return "installing the new generation's data"
+		return "putting the new data in place"
 	case state.Fault != "":
 		return fmt.Sprintf("its data is unusable (%s)%s", state.Fault, after(": ", r.Process.Error))
 	case r.Blank():
 		return "its disk is blank" + after("; etcd last failed with: ", r.Process.Error)
 	case !state.IsMember():
-		return "its data is not of the current generation"
+		return "its data is from before the last restore, recovery or reset"
 	case r.Busy != "":
 		return model.BusyWith("it", r.Busy)
 	case r.Process.Refusal != "":

@@ -67,7 +67,7 @@ func (f *Files) readQuota(ctx context.Context, v *View, listed map[string]store.
 		v.Quota, err = f.decodeQuota(data)
 	}
 	if errors.Is(err, ErrInvalid) {
-		v.Warnings = append(v.Warnings, fmt.Sprintf("%v; the members keep their quota until `etcd-manager configure-cluster --quota` replaces the file", err))
+		v.Warnings = append(v.Warnings, fmt.Sprintf("%v; the members keep their quota until a new one is set, as `etcd-manager help configure-cluster` shows", err))
 		return nil
 	}
 	return err

@@ -71,7 +71,7 @@ type Transition func(s State, fresh DiskID) (State, error)
 // Join makes a spare a learner.
 func (s State) Join(membership Membership) (State, error) {
 	if s.Membership != nil || s.Vote != nil || s.Founding() || membership.Token != s.Known.Token() {
-		return s, errors.New("only a spare of the current generation may join")
+		return s, errors.New("only a member with no data may join")
 	}
 	s.Membership = &membership
 	return s, nil
@@ -130,7 +130,7 @@ func (s State) Learn(o Outcome) (State, error) {
 // Install gives a founder its place in the known generation.
 func (s State) Install() (State, error) {
 	if !s.Founding() {
-		return s, errors.New("this member is not a founder that has yet to start")
+		return s, errors.New("this member has no new data to start from")
 	}
 	g := s.Known.Generation
 	membership := Membership{Token: g.Token, Version: g.EtcdVersion, Started: g.Snapshot != nil}

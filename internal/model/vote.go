@@ -45,9 +45,9 @@ func (s State) ballot(base Outcome, b Ballot, terms Terms) (Vote, error) {
 	}
 	switch {
 	case !base.Same(s.Known):
-		return v, errors.New("the proposer and this member know different outcomes")
+		return v, errors.New("this member has not heard of the last restore, recovery or reset, or the one that asks has not")
 	case b.Compare(v.Promised) < 0:
-		return v, fmt.Errorf("already promised to %s", v.Promised.Proposer)
+		return v, fmt.Errorf("it already follows the manager of %s", v.Promised.Proposer)
 	}
 	v.Promised = b
 	v.Terms = Terms{
@@ -78,9 +78,9 @@ func (s State) Accept(base Outcome, b Ballot, terms Terms, proposal Outcome) (St
 	case err != nil:
 		return s, err
 	case !proposal.After(s.Known):
-		return s, errors.New("the proposal does not follow the known outcome")
+		return s, errors.New("the request is out of date")
 	case v.Proposal != nil && v.Accepted == b && !v.Proposal.Same(proposal):
-		return s, errors.New("another proposal was accepted in this ballot")
+		return s, errors.New("it has already agreed to something else")
 	}
 	v.Accepted, v.Proposal = b, &proposal
 	v.Terms.Hold = v.Terms.Hold || proposal.Token() != s.Known.Token()

@@ -80,7 +80,7 @@ func TestNewerOrForeignVolumeAndStoreAreLeftUntouched(t *testing.T) {
 			}
 			return s.Generation == ours && s.Time.Sub(first.Time).Seconds() > 3
 		})
-		refused(otherStore, "etcd", otherStore, "generation "+string(other)+" of another cluster", rig.Voters(1), served)
+		refused(otherStore, "etcd", otherStore, "of another cluster, whose etcd token is "+string(other), rig.Voters(1), served)
 		undo, first = newerFormat(t, filepath.Join(store, "control", "etcd-manager", "generations", "000001.json")), model.Status{}
 		refused(store, "etcd", store, "000001.json", rig.Voters(1), served)
 		undo()

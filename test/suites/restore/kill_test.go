@@ -83,8 +83,8 @@ func TestTheCoordinatorDiesAtEachStepOfARestore(t *testing.T) {
 	}
 
 	for i, step := range []string{
-		"preparing backup", "backing up the data that is about to be replaced", "copying the snapshot from", "asking the members to agree",
-		"proposing generation", "the members agreed on generation", "as a founder of generation", "Set data aside", "restore-backup succeeded",
+		"preparing backup", "backing up the data that is about to be replaced", "copying the snapshot from", "asking the members to get ready",
+		"asking the members to agree", "the members agreed to start from", " in the restored cluster", "Set data aside", "restore-backup succeeded",
 	} {
 		t.Logf("killing at %q", step)
 		setAll(t, client, "replaced")

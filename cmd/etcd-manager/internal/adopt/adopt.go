@@ -76,7 +76,7 @@ func Config(ctx context.Context, manifest string, o Options, env model.Env) (Res
 		return Result{}, err
 	}
 	var out bytes.Buffer
-	out.WriteString("# Made by `etcd-manager adopt` for this node alone. The member count comes from the live members.\n")
+	out.WriteString("# Made by adopt for this node alone. The member count comes from the live members.\n")
 	encoder := yaml.NewEncoder(&out)
 	encoder.SetIndent(2)
 	if err := errors.Join(encoder.Encode(t.file), encoder.Close()); err != nil {

@@ -60,7 +60,7 @@ func (c *Cluster) validateKubeadm() error {
 	case c.Provider != "" || c.Static != nil || c.EtcdInsecure:
 		return errors.New("--kubeadm-member runs kubeadm's own directory, with TLS: remove --volume-provider, --static-config and --etcd-insecure")
 	case c.InitialSpec.MemberCount != 0:
-		return errors.New("with --kubeadm-member the count comes from the live members: remove --member-count, and change it with `etcd-manager configure-cluster --member-count`")
+		return errors.New("with --kubeadm-member the count comes from the live members: remove --member-count, and change it as `etcd-manager help configure-cluster` shows")
 	case c.InitialSpec.EtcdVersion.IsZero():
 		return errors.New("--kubeadm-member needs --etcd-version: give the release in the image of kubeadm's manifest")
 	case isDir && c.DataDir != "" && within(store, c.DataDir):

@@ -129,3 +129,9 @@ func distinct(templates []URLTemplate, f func(URLTemplate) string) (list []strin
 	}
 	return list
 }
+
+// NamesInURLs reports whether members' names are looked up, or published in the hosts file.
+func (c Cluster) NamesInURLs() bool {
+	named := func(t URLTemplate) bool { return strings.Contains(t.Host, namePlaceholder) }
+	return c.HostsFile != "" || slices.ContainsFunc(slices.Concat(c.PeerTemplates, c.ClientTemplates), named)
+}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
 	"net/url"
 	"path/filepath"
 
@@ -33,7 +32,7 @@ func CheckDir(d config.Daemon, c config.Cluster, dir string) error {
 		return fmt.Errorf("%s: %w", dir, err)
 	}
 	if c.Provider == "" && !c.Kubeadm() {
-		_, err = member.ReadName(dir, c.Name, netip.AddrPort{})
+		_, err = member.ReadName(dir)
 	}
 	return err
 }

@@ -81,13 +81,19 @@ func (n *node) plainPlace(ctx context.Context) (p place, err error) {
 		p.name = n.cfg.KubeadmMember
 		err = n.checkTakeover(ctx, p)
 	} else {
-		p.name, err = member.ReadName(p.dir, n.cfg.Name, netip.AddrPortFrom(address, n.cfg.Port))
+		p.name, err = member.ReadName(p.dir)
 	}
 	if err != nil {
 		return p, err
 	}
 	if err := fsutil.MkdirAll(p.dir); err != nil {
 		return p, fmt.Errorf("preparing the data directory: %w", err)
+	}
+	if p.name == "" {
+		p.name = newName(ctx, n.files, n.cfg, host, netip.AddrPortFrom(address, n.cfg.Port))
+	}
+	if err := ctx.Err(); err != nil { // Or the name would be one that was chosen in haste.
+		return p, err
 	}
 	p.root, err = os.Stat(p.dir)
 	return p, err

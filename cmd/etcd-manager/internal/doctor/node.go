@@ -131,7 +131,7 @@ func (e *exam) checkEtcd(ctx context.Context) {
 			have = append(have, b.Actual.String())
 		}
 		e.add(Fail, check, fmt.Sprintf("the spec asks for %s, and this node has %s", want, strings.Join(have, ", ")),
-			fmt.Sprintf("install it as %s, or choose another with `etcd-manager configure-cluster --etcd-version`", filepath.Join(e.cluster.EtcdDir, "etcd-v"+want.String(), "etcd")))
+			fmt.Sprintf("install it as %s, or choose another as `etcd-manager help configure-cluster` shows", filepath.Join(e.cluster.EtcdDir, "etcd-v"+want.String(), "etcd")))
 	case binary.BuiltIn():
 		e.ok(check, "the built-in etcd %s will run", binary.Actual)
 	default:

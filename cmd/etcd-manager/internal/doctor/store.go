@@ -59,7 +59,7 @@ func (e *exam) otherOwner(ctx context.Context, files *controlfile.Files, view co
 	case owner != "" && owner != e.cluster.Name:
 		return fmt.Sprintf("the cluster %.80q", owner)
 	case e.report != nil && !e.report.State.Known.Generation.Related(view.Latest):
-		return fmt.Sprintf("another cluster, of generation %s", view.Latest.Token)
+		return fmt.Sprintf("another cluster, whose etcd token is %s", view.Latest.Token)
 	}
 	return ""
 }

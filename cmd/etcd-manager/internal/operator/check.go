@@ -55,10 +55,22 @@ func (c *Cluster) Check(command model.Command) (warnings []string, err error) {
 // CheckBackup refuses a backup that the spec's etcd could not open.
 func (c *Cluster) CheckBackup(name string, from model.Version) error {
 	if want := c.Spec.EtcdVersion; !want.IsZero() && from.CompareMinor(want) > 0 {
-		return fmt.Errorf("backup %s is from etcd %s, which is too new for the spec's %s: choose an older backup, or first run `etcd-manager configure-cluster --etcd-version`",
-			name, from.Series(), want)
+		return fmt.Errorf("backup %s is from etcd %s, which is too new for the spec's %s: choose an older backup, or first run `etcd-manager configure-cluster --etcd-version %s`",
+			name, from.Series(), want, c.installed(from))
 	}
 	return nil
+}
+
+// installed prefers a patch release that the members have, since a backup may name none.
+func (c *Cluster) installed(v model.Version) model.Version {
+	if c.status != nil {
+		for _, m := range c.status.Members {
+			if i := slices.IndexFunc(m.Binaries, func(b model.Binary) bool { return b.Actual.CompareMinor(v) == 0 }); i >= 0 {
+				return m.Binaries[i].Actual
+			}
+		}
+	}
+	return v
 }
 
 func (c *Cluster) queueWarnings(command model.Command) (warnings []string) {
@@ -71,7 +83,7 @@ func (c *Cluster) queueWarnings(command model.Command) (warnings []string) {
 		}
 	}
 	if c.SpecMissing && (c.status == nil || c.status.Spec.MemberCount == 0) {
-		warnings = append(warnings, "the store has no spec: unless the daemons have one, the request waits for `etcd-manager configure-cluster`")
+		warnings = append(warnings, "the store has no spec: unless the daemons have one, the request waits for one, such as `etcd-manager configure-cluster --member-count 3` writes")
 	}
 	return warnings
 }

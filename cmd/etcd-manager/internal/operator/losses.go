@@ -45,9 +45,9 @@ func (c *Cluster) Losses(command model.Command, point backup.Resolved) (lines []
 	case model.CommandRestore:
 		lines = []string{"restore-backup replaces all of the cluster's data.", c.lostByRestore(point)}
 	case model.CommandRecover:
-		lines = []string{"recover founds a new cluster from the best member that survives.", c.lostByRecovery(command)}
+		lines = []string{"recover starts the cluster again from the best member that survives.", c.lostByRecovery(command)}
 	case model.CommandReset:
-		lines = []string{"reset founds a new, EMPTY cluster. Every key is lost" + c.UpToNow() + "."}
+		lines = []string{"reset starts a new, EMPTY cluster. Every key is lost" + c.UpToNow() + "."}
 	default:
 		lines = []string{fmt.Sprintf("replace-member gives up the copy on %s. No write is lost%s, while the other voters keep theirs; until it votes again, the cluster has one voter fewer.",
 			model.JoinNames(command.Members), c.UpToNow())}

@@ -33,7 +33,7 @@ func (plan *Plan) grow(s state) error {
 		}
 		if c.view.Spec.MemberCount < want {
 			plan.noteCount(c, want)
-			plan.add(specStep(c, want, "the coordinator adds each new member as a learner, then promotes it"))
+			plan.add(specStep(c, want, "the cluster adds each new member as a learner, then promotes it"))
 		}
 		if count(s.members(c), member.serves) < want {
 			waits = append(waits, Step{

@@ -93,7 +93,7 @@ func TestBadInputChangesNothing(t *testing.T) {
 		"MissingVolumes":      {three(), nil, pool.Request{Size: 4}, "(etcd-4-events, etcd-4-main): add --create-volumes"},
 		"TwinVolumes":         {three(), func(w *world) { w.sim.AddLabelled("etcd.1.main", map[string]string{"etcd": "main"}) }, grow, "in the same slot"},
 
-		"StaleStatus":  {five(), dated(-5 * time.Minute), shrink, "has no coordinator"},
+		"StaleStatus":  {five(), dated(-5 * time.Minute), shrink, "its managers are down"},
 		"FutureStatus": {five(), dated(time.Hour), shrink, "clock"},
 		"NoStatus": {five(), func(w *world) {
 			need.NoError(w.t, w.clusters[0].Store.Delete(w.t.Context(), "control/etcd-manager/status.json"))

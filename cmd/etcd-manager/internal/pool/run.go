@@ -206,12 +206,12 @@ func (m *Manager) removeMembers(ctx context.Context, step Step) error {
 		case result.Done() && result.State == model.CommandSucceeded:
 			return false, nil
 		case result.Done():
-			return false, fmt.Errorf("the coordinator of cluster %s refused: %s", step.cluster, result.Message)
+			return false, fmt.Errorf("cluster %s refused: %s", step.cluster, result.Message)
 		case !queued:
 			return false, fmt.Errorf("command %s was withdrawn", command.ID)
 		case result == nil:
-			return true, fmt.Errorf("the coordinator has not taken up command %s yet", command.ID)
+			return true, fmt.Errorf("no manager has taken up command %s yet", command.ID)
 		}
-		return true, fmt.Errorf("the coordinator says: %s", result.Message)
+		return true, fmt.Errorf("the cluster says: %s", result.Message)
 	})
 }

@@ -46,9 +46,9 @@ func (s state) checkStatus(c clusterState) error {
 	case c.status.Time.IsZero():
 		return fmt.Errorf("cluster %s has no status in its store: check --backup-store, and that the cluster is running", c.Name)
 	case age > maxStatusAge:
-		return fmt.Errorf("the status of cluster %s is %s old, so it has no coordinator or cannot reach its store: run `etcd-manager status` on a node", c.Name, age)
+		return fmt.Errorf("the status of cluster %s is %s old, so its managers are down or cannot reach its store: run `etcd-manager status` on a node", c.Name, age)
 	case age < -maxStatusAge:
-		return fmt.Errorf("the status of cluster %s is dated %s ahead: correct this machine's clock, or the coordinator's", c.Name, -age)
+		return fmt.Errorf("the status of cluster %s is dated %s ahead: correct this machine's clock, or the nodes'", c.Name, -age)
 	case !slices.ContainsFunc(s.members(c), func(m member) bool { return m.role != "" && m.volume.ID != "" }):
 		return fmt.Errorf("the status in the store of cluster %s names none of its volumes: check --backup-store and --volume-tag", c.Name)
 	}

@@ -64,7 +64,7 @@ func (t Step) gate(s state, p volumes.Pool) error {
 		return s.checkRemoval(s.cluster(t.cluster), t.members)
 	case setSpec:
 		if n := count(s.members(s.cluster(t.cluster)), member.inCluster); n > t.count {
-			return fmt.Errorf("cluster %s has %d members by now, and its coordinator would choose which to remove", t.cluster, n)
+			return fmt.Errorf("cluster %s has %d members by now, and its managers would choose which to remove", t.cluster, n)
 		}
 	case evictInstances:
 		return t.gateEviction(s, p)
@@ -127,7 +127,7 @@ func (t Step) pending(s state, p volumes.Pool) error {
 func (t Step) pendingTakeOver(s state) error {
 	for _, id := range t.volumes {
 		if !slices.ContainsFunc(s.volumes, func(v volumes.PoolVolume) bool { return v.ID == id }) {
-			return fmt.Errorf("volume %s is deleted: make another with `etcd-manager pool scale --create-volumes`", id)
+			return fmt.Errorf("volume %s is deleted: make another with --create-volumes, as `etcd-manager help pool scale` shows", id)
 		}
 	}
 	for _, c := range s.clusters {
@@ -151,5 +151,5 @@ func doing(c clusterState) string {
 	if c.status.Current.Reason == "" {
 		return ""
 	}
-	return "; the coordinator says: " + c.status.Current.Reason
+	return "; the cluster says: " + c.status.Current.Reason
 }

@@ -146,7 +146,6 @@ func (p page) facts() (rows string) {
 	add("Spec", spec(p.Spec))
 	add("Database", database(p.Space))
 	add("Largest", largest(p.Space.Largest))
-	add("Generation", string(p.Generation))
 	add("Last backup", p.backup())
 	if b := p.Backup; !b.From.IsZero() {
 		add("Restorable", b.From.UTC().Format(time.RFC3339)+" to "+b.To.UTC().Format(time.RFC3339))
@@ -168,28 +167,21 @@ func (p page) facts() (rows string) {
 
 func (p page) current() string {
 	c := p.Current
-	if c.Reason == "" && c.Step == "" {
-		return ""
+	switch {
+	case c.Rule == model.RuleSteady && c.Error == "":
+		return "nothing to do"
+	case c.Reason == "" || c.Time.IsZero() || c.Rule == model.RuleFollow:
+		return reason(c)
 	}
-	what := string(c.Step)
-	if c.Step == model.StepWait {
-		what = "waiting"
-	}
-	if !c.Time.IsZero() {
-		what += " for " + text.Age(p.now.Sub(c.Time))
-	}
-	return what + ": " + reason(c)
+	return fmt.Sprintf("%s (for %s)", reason(c), text.Age(p.now.Sub(c.Time)))
 }
 
+// reason leaves the names of the step and its rule to JSON and the log.
 func reason(a model.Activity) string {
-	s := a.Reason
-	if a.Rule != "" {
-		s += " [" + string(a.Rule) + "]"
-	}
 	if a.Error != "" {
-		s += "; FAILED: " + a.Error
+		return a.Reason + "; FAILED: " + a.Error
 	}
-	return s
+	return a.Reason
 }
 
 func spec(s model.Spec) string {
@@ -246,9 +238,9 @@ func (p page) recent() (rows string) {
 	if len(p.Recent) == 0 {
 		return ""
 	}
-	rows = row("WHEN", "STEP", "REASON")
+	rows = row("WHEN", "STEP")
 	for _, a := range p.Recent[max(0, len(p.Recent)-maxRecent):] {
-		rows += row(p.ago(a.Time), string(a.Step), reason(a))
+		rows += row(p.ago(a.Time), reason(a))
 	}
 	return rows
 }

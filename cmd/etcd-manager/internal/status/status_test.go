@@ -114,7 +114,7 @@ func TestOutsideTextHasNoControlCharacters(t *testing.T) {
 	s.Members[0].Name, s.Members[0].Machine, s.Members[0].Problem = evil, evil, evil
 	s.Current.Reason, s.Recent[0].Error, s.Backup.Newest = evil, evil, evil
 	out := Render([]Answer{NewAnswer(s, FromStore, now)}, now)
-	if strings.ContainsFunc(out, func(r rune) bool { return r != '\n' && unicode.IsControl(r) }) || strings.Count(out, "[2J") != 11 {
+	if strings.ContainsFunc(out, func(r rune) bool { return r != '\n' && unicode.IsControl(r) }) || strings.Count(out, "[2J") != 9 {
 		t.Errorf("%q", out)
 	}
 }

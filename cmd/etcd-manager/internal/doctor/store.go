@@ -3,6 +3,7 @@ package doctor
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"etcd-manager/backup"
@@ -69,10 +70,12 @@ func (e *exam) checkAccess(ctx context.Context, s store.Store) {
 	ctx, cancel := context.WithTimeout(ctx, remoteLimit)
 	defer cancel()
 	switch err := s.Probe(ctx); {
-	case err != nil:
-		e.add(Fail, check, err.Error(), "let the daemon's user or key list, read, write and delete there, or change --backup-store")
+	case err != nil && !errors.Is(err, store.ErrNoDeletes):
+		e.add(Fail, check, err.Error(), "let the daemon's user or key list, read and write there, or change --backup-store")
 	case e.status.Backup.Error != "":
 		e.add(Fail, check, "the daemon's backups fail: "+e.status.Backup.Error, "correct --backup-store, or "+stores.AccessFix(e.cluster.BackupStore))
+	case err != nil:
+		e.ok(check, "%s can be read and written; the key may not delete, so only a lifecycle rule removes old backups", s)
 	default:
 		e.ok(check, "%s can be read and written", s)
 	}

@@ -32,28 +32,30 @@ const planted = "PLANTED"
 
 // proxy is the daemons' HTTP proxy, and answers for the hooks itself.
 type proxy struct {
+	// Calls hang until mended is closed.
+	mended chan struct{}
+
 	mu      sync.Mutex
-	hangs   bool
 	beats   int
 	notices []string
 }
 
 func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	body, _ := io.ReadAll(r.Body)
+	select {
+	case <-r.Context().Done():
+		return
+	case <-p.mended:
+	}
 	p.mu.Lock()
-	hangs := p.hangs
+	defer p.mu.Unlock()
 	switch {
-	case hangs:
 	case r.Header.Get("Proxy-Authorization") == "":
 		w.WriteHeader(http.StatusProxyAuthRequired)
 	case r.Host == "beat.test":
 		p.beats++
 	default:
 		p.notices = append(p.notices, string(body))
-	}
-	p.mu.Unlock()
-	if hangs {
-		<-r.Context().Done()
 	}
 }
 
@@ -132,7 +134,7 @@ func expect(t *testing.T, files map[string]string, wanted map[string]string) {
 
 func TestABadDayIsTold(t *testing.T) {
 	t.Parallel()
-	p := &proxy{hangs: true}
+	p := &proxy{mended: make(chan struct{})}
 	server := httptest.NewServer(p)
 	t.Cleanup(server.Close)
 	identity, err := age.GenerateX25519Identity()
@@ -158,9 +160,10 @@ func TestABadDayIsTold(t *testing.T) {
 		t.Errorf("doctor says:\n%s", out)
 	}
 	c.Run("resume")
-	p.mu.Lock()
-	p.hangs = false
-	p.mu.Unlock()
+	close(p.mended)
+	for _, n := range c.Nodes {
+		n.Await(rig.That("it is resumed", func(s model.Status) bool { return !s.Paused }))
+	}
 	p.await(t, "a heartbeat and the first verdict", func() bool { return p.beats > 0 && p.count(`"verdict":"healthy"`) > 0 })
 
 	t.Log("etcd quotes the write of a Secret in its log, and the bundle does not.")

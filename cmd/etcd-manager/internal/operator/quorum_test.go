@@ -12,6 +12,7 @@ import (
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/store/stores"
 	"etcd-manager/test/need"
+	"etcd-manager/test/storetest"
 )
 
 func upgraded(c *Cluster) {
@@ -127,5 +128,32 @@ func TestLossesAreInRevisionsAndTime(t *testing.T) {
 		if !slices.ContainsFunc(lines, func(line string) bool { return strings.Contains(line, want) }) {
 			t.Errorf("%q is not in %s", want, lines)
 		}
+	}
+}
+
+func TestARestingQuorumIsAskedBeforeItsSilenceCounts(t *testing.T) {
+	for _, c := range []struct {
+		name          string
+		alive, writes bool
+		want          string
+	}{
+		{"alive", true, true, "refused: still has a quorum"},
+		{"dead", false, true, ""},
+		{"it cannot be asked", true, false, "refused: is not known"},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			bucket, cluster := storetest.NewBucket(storetest.Rules{}), situation{upgraded}.cluster()
+			cluster.Files, cluster.status.Resting = controlfile.New(bucket), true
+			next, coordinator := *cluster.status, controlfile.New(bucket)
+			need.NoError(t, coordinator.SetStatus(t.Context(), next))
+			bucket.SetRules(storetest.Rules{NoWrites: !c.writes})
+			defer time.AfterFunc(5*time.Second, func() {
+				if view, err := coordinator.Read(t.Context()); err == nil && c.alive && !view.Asked.IsZero() {
+					next.Time, next.Resting = time.Now(), false
+					need.NoError(t, coordinator.SetStatus(t.Context(), next))
+				}
+			}).Stop()
+			wantOutcome(t, c.name, nil, cluster.AwaitSilence(t.Context(), model.Command{Kind: model.CommandRecover}, func(time.Duration) {}), c.want)
+		})
 	}
 }

@@ -19,6 +19,11 @@ import (
 // ErrNoIdentity means that a file is encrypted, and the repository has no private key.
 var ErrNoIdentity = errors.New("it is encrypted: give its key with --backup-identity-file")
 
+var errWrongKey = errors.New("it cannot be decrypted: no key in --backup-identity-file is one of its recipients")
+
+// lacksKey reports whether a file stayed closed for want of its key, which says nothing of the file.
+func lacksKey(err error) bool { return errors.Is(err, ErrNoIdentity) || errors.Is(err, errWrongKey) }
+
 // publicKeys checks and tidies the keys of --backup-recipient. It never quotes its input,
 // which may be a private key given by mistake.
 func publicKeys(given []string) (keys []string, err error) {
@@ -113,7 +118,7 @@ func (r *Repository) Decrypt(src io.Reader, encrypted bool) (io.Reader, error) {
 	plain, err := age.Decrypt(src, r.identities...)
 	var mismatch *age.NoIdentityMatchError
 	if errors.As(err, &mismatch) {
-		return nil, errors.New("it cannot be decrypted: no key in --backup-identity-file is one of its recipients")
+		return nil, errWrongKey
 	} else if err != nil {
 		return nil, fmt.Errorf("it cannot be decrypted: %w", err)
 	}

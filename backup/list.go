@@ -27,16 +27,32 @@ type Info struct {
 	Latest bool `json:"latest,omitempty"`
 	// Fork is set if the cluster has left this backup's history behind.
 	Fork *model.Fork `json:"fork,omitempty"`
+	// Kept is the name under which retention leaves it alone.
+	Kept string `json:"kept,omitempty"`
+	// HasFiles is true if files of --backup-include go with it.
+	HasFiles bool `json:"hasFiles,omitempty"`
 }
 
-// List describes every backup, oldest first. Only backups of kOps' etcd-manager
+// List describes every backup that can be restored, oldest first. Only backups of kOps' etcd-manager
 // cost a read each, for their etcd version.
 func (r *Repository) List(ctx context.Context) ([]Info, error) {
+	infos, _, err := r.ListWithDamaged(ctx)
+	return infos, err
+}
+
+// ListWithDamaged also names the backups that a check has found damaged.
+func (r *Repository) ListWithDamaged(ctx context.Context) (infos []Info, damaged []string, err error) {
 	c, err := r.Catalog(ctx)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	infos := make([]Info, len(c.Snapshots))
+	for _, s := range c.Damaged {
+		if s.Kept != "" {
+			s.Name += " (kept as " + s.Kept + ")"
+		}
+		damaged = append(damaged, s.Name)
+	}
+	infos = make([]Info, len(c.Snapshots))
 	latest, _ := c.Latest()
 	forks := c.Forks()
 	var foreign []int
@@ -44,7 +60,7 @@ func (r *Repository) List(ctx context.Context) ([]Info, error) {
 		info := &infos[i]
 		*info = Info{
 			Name: s.Name, Time: s.Time, Size: s.Size, Revision: s.Revision, EtcdVersion: s.Version, Encrypted: s.Encrypted,
-			Generation: catalog.Label(s.Token), Latest: s.Name == latest.Name, Fork: forks[s.Token],
+			Generation: catalog.Label(s.Token), Latest: s.Name == latest.Name, Fork: forks[s.Token], Kept: s.Kept, HasFiles: len(s.FileSets()) > 0,
 		}
 		info.ToRevision, info.To = c.Reach(s)
 		if s.Foreign() {
@@ -58,9 +74,9 @@ func (r *Repository) List(ctx context.Context) ([]Info, error) {
 		return err
 	})
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return infos, nil
+	return infos, damaged, nil
 }
 
 // Names lists the backups, oldest first, without reading any.
@@ -87,6 +103,8 @@ func (r *Repository) Holdings(ctx context.Context) (model.Holdings, error) {
 	h := model.Holdings{Newest: latest.Name, Spans: map[model.Token]model.Span{}}
 	if !ok && len(c.Hollow) > 0 {
 		h.Newest = c.Hollow[len(c.Hollow)-1]
+	} else if !ok && len(c.Damaged) > 0 {
+		h.Newest = c.Damaged[len(c.Damaged)-1].Name
 	}
 	for _, generation := range c.Generations() {
 		history := c.History(generation)

@@ -28,6 +28,8 @@ type facts struct {
 	Size       int64  `json:"size"`
 	SHA256     string `json:"sha256"`
 	StoredSize int64  `json:"storedSize"`
+	// StoredSHA256 is of an encrypted object, which can then be checked without its key.
+	StoredSHA256 string `json:"storedSHA256,omitempty"`
 	// Fingerprint is of a revision at or after the snapshot's.
 	Fingerprint *Fingerprint `json:"fingerprint,omitempty"`
 	// AuthRevision is one that etcd's users and roles had reached, or zero with authentication off.
@@ -47,27 +49,4 @@ func (r *Repository) readMeta(ctx context.Context, s catalog.Snapshot) (model.Ve
 		return model.Version{}, Refuse("%s is corrupt: %w", s.MetaKey(), err)
 	}
 	return cmp.Or(m.Camel, m.Snake), nil
-}
-
-const drillKey = "drill/last.json"
-
-// Drill keeps drills to their interval across restarts and leaders.
-type Drill struct {
-	// Passed is when the last drill passed, and Backup is what it restored.
-	Passed time.Time `json:"passed,omitzero"`
-	Backup string    `json:"backup,omitempty"`
-}
-
-// LastDrill takes a missing or damaged record for none.
-func (r *Repository) LastDrill(ctx context.Context) (Drill, error) {
-	record, err := getJSON[Drill](ctx, r, drillKey)
-	if IsRefusal(err) {
-		return Drill{}, nil
-	}
-	return record, err
-}
-
-// PutDrill records a drill that has passed.
-func (r *Repository) PutDrill(ctx context.Context, d Drill) error {
-	return putJSON(ctx, r, drillKey, d)
 }

@@ -44,6 +44,21 @@ func (r *Repository) CheckEncryption(ctx context.Context) error {
 	return err
 }
 
+// Encrypts says whether the next backup would be encrypted. It writes nothing.
+func (r *Repository) Encrypts(ctx context.Context) (store.Answer, error) {
+	c, err := r.Catalog(ctx)
+	if err != nil {
+		return store.Unknown, err
+	}
+	switch keys, _, err := r.chooseKeys(ctx, c); {
+	case err != nil:
+		return store.Unknown, err
+	case len(keys) == 0:
+		return store.No, nil
+	}
+	return store.Yes, nil
+}
+
 // RecipientsFor returns those of the next backup, and has the store remember them. Only
 // the cluster's own settings replace what it remembers: an import's are for one file.
 func (r *Repository) RecipientsFor(ctx context.Context, c *catalog.Catalog, cluster bool) (Recipients, error) {

@@ -85,7 +85,7 @@ func (r *Repository) resolve(ctx context.Context, c *catalog.Catalog, req Reques
 		err = r.toTime(ctx, c, s, req.ToTime, &res)
 	case req.Name == model.LatestBackup:
 		res.Revision, res.Time = c.Reach(s)
-		if c.LogEnd(s.Token) > res.Revision {
+		if max(c.LogEnd(s.Token), c.DamagedLogEnd(s.Token)) > res.Revision {
 			err = gapError(res.Revision, res.Time)
 		}
 	}
@@ -101,7 +101,24 @@ func (r *Repository) resolve(ctx context.Context, c *catalog.Catalog, req Reques
 	if fork := c.Forks()[s.Token]; req.Name == model.LatestBackup && fork != nil && !fork.Unproven {
 		res.Warning = strings.TrimSuffix("this state is of a history that the cluster has left, since it went back in time; "+res.Warning, "; ")
 	}
+	if req.Name == model.LatestBackup && req.ToRevision == 0 {
+		res.Warning = strings.Trim(passedOver(c, s, req, res)+"; "+res.Warning, "; ")
+	}
 	return res, nil
+}
+
+// passedOver tells of a damaged backup that would have restored a later state.
+func passedOver(c *catalog.Catalog, base catalog.Snapshot, req Request, res Resolved) string {
+	for _, s := range slices.Backward(c.Damaged) {
+		later := s.Order.After(base.Order)
+		if s.Token != "" && s.Token == base.Token {
+			later = s.Revision > res.Revision
+		}
+		if later && (req.ToTime.IsZero() || !s.Time.After(req.ToTime)) {
+			return fmt.Sprintf("backup %s holds a later state, but is damaged", s.Name)
+		}
+	}
+	return ""
 }
 
 func (req *Request) tidy() error {
@@ -111,7 +128,7 @@ func (req *Request) tidy() error {
 		return Refuse("revision %d is not positive", req.ToRevision)
 	case req.ToRevision != 0 && !req.ToTime.IsZero():
 		return Refuse("give --to-time or --to-revision, not both")
-	case req.Name == model.LatestBackup:
+	case req.Name == model.LatestBackup, model.CheckKeptName(req.Name) == nil:
 		return nil
 	}
 	return checkName(req.Name)
@@ -135,12 +152,19 @@ func (r *Repository) NoBackup() error {
 	return Refuse("there is no backup in %s: check --backup-store", r.store)
 }
 
-// Find looks a backup up by name, and refuses one that is missing.
+// Find looks a backup up by its own name or the one that it is kept under. It refuses one that is missing or damaged.
 func (r *Repository) Find(c *catalog.Catalog, name string) (catalog.Snapshot, error) {
+	if kept := c.KeptAs(name); len(kept) > 0 {
+		name = kept[len(kept)-1].Name
+	}
 	s, ok := c.Find(name)
 	switch {
 	case ok:
 		return s, nil
+	case checkName(name) != nil:
+		return s, checkName(name)
+	case slices.ContainsFunc(c.Damaged, func(s catalog.Snapshot) bool { return s.Name == name }):
+		return s, Refuse("backup %s is damaged: choose another from list-backups; if its files were put back, run `etcd-manager verify-backup --all`", name)
 	case slices.Contains(c.Hollow, name):
 		return s, Refuse("backup %s has metadata, but its snapshot is missing: choose another from list-backups", name)
 	}
@@ -176,6 +200,8 @@ func (r *Repository) base(c *catalog.Catalog, req Request) (catalog.Snapshot, er
 	}
 	s, ok := c.Latest()
 	switch {
+	case !ok && len(c.Damaged) > 0:
+		return s, Refuse("every backup in %s is damaged: use a copy of the store; `etcd-manager verify-backup --all` gives the causes", r.store)
 	case !ok:
 		return s, r.NoBackup()
 	case !req.ToTime.IsZero():
@@ -244,7 +270,7 @@ func Cover(c *catalog.Catalog, s catalog.Snapshot, revision int64) ([]catalog.Se
 		return nil, Refuse("revision %d is outside the span of backup %s, which starts at %d: choose an older backup, or %s", revision, s.Name, s.Revision, model.LatestBackup)
 	case whole:
 		return segments, nil
-	case c.LogEnd(s.Token) >= revision:
+	case max(c.LogEnd(s.Token), c.DamagedLogEnd(s.Token)) >= revision:
 		return nil, gapError(end, endTime)
 	}
 	return nil, Refuse("revision %d is outside the span that can be restored: from backup %s it ends at revision %d", revision, s.Name, end)
@@ -339,7 +365,7 @@ func afterLastChange(c *catalog.Catalog, s catalog.Snapshot, to time.Time, res *
 	switch {
 	case !to.After(quietUntil):
 		return nil
-	case max(newest.Revision, c.LogEnd(s.Token)) > res.Revision:
+	case max(newest.Revision, c.LogEnd(s.Token), c.DamagedEnd(s.Token)) > res.Revision:
 		return gapError(res.Revision, quietUntil)
 	case to.Sub(quietUntil) > QuietLimit:
 		return Refuse("%s is outside the span that can be restored, which ends at %s: --to-revision %d restores that state", show(to), show(quietUntil), res.Revision)

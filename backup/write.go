@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -42,6 +44,8 @@ type Source struct {
 	// Fingerprint, if set, is called once the stream is open, and runs beside it.
 	Fingerprint  func(context.Context) *Fingerprint
 	AuthRevision uint64
+	// Files is the set of included files, which is stored already, or empty.
+	Files catalog.FileSet
 }
 
 // Write stores a backup: a mark that the folder is ours, the data, our facts,
@@ -64,9 +68,10 @@ func (r *Repository) Write(ctx context.Context, src Source) (catalog.Snapshot, e
 		// What stays is found later, by its mark.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupLimit)
 		defer cancel()
-		_ = r.delete(ctx, s.DataKey(), s.PendingKey())
+		_ = r.newEraser().eraseInFolder(ctx, s.Name, s.DataKey(), s.PendingKey())
 		return s, err
 	}
+	s = inheritFiles(c, s, src.Files)
 	s.Order = c.OrderAfter(s.Time)
 	if err := r.publish(ctx, s, f, src.Spec); err != nil {
 		return s, err
@@ -85,6 +90,11 @@ func (r *Repository) publish(ctx context.Context, s catalog.Snapshot, f facts, s
 	}
 	if !s.Order.Equal(s.Time) {
 		if err := r.put(ctx, s.OrderKey(), strings.NewReader("")); err != nil {
+			return err
+		}
+	}
+	for _, key := range s.MarkKeys() {
+		if err := r.put(ctx, key, strings.NewReader("")); err != nil {
 			return err
 		}
 	}
@@ -122,6 +132,10 @@ func (r *Repository) upload(ctx context.Context, s *catalog.Snapshot, src Source
 	}()
 	checker, tracker := dbstream.NewChecker(), dbstream.NewTracker(s.Revision)
 	sink := &sink{w: out, room: src.Room, fail: watch.cancel}
+	sealed := sha256.New()
+	if s.Encrypted {
+		sink.w = io.MultiWriter(sealed, out)
+	}
 	var sum string
 	packErr := pack(sink, to, func(w io.Writer) error {
 		if _, err := io.Copy(io.MultiWriter(watch, checker, tracker, w), in); err != nil {
@@ -142,10 +156,14 @@ func (r *Repository) upload(ctx context.Context, s *catalog.Snapshot, src Source
 	}
 	s.Revision, s.Size = tracker.Revision(), sink.size
 	hashing.Wait()
-	return facts{
+	f := facts{
 		Generation: s.Token, Revision: s.Revision, Time: s.Time, EtcdVersion: s.Version,
 		Size: checker.Size(), SHA256: sum, StoredSize: s.Size, Fingerprint: hashed, AuthRevision: src.AuthRevision,
-	}, nil
+	}
+	if s.Encrypted {
+		f.StoredSHA256 = hex.EncodeToString(sealed.Sum(nil))
+	}
+	return f, nil
 }
 
 // pack compresses, and perhaps encrypts, what fill writes.

@@ -47,7 +47,7 @@ func (c *Controller) carryOut(ctx context.Context, o *plan.Observation, step pla
 	case plan.Serve:
 		return c.serve(ctx, *step.Command)
 	case plan.Backup:
-		return c.backups.take(ctx, a.Job)
+		return c.backups.take(ctx, a.Job, a.Keep)
 	case plan.ClaimStore, plan.Record, plan.WriteSpec, plan.WriteQuota, plan.Queue, plan.ReportResult:
 		defer c.store.reread(ctx)
 		ctx, cancel := context.WithTimeout(ctx, storeLimit)

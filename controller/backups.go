@@ -78,8 +78,8 @@ func (b *backups) duty() keeper.Duty {
 	}
 }
 
-// take starts one snapshot.
-func (b *backups) take(ctx context.Context, id model.JobID) error {
+// take starts one snapshot, which is kept if it is given a name.
+func (b *backups) take(ctx context.Context, id model.JobID, keep string) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.job.Running() {
@@ -91,7 +91,11 @@ func (b *backups) take(ctx context.Context, id model.JobID) error {
 		defer b.opts.Wake.Send()
 		var name string
 		err := wait.Contain(func() (err error) {
-			name, err = b.opts.Keeper.Snapshot(ctx, duty)
+			if keep == "" {
+				name, err = b.opts.Keeper.Snapshot(ctx, duty)
+			} else {
+				name, err = b.opts.Keeper.Keep(ctx, duty, keep, model.CommandID(id))
+			}
 			return err
 		})
 		if err != nil {

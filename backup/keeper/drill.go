@@ -1,6 +1,7 @@
 package keeper
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -59,16 +60,28 @@ func (k *Keeper) drillIfDue(ctx context.Context, d Duty, history model.Token) (t
 func (k *Keeper) runDrill(ctx context.Context, d Duty, c *catalog.Catalog, s catalog.Snapshot) error {
 	point := model.RestorePoint{Backup: s.Name}
 	point.Revision, _ = c.Reach(s)
+	began := time.Now()
 	v, err := restore.Verify(ctx, k.repo, point, restore.Workspace{Dir: k.opts.WorkDir, Binary: d.Binary(), Env: k.opts.Env})
-	if err != nil {
+	record := backup.Drill{Time: time.Now().UTC(), Backup: s.Name, Seconds: time.Since(began).Round(time.Millisecond).Seconds()}
+	log := klog.FromContext(ctx)
+	if errors.Is(err, backup.ErrNoIdentity) || ctx.Err() != nil {
+		return cmp.Or(err, ctx.Err())
+	} else if err != nil {
+		record.Error = fmt.Sprintf("%.1000s", err)
+		if err := k.repo.PutDrill(ctx, record); err != nil {
+			log.Error(err, "Cannot record a drill that failed")
+		}
 		return err
 	}
-	record := backup.Drill{Passed: time.Now().UTC(), Backup: s.Name}
+	record.Passed, record.Revision, record.Keys, record.Objects = record.Time, v.Revision, v.Keys, v.Objects
 	if err := k.repo.PutDrill(ctx, record); err != nil {
 		return fmt.Errorf("recording a drill that passed: %w", err)
 	}
 	k.locked(func() { k.drill = record })
 	k.succeeded(ctx, opVerify)
-	klog.FromContext(ctx).Info("A restore drill passed", "backup", s.Name, "revision", v.Revision, "keys", v.Keys)
+	log.Info("A restore drill passed", "backup", s.Name, "revision", v.Revision, "keys", v.Keys)
+	if v.Objects.Undecodable > 0 {
+		log.Error(nil, "The backup holds objects that cannot be decoded", "objects", v.Objects.Undecodable, "examples", v.Objects.Examples)
+	}
 	return nil
 }

@@ -31,6 +31,12 @@ func (k *Keeper) DrillIfDue(ctx context.Context, d Duty, history model.Token) (t
 	return k.drillIfDue(ctx, d, history)
 }
 
+// CheckNextShare does not wait for the day to end.
+func (k *Keeper) CheckNextShare(ctx context.Context) (time.Duration, error) {
+	k.locked(func() { k.check.Time = time.Now().Add(-checkInterval) })
+	return k.checkIfDue(ctx)
+}
+
 func (k *Keeper) SnapshotIfDue(ctx context.Context, d Duty) error {
 	s, err := k.connect(ctx, d)
 	if err != nil {

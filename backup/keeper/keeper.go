@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"etcd-manager/backup"
+	"etcd-manager/backup/included"
 	"etcd-manager/backup/internal/catalog"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/wait"
@@ -46,10 +47,11 @@ const (
 	opLog      Operation = "log"
 	opPrune    Operation = "prune"
 	opVerify   Operation = "verify"
+	opCheck    Operation = "check"
 )
 
 // Options are a Keeper's settings. A zero LogInterval turns the change log
-// off, and a zero VerifyInterval the restore drill.
+// off, and a zero VerifyInterval the restore drill and the daily check.
 type Options struct {
 	Interval, LogInterval, LogRetention, HourlyRetention, DailyRetention, VerifyInterval time.Duration
 	// WorkDir is private to the Keeper, and on the disk of etcd's data.
@@ -57,6 +59,11 @@ type Options struct {
 	Env     []string
 	// Secret keys the fingerprints in the store, and should be the same on every node.
 	Secret []byte
+	// Include are the files that are kept with the backups, which are read every IncludeInterval.
+	// IncludeSecret keys their names in the store.
+	Include         included.Paths
+	IncludeInterval time.Duration
+	IncludeSecret   []byte
 	// OnResult, if set, hears of each attempt, from any goroutine.
 	OnResult func(op Operation, err error)
 	// KeepAll, if set, is asked before each pruning, and true puts that off.
@@ -81,6 +88,8 @@ type Keeper struct {
 	opts Options
 	// turn is held while a snapshot is written.
 	turn *semaphore.Weighted
+	// gathering is held while the included files are read.
+	gathering *semaphore.Weighted
 	// choosing is held while a history is chosen, and until others can learn of the choice.
 	choosing                          *semaphore.Weighted
 	wakeSnapshots, wakeLog, wakePrune wait.Signal
@@ -110,6 +119,11 @@ type Keeper struct {
 	drill          backup.Drill
 	unpruned       string
 	failures       map[Operation]string
+	// check is the last daily one. The first is timed by oldest, the time of the first backup.
+	check        backup.DailyCheck
+	oldest       time.Time
+	damaged      int
+	filesProblem string
 }
 
 // New makes a Keeper, which does nothing until it is given a Duty.
@@ -117,8 +131,10 @@ func New(r *backup.Repository, opts Options) *Keeper {
 	if opts.Interval <= 0 {
 		opts.Interval = defaultInterval
 	}
+	opts.IncludeInterval = cmp.Or(opts.IncludeInterval, defaultIncludeInterval)
 	return &Keeper{
-		repo: r, opts: opts, turn: semaphore.NewWeighted(1), choosing: semaphore.NewWeighted(1), failures: map[Operation]string{},
+		gathering: semaphore.NewWeighted(1),
+		repo:      r, opts: opts, turn: semaphore.NewWeighted(1), choosing: semaphore.NewWeighted(1), failures: map[Operation]string{},
 		wakeSnapshots: wait.NewSignal(), wakeLog: wait.NewSignal(), wakePrune: wait.NewSignal(),
 	}
 }
@@ -170,6 +186,10 @@ func (k *Keeper) serve(duty context.Context, s *session) error {
 	run(k.keepPruning)
 	if k.opts.VerifyInterval > 0 {
 		run(k.keepDrilling)
+		run(k.keepChecking)
+	}
+	if len(k.opts.Include.List) > 0 {
+		run(k.keepFiles)
 	}
 	if k.opts.LogInterval > 0 {
 		run(k.keepUsers)
@@ -195,7 +215,7 @@ func (k *Keeper) resume(ctx context.Context, s *session) (position int64, err er
 	if err != nil {
 		return 0, err
 	}
-	drill, err := k.repo.LastDrill(ctx)
+	drill, check, err := k.repo.LastRecords(ctx)
 	if err != nil {
 		return 0, err
 	}
@@ -214,6 +234,9 @@ func (k *Keeper) resume(ctx context.Context, s *session) (position int64, err er
 	}
 	k.locked(func() {
 		k.session, k.recipients, k.newest, k.stored, k.drill = s, sealFor, newest, position, drill
+		if k.check, k.oldest = check, time.Now(); len(c.Snapshots) > 0 {
+			k.oldest = c.Snapshots[0].Time
+		}
 		k.from, k.to = cmp.Or(c.SpanStart(s.history, max(position, newest.Revision)), newest.Time), to
 		k.authRevision, k.lacksTTLs, k.served = end.AuthRevision, 0, k.wanted
 		if end.Note.LacksTTLs {
@@ -239,12 +262,13 @@ func (k *Keeper) Status() model.BackupStatus {
 			s.Logged = max(s.Logged, recorded)
 		}
 	}
+	s.Evidence = model.Evidence{Damaged: k.damaged, Unread: k.check.Unread, Undecodable: k.drill.Objects.Undecodable, FilesProblem: k.filesProblem}
 	// A log starts from a snapshot, and needs another after a gap.
 	stalled := k.log == nil || !k.log.current.Load()
 	s.LogOff, s.LogFailing = k.opts.LogInterval <= 0, k.failures[opLog] != "" || stalled && k.failures[opSnapshot] != ""
 	s.Unpruned = k.unpruned
 	var failures []string
-	for _, op := range []Operation{opSnapshot, opWatch, opLog, opPrune, opVerify} {
+	for _, op := range []Operation{opSnapshot, opWatch, opLog, opPrune, opVerify, opCheck} {
 		if message := k.failures[op]; message != "" {
 			failures = append(failures, fmt.Sprintf("%s: %s", op, message))
 		}

@@ -190,7 +190,7 @@ func TestEncryption(t *testing.T) {
 	opts.VerifyInterval = time.Millisecond
 	k, stop := Keep(t, writer, opts, live.Duty())
 	AwaitLog(t, writer, live.Set("/secret", "x"))
-	if pause, err := k.DrillIfDue(t.Context(), live.Duty(), "first"); err != nil || pause != opts.VerifyInterval || k.Status().Error != "" || s.Has("drill/last.json") {
+	if pause, err := k.DrillIfDue(t.Context(), live.Duty(), "first"); err != nil || pause != opts.VerifyInterval || k.Status().Error != "" || len(s.Keys("drill/")) > 0 {
 		t.Errorf("a drill without the key gave %v and %+v", err, k.Status())
 	}
 	stop()

@@ -65,6 +65,7 @@ func (k *Keeper) prune(ctx context.Context, generation, token model.Token) (refu
 	if err != nil {
 		return nil, err
 	}
+	k.noteDamage(c)
 	// Until this generation has a backup, older ones may be all there is to go back to.
 	var plan catalog.Plan
 	_, begun := c.NewestOf(token)
@@ -81,6 +82,11 @@ func (k *Keeper) prune(ctx context.Context, generation, token model.Token) (refu
 	}
 	if refusal == nil && len(plan.Snapshots)+len(plan.Segments) > 0 {
 		klog.FromContext(ctx).V(1).Info("Pruned backups", "snapshots", len(plan.Snapshots), "segments", len(plan.Segments))
+	}
+	if c.FreesFiles(plan) {
+		if err := k.removeUnusedFiles(ctx); err != nil {
+			return nil, err
+		}
 	}
 	left := c.Without(plan)
 	if left.History(generation) == token { // Else the history has just begun.

@@ -121,6 +121,7 @@ func (k *Keeper) snapshot(ctx context.Context, from *session) (name string, err 
 	var wanted int
 	k.locked(func() { k.writing, wanted, src.AuthRevision = time.Now(), k.wanted, k.authRevision })
 	defer k.locked(func() { k.writing = time.Time{} })
+	src.Files = k.storeFiles(ctx)
 	var s catalog.Snapshot
 	err = k.attempt(ctx, opSnapshot, func() (err error) { s, err = k.repo.Write(ctx, src); return err })
 	if err != nil {

@@ -60,6 +60,8 @@ type Verified struct {
 	Keys        int64         `json:"keys"`
 	Size        int64         `json:"size"`
 	EtcdVersion model.Version `json:"etcdVersion"`
+	// Objects is zero if the data is not Kubernetes'.
+	Objects model.Decoding `json:"objects,omitzero"`
 }
 
 // Verify restores a point into a throw-away etcd, and leaves nothing behind.
@@ -74,6 +76,11 @@ func Verify(ctx context.Context, r *backup.Repository, point model.RestorePoint,
 			return err
 		}
 		v = Verified{Revision: s.Revision, Time: s.Time, Size: s.Size, EtcdVersion: s.EtcdVersion}
+		census, err := offline.Run(ctx, offline.Job{Census: &offline.Census{File: w.file(), Revision: s.Revision}}, nil)
+		if err != nil {
+			return fmt.Errorf("backup %s cannot be used: %w", rec.Base.Name, err)
+		}
+		v.Objects = census.Objects
 		if v.Keys, err = w.prove(ctx, s.Revision); err != nil {
 			return fmt.Errorf("backup %s cannot be used: %w", rec.Base.Name, err)
 		}

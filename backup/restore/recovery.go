@@ -46,6 +46,10 @@ type recovery struct {
 
 func (r recovery) run(ctx context.Context, own offline.Result) (model.Snapshot, error) {
 	end, endTime := r.catalog.End(r.history)
+	if damaged := r.catalog.DamagedEnd(r.history); damaged > max(end, own.Revision) {
+		return model.Snapshot{}, backup.Refuse("%w between the survivor, at revision %d, and the store, at revision %d: the store's further writes, up to revision %d, are in a damaged file",
+			ErrMustChoose, own.Revision, end, damaged)
+	}
 	if end == 0 {
 		return r.work.sealSurvivor(ctx, own)
 	}

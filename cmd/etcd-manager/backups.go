@@ -10,7 +10,6 @@ import (
 	"etcd-manager/backup"
 	"etcd-manager/backup/restore"
 	"etcd-manager/cmd/etcd-manager/internal/operator"
-	"etcd-manager/internal/model"
 )
 
 // backupCommands take, list, test, move and restore backups, and read the past from them.
@@ -18,16 +17,9 @@ func backupCommands(g *globals) []*cobra.Command {
 	return []*cobra.Command{
 		newBackupCommand(g), newListBackupsCommand(g), newVerifyBackupCommand(g),
 		newExportBackupCommand(g), newImportBackupCommand(g), newRestoreBackupCommand(g),
+		newReleaseBackupCommand(g), newExportFilesCommand(g), newListDrillsCommand(g),
 		newHistoryCommand(g), newShowCommand(g), newDiffCommand(g), newUsageCommand(g),
 	}
-}
-
-func newBackupCommand(g *globals) *cobra.Command {
-	return queuePlain(g, model.CommandBackup, &cobra.Command{
-		Use:     "backup",
-		Short:   "Ask the cluster for a snapshot now",
-		Example: "  etcd-manager backup --backup-store s3://backups/main --wait",
-	})
 }
 
 func (g *globals) openBackups(cmd *cobra.Command, keys backup.Encryption) (*backup.Repository, error) {
@@ -35,8 +27,19 @@ func (g *globals) openBackups(cmd *cobra.Command, keys backup.Encryption) (*back
 	if err != nil {
 		return nil, err
 	}
+	if keys.IdentityFile, err = g.stdin.file(cmd, "--backup-identity-file", keys.IdentityFile, maxKeyFile); err != nil {
+		return nil, err
+	}
 	repo, err := backup.Open(s, keys)
 	return repo, usageError(err)
+}
+
+// openToRead opens the backups with the identity file that was given, or else the node's.
+func (g *globals) openToRead(cmd *cobra.Command, identityFile string) (*backup.Repository, error) {
+	if _, err := g.openStore(cmd); err != nil {
+		return nil, err
+	}
+	return g.openBackups(cmd, backup.Encryption{IdentityFile: g.identityFile(cmd, identityFile)})
 }
 
 // inWorkspace runs work in a private temporary directory, with a progress bar

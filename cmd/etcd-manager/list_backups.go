@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -30,12 +31,21 @@ disks were put back to an earlier state.`,
 			if err != nil {
 				return err
 			}
-			backups, err := repo.List(cmd.Context())
+			backups, damaged, err := repo.ListWithDamaged(cmd.Context())
+			if err == nil && len(backups)+len(damaged) == 0 {
+				err = g.noStore(cmd)
+			}
 			if err != nil {
 				return err
 			}
+			for _, name := range damaged {
+				g.warn(cmd.ErrOrStderr(), "backup "+name+" is damaged, and cannot be restored")
+			}
 			if asJSON {
 				return printJSON(cmd.OutOrStdout(), append([]backup.Info{}, backups...))
+			}
+			if len(backups) == 0 && len(damaged) > 0 {
+				return errors.New("no backup can be restored: `etcd-manager verify-backup --all` gives the causes")
 			}
 			return g.printBackups(cmd.OutOrStdout(), backups, time.Now())
 		},
@@ -46,7 +56,7 @@ disks were put back to an earlier state.`,
 
 func (g *globals) printBackups(w io.Writer, backups []backup.Info, now time.Time) error {
 	if len(backups) == 0 {
-		fmt.Fprintln(w, "The store holds no backup.")
+		fmt.Fprintln(w, "The store holds no backup yet.")
 		return nil
 	}
 	table := text.Table(w)
@@ -68,6 +78,9 @@ func (g *globals) printBackups(w io.Writer, backups []backup.Info, now time.Time
 				forks = append(forks, *b.Fork)
 			}
 			reach += fmt.Sprintf(" (fork %d)", slices.Index(forks, *b.Fork)+1)
+		}
+		if b.Kept != "" {
+			reach += " (kept as " + b.Kept + ")"
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", b.Name, text.Age(now.Sub(b.Time)), size, cmp.Or(b.EtcdVersion.String(), "-"), revision, reach)
 	}

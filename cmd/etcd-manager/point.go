@@ -56,10 +56,7 @@ func (p *pointFlags) resolve(cmd *cobra.Command, g *globals, names []string) (*b
 	if len(names) > 0 {
 		p.Name = names[0]
 	}
-	if _, err := g.openStore(cmd); err != nil {
-		return nil, backup.Resolved{}, err
-	}
-	repo, err := g.openBackups(cmd, backup.Encryption{IdentityFile: g.identityFile(cmd, p.identityFile)})
+	repo, err := g.openToRead(cmd, p.identityFile)
 	if err != nil {
 		return nil, backup.Resolved{}, err
 	}

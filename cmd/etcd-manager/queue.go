@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -30,16 +31,21 @@ type queueFlags struct {
 	wait    bool
 	timeout time.Duration
 	lost    []string
+	lostAll bool
 	// point is what a restore goes back to.
 	point backup.Resolved
 }
 
 // bindFor adds the flags that a kind of request has.
 func (f *queueFlags) bindFor(cmd *cobra.Command, kind model.CommandKind) {
+	narrates(cmd)
 	cmd.Flags().BoolVar(&f.wait, "wait", false, "Follow the request to its end, and fail if it does")
 	cmd.Flags().DurationVar(&f.timeout, "timeout", time.Hour, "With --wait, stop waiting after this long without progress")
 	if kind.Founds() {
 		cmd.Flags().StringSliceVar(&f.lost, "lost", nil, "A `member` that is gone for good, and need not agree (repeats)")
+	}
+	if kind == model.CommandRestore {
+		cmd.Flags().BoolVar(&f.lostAll, "lost-all", false, "Every old member is gone for good, and the new ones restore without them")
 	}
 	if destroys(kind) {
 		f.bind(cmd)
@@ -62,32 +68,34 @@ func (f *queueFlags) submitTo(cmd *cobra.Command, g *globals, cluster *operator.
 	for _, name := range f.lost {
 		c.Lost = append(c.Lost, model.Name(strings.TrimSpace(name)))
 	}
-	c.Lost = slices.Compact(slices.Sorted(slices.Values(c.Lost)))
+	c.Lost, c.LostAll = slices.Compact(slices.Sorted(slices.Values(c.Lost))), f.lostAll
 	if err := f.check(cmd, g, cluster, c); err != nil {
 		return err
 	}
 	out, verb := cmd.OutOrStdout(), "Queued"
 	if f.dryRun {
 		fmt.Fprintf(out, "Would queue: %s\nNothing was changed.\n", describeRequest(c))
-		return nil
+		return printResult(cmd, requestResult{Command: c, DryRun: true})
 	}
 	c, added, err := cluster.Queue(cmd.Context(), c)
 	if err != nil {
 		return err
 	}
-	if !added {
+	if added {
+		g.recordQueued(cmd.Context(), cmd.ErrOrStderr(), c)
+	} else {
 		verb = "Already queued"
 	}
 	fmt.Fprintf(out, "%s as %s: %s\n", verb, c.ID, describeRequest(c))
 	if !f.wait {
 		g.say(out, "`etcd-manager list-commands` shows its progress and result.")
-		return nil
+		return printResult(cmd, requestResult{Command: c})
 	}
 	message, err := f.follow(cmd, g, cluster, c)
 	if err == nil {
 		g.say(out, "Done: "+message)
 	}
-	return err
+	return cmp.Or(err, g.printEnded(cmd, cluster.Files, c))
 }
 
 // follow shows a request's progress until it ends, and returns the message of its success.
@@ -158,6 +166,12 @@ func describeRequest(c model.Command) string {
 	}
 	if c.Objects.What != "" {
 		words = append(words, c.Objects.What)
+	}
+	if c.Kind == model.CommandKeep {
+		words = []string{string(model.CommandBackup), "--keep", c.Keep}
+	}
+	if c.LostAll {
+		words = append(words, "--lost-all")
 	}
 	if c.SurvivorOnly {
 		words = append(words, "--survivor-only")

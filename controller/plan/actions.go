@@ -139,8 +139,11 @@ type (
 	Queue struct{ Command model.Command }
 	// ReportResult begins or ends the step's command.
 	ReportResult struct{ Result model.CommandResult }
-	// Backup takes a snapshot, beside the loop.
-	Backup struct{ Job model.JobID }
+	// Backup takes a snapshot, beside the loop. One with a name in Keep is kept from retention.
+	Backup struct {
+		Job  model.JobID
+		Keep string
+	}
 )
 
 func (Wait) Kind() model.StepKind            { return model.StepWait }

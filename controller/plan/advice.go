@@ -48,11 +48,11 @@ func (p *planner) restoreAdvice(lost []model.Name) string {
 	switch {
 	case !p.Store.Known || !p.Store.Surveyed:
 		// That no backup is known must not send anyone to reset.
-		return fmt.Sprintf("run `etcd-manager restore-backup latest%s`", flags)
+		return fmt.Sprintf("run `etcd-manager restore-backup latest%s`", p.restoreFlags(lost))
 	case p.Store.Backups.Newest == "":
 		return fmt.Sprintf("bring back the old volumes, or run `etcd-manager reset%s` to start empty", flags)
 	}
-	return fmt.Sprintf("run `etcd-manager restore-backup latest%s` (the newest backup is %s), or `etcd-manager reset%[1]s` to start empty", flags, p.Store.Backups.Newest)
+	return fmt.Sprintf("run `etcd-manager restore-backup latest%s` (the newest backup is %s), or `etcd-manager reset%s` to start empty", p.restoreFlags(lost), p.Store.Backups.Newest, flags)
 }
 
 func foreignAdvice(conflict string) string {

@@ -72,6 +72,8 @@ func (p *planner) serve(c *model.Command) *Step {
 		}
 		return cmp.Or(p.backUp(model.RuleCommand, model.JobID(c.ID), "taking a backup"),
 			finish(c, model.CommandSucceeded, "took backup %s", p.Self.Backup.Backup))
+	case model.CommandKeep:
+		return p.keepBackup(c)
 	case model.CommandRestoreObjects, model.CommandFlush:
 		return p.serveBesideLoop(c)
 	case model.CommandDefrag:
@@ -86,6 +88,22 @@ func (p *planner) serve(c *model.Command) *Step {
 		return p.removeMembers(c)
 	}
 	return finish(c, model.CommandFailed, "this release does not know the command %q: upgrade the daemons", c.Kind)
+}
+
+// keepBackup refuses while a manager votes whose retention knows of no kept backups.
+func (p *planner) keepBackup(c *model.Command) *Step {
+	id := model.JobID(c.ID)
+	switch job, older := p.Self.Backup, model.Union(p.olderVoters(), p.OutsideVoters(p.cluster)); {
+	case job.Succeeded(id):
+		return finish(c, model.CommandSucceeded, "took backup %s, and keeps it as %s", job.Backup, c.Keep)
+	case job.ID == id && job.Error != "":
+		return finish(c, model.CommandFailed, "%s", job.Error)
+	case job.Running():
+		return waitStep(model.RuleCommand, "taking a backup")
+	case len(older) > 0:
+		return finish(c, model.CommandFailed, "the manager of %s is kOps' own or too old for --keep, and would prune the backup: upgrade it", model.JoinNames(older))
+	}
+	return step(Backup{Job: id, Keep: c.Keep}, model.RuleCommand, "taking a backup")
 }
 
 func (p *planner) replaceMember(c *model.Command) *Step {

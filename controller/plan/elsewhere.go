@@ -32,7 +32,8 @@ func quorumElsewhere(p *planner) *Step {
 			unseen, patience = append(unseen, name), model.RenewalLimit
 		}
 	}
-	if report.Renewed {
+	// A quorum misses nobody, and so reports seldom, if only new members are here.
+	if report.Renewed || len(unseen) == len(report.Roster.Voters) {
 		patience = model.RenewalLimit
 	}
 	switch {

@@ -61,6 +61,8 @@ func (p *planner) leaveToQuorum(c *model.Command) *Step {
 		return nil
 	case c.Kind == model.CommandRecover && p.quorumReports():
 		return finish(c, model.CommandFailed, "there is nothing to recover, since %s", s.Reason)
+	case c.LostAll && p.quorumReports():
+		return finish(c, model.CommandFailed, "the old members are not lost, since %s", s.Reason)
 	}
 	return s
 }
@@ -83,6 +85,9 @@ func (p *planner) awaitStart(c *model.Command) *Step {
 func (p *planner) foundFor(c *model.Command, superseded bool) *Step {
 	r, begun := ruleOf(c.Kind), p.agreementOpen()
 	if !begun {
+		if against := p.againstLostAll(); c.LostAll && against != "" {
+			return finish(c, model.CommandFailed, "%s", against)
+		}
 		if s := p.awaitOutsideVoters(c, superseded); s != nil {
 			return s
 		}
@@ -104,7 +109,7 @@ func (p *planner) foundFor(c *model.Command, superseded bool) *Step {
 	if p.spec.MemberCount == 0 {
 		return p.lacksSpec(r)
 	}
-	e := p.Electorate(c.Lost)
+	e := p.Electorate(p.lostBy(c))
 	e.Terms.Hold = true
 	if s := p.lacksMajority(r, e); s != nil {
 		if superseded {
@@ -119,7 +124,7 @@ func (p *planner) foundFor(c *model.Command, superseded bool) *Step {
 	if s := p.claim(); s != nil {
 		return s
 	}
-	m := motion{rule: r, hold: true, lost: c.Lost}
+	m := motion{rule: r, hold: true, lost: p.lostBy(c)}
 	// A proposal that may have been chosen is finished, whatever else would be due.
 	if _, bound := latestProposal(p.voted()); !bound && c.Kind != model.CommandRecover {
 		if s := p.prepare(c); s != nil {
@@ -154,7 +159,9 @@ func (p *planner) olderVoters() []model.Name {
 func (p *planner) awaitOutsideVoters(c *model.Command, superseded bool) *Step {
 	outside := p.OutsideVoters(p.cluster)
 	if p.cluster == nil {
-		outside = slices.DeleteFunc(outside, func(n model.Name) bool { return slices.Contains(c.Lost, n) || slices.Contains(p.Census.Deleted, n) })
+		outside = slices.DeleteFunc(outside, func(n model.Name) bool {
+			return slices.Contains(p.lostBy(c), n) || slices.Contains(p.Census.Deleted, n)
+		})
 	}
 	if len(outside) == 0 {
 		return nil

@@ -57,7 +57,7 @@ func (w *world) minorityIsAsked() {
 		w.round()
 	}
 	majority := filter(voters, func(n *node) bool { return n != alone })
-	w.do(pick(w, "recover", "reset", "restore-backup latest") + joined(majority, " --lost "))
+	w.do(pick(w, "recover", "reset", "restore-backup latest", "restore-backup latest --lost-all") + joined(majority, " --lost "))
 	for range 60 {
 		w.round()
 		w.write()

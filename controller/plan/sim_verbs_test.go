@@ -87,7 +87,9 @@ func (w *world) operate(verb string, args []string) bool {
 		if args[0] == "latest" {
 			args[0] = w.store.resolveLatest()
 		}
-		w.ask(model.Command{Kind: kind, Restore: model.RestorePoint{Backup: args[0]}, Lost: names(args[1:])})
+		w.ask(model.Command{Kind: kind, Restore: model.RestorePoint{Backup: args[0]}, Lost: names(args[1:]), LostAll: slices.Contains(args, "--lost-all")})
+	case "keep-backup":
+		w.ask(model.Command{Kind: kind, Keep: "kept"})
 	case "restore-to-time":
 		w.ask(model.Command{Kind: model.CommandRestore, Restore: model.RestorePoint{Backup: w.store.newestBackup(), Until: w.now}})
 	case "log": // The leader's writes reach the store.

@@ -67,6 +67,11 @@ func (p *planner) warnings() (all []string) {
 		for _, w := range r.Warnings {
 			add(string(r.Name) + ": " + w)
 		}
+		if r.Backups != nil {
+			for _, w := range r.Backups.Warnings() {
+				add(string(r.Name) + ": " + w)
+			}
+		}
 	}
 	return all
 }

@@ -36,6 +36,17 @@ func commandID(dir, key string) model.CommandID {
 	return id
 }
 
+// lostAllKind is the stored kind of a restore with LostAll. An older manager would ignore the
+// field, and restore over a cluster that serves; this kind it refuses.
+const lostAllKind model.CommandKind = "restore-backup-lost-all"
+
+func asQueued(c model.Command) model.Command {
+	if c.Kind == model.CommandRestore && c.LostAll {
+		c.Kind = lostAllKind
+	}
+	return c
+}
+
 func checkCommand(c model.Command) error {
 	if err := checkID(c.ID); err != nil {
 		return err
@@ -50,6 +61,8 @@ func checkCommand(c model.Command) error {
 		if c.Restore.Backup == "" || c.Restore.Revision < 0 {
 			return errors.New("a restore must name a backup, and no negative revision")
 		}
+	case model.CommandKeep:
+		return model.CheckKeptName(c.Keep)
 	case model.CommandReplaceMember:
 		if len(c.Members) != 1 {
 			return errors.New("replace-member must name one member")
@@ -95,7 +108,7 @@ func (f *Files) Queue(ctx context.Context, c model.Command) (model.Command, erro
 			return c, fmt.Errorf("command %s: %w", c.ID, store.ErrExists)
 		}
 	}
-	err := save(ctx, f, f.create, commandKey(commandsDir, c.ID), c)
+	err := save(ctx, f, f.create, commandKey(commandsDir, c.ID), asQueued(c))
 	if !given && errors.Is(err, store.ErrExists) {
 		err = nil // Only a retry of this very write can have taken a random ID.
 	}
@@ -119,6 +132,9 @@ func decodeCommand(name, key string, data []byte) (c model.Command, err error) {
 			return model.Command{}, err
 		}
 		c.Result, c.Upstream = nil, false
+		if c.Kind == lostAllKind {
+			c.Kind, c.LostAll = model.CommandRestore, true
+		}
 		if err = checkCommand(c); err == nil && c.ID != commandID(commandsDir, key) {
 			err = fmt.Errorf("it holds the command %s", c.ID)
 		}

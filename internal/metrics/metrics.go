@@ -81,7 +81,7 @@ func (r *Registry) Cluster(name string, status func() model.Status) *Cluster {
 	for _, result := range []model.CallResult{model.CallOK, model.CallError} {
 		c.counter(attachAttempts, string(result))
 	}
-	for _, op := range []string{"snapshot", "log", "prune", "verify"} {
+	for _, op := range []string{"snapshot", "log", "prune", "verify", "check"} {
 		c.counter(backupRuns, op)
 		c.counter(backupFailures, op)
 	}
@@ -169,7 +169,7 @@ func (c *Cluster) Step(kind model.StepKind, rule model.Rule, err error) {
 	}
 }
 
-// Backup counts one snapshot, log, prune or verify operation.
+// Backup counts one snapshot, log, prune, verify or check operation.
 func (c *Cluster) Backup(op string, err error) {
 	op = c.bounded(op)
 	c.counter(backupRuns, op).Inc()

@@ -87,6 +87,8 @@ func statusGauges() []statusGauge {
 		plain("backup_restorable_from_timestamp_seconds", "Start of the unbroken span that can be restored; 0 if none is known.", func(s model.Status) float64 { return unix(s.Backup.From) }),
 		plain("backup_restorable_to_timestamp_seconds", "End of that span; 0 if none is known.", func(s model.Status) float64 { return unix(s.Backup.To) }),
 		plain("backup_last_verified_timestamp_seconds", "When a restore drill last passed; 0 if none is known.", func(s model.Status) float64 { return unix(s.Backup.Verified) }),
+		plain("backup_damaged_files", "Snapshots and log segments that a check has marked as damaged.", func(s model.Status) float64 { return float64(s.Backup.Damaged) }),
+		plain("backup_undecodable_objects", "Objects that the last drill could not decode.", func(s model.Status) float64 { return float64(s.Backup.Undecodable) }),
 
 		known("certificate_expiry_timestamp_seconds", "When the first of this node's certificates, its signing CAs and init-pki's client.crt expires; absent without TLS.", unix, func(s model.Status) time.Time { return self(s).CertExpiry }),
 	}

@@ -20,6 +20,7 @@ type BackupStatus struct {
 	LogFailing bool `json:"logFailing,omitempty"`
 	// Verified is when a restore drill last passed.
 	Verified time.Time `json:"verified,omitzero"`
+	Evidence
 	// Error is the current failure of snapshots, log, retention or drill.
 	Error string `json:"error,omitempty"`
 	// Unpruned is the refusal by which a lock, or a key that may not delete, keeps expired backups. It is no failure.

@@ -23,6 +23,8 @@ const (
 	CommandRestoreObjects CommandKind = "restore-objects"
 	CommandCompact        CommandKind = "compact"
 	CommandMoveLeader     CommandKind = "move-leader"
+	// CommandKeep is a backup that retention leaves alone. An older manager would take a field for a plain backup.
+	CommandKeep CommandKind = "keep-backup"
 	// CommandFlush has the store catch up with etcd, so that a restore-objects can be planned.
 	CommandFlush CommandKind = "flush-log"
 )
@@ -48,6 +50,10 @@ type Command struct {
 	Restore RestorePoint `json:"restore,omitzero"`
 	// Lost names members that the operator declares gone for good.
 	Lost []Name `json:"lost,omitempty"`
+	// LostAll has a restore take every last known voter that does not answer for lost.
+	LostAll bool `json:"lostAll,omitempty"`
+	// Keep is the name of a kept backup.
+	Keep string `json:"keep,omitempty"`
 	// SurvivorOnly has a recovery give up the writes that only the store holds.
 	SurvivorOnly bool `json:"survivorOnly,omitempty"`
 	// Members are those to replace (one) or to remove.

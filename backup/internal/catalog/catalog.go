@@ -26,7 +26,12 @@ type Snapshot struct {
 	Version  model.Version
 	// Order is Time, unless its writer saw a backup with a later date. It is then just after that.
 	Order time.Time
-	rank  time.Time
+	// Kept is the label under which retention leaves it alone, if any.
+	Kept string
+	// Files is the last whole set of included files, and PartialFiles a later one that lacks a path.
+	Files, PartialFiles FileSet
+
+	rank time.Time
 }
 
 // Foreign reports whether kOps' etcd-manager took the snapshot.
@@ -62,6 +67,10 @@ type Catalog struct {
 	Hollow    []string   // Names with metadata but no data, oldest first.
 	Leftovers []Leftover
 	Logs      map[model.Token][]Run
+	// Damaged and DamagedSegments are what a check has marked so. Snapshots and Logs lack them.
+	Damaged         []Snapshot
+	DamagedSegments []Segment
+	Verdicts        Verdicts
 	// Touched is when a snapshot's folder was last written, by the store's own clock.
 	Touched time.Time
 
@@ -70,7 +79,7 @@ type Catalog struct {
 
 // New reads listings, each in key order. It passes over stray files.
 func New(snapshots, log []store.Object) *Catalog {
-	c := &Catalog{Logs: map[model.Token][]Run{}}
+	c := &Catalog{Logs: map[model.Token][]Run{}, Verdicts: verdictsIn(snapshots, log)}
 	for len(snapshots) > 0 {
 		name, _, _ := strings.Cut(snapshots[0].Key, "/")
 		n := 1
@@ -81,10 +90,13 @@ func New(snapshots, log []store.Object) *Catalog {
 		snapshots = snapshots[n:]
 	}
 	for _, o := range log {
-		if s, ok := parseSegment(o.Key); ok {
+		if s, ok := parseSegment(o.Key); ok && c.Verdicts[o.Key].Damaged {
+			c.DamagedSegments = append(c.DamagedSegments, s)
+		} else if ok {
 			c.addSegment(s)
 		}
 	}
+	c.addOrphanedVerdicts(log)
 	c.arrangeHistories()
 	c.Arrange(nil)
 	return c
@@ -118,14 +130,21 @@ func (c *Catalog) addFolder(name string, objects []store.Object) {
 	s.Encrypted = !has(name+"/"+plainMeta) && (has(name+"/"+encryptedMeta) || has(name+"/"+encryptedData))
 	s.Size = sizes[s.DataKey()]
 
+	s, marks := s.withMarks(objects)
+
 	left := []string{s.PendingKey()}
 	switch {
+	case has(s.MetaKey()) && has(s.DataKey()) && c.Verdicts[s.Subject()].Damaged:
+		c.Damaged = append(c.Damaged, s)
 	case has(s.MetaKey()) && has(s.DataKey()):
 		c.Snapshots = append(c.Snapshots, s)
 	case has(s.MetaKey()):
 		c.Hollow = append(c.Hollow, name)
+	case s.Kept != "" && has(s.DataKey()): // Someone else has removed its metadata.
 	case has(s.PendingKey()) || !s.Foreign():
-		left = []string{s.DataKey(), s.OrderKey(), s.FactsKey(), s.PendingKey()}
+		left = slices.Concat([]string{s.DataKey(), s.OrderKey()}, marks, []string{s.FactsKey(), s.PendingKey()})
+	case !has(s.DataKey()):
+		left = marks
 	}
 	left = slices.DeleteFunc(left, func(key string) bool { return !has(key) })
 	if len(left) > 0 {
@@ -183,6 +202,9 @@ func (c *Catalog) Encrypted() bool {
 	s, ok := c.NewestWhere(func(s Snapshot) bool { return s.Token != "" })
 	if !ok {
 		s, _ = c.Latest()
+	}
+	if slices.ContainsFunc(c.Damaged, func(d Snapshot) bool { return d.Encrypted && d.Order.After(s.Order) }) {
+		return true
 	}
 	if end := c.LogEnd(s.Token); end > s.Revision {
 		segments, _ := c.Cover(s.Token, end-1, end)
@@ -274,8 +296,11 @@ func (c *Catalog) SpanStart(token model.Token, revision int64) time.Time {
 
 // HighestRevision is the highest that any snapshot or segment shows.
 func (c *Catalog) HighestRevision() (highest int64) {
-	for _, s := range c.Snapshots {
+	for _, s := range slices.Concat(c.Snapshots, c.Damaged) {
 		highest = max(highest, s.Revision)
+	}
+	for _, s := range c.DamagedSegments {
+		highest = max(highest, s.Last)
 	}
 	for token := range c.Logs {
 		highest = max(highest, c.LogEnd(token))

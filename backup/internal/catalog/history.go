@@ -53,6 +53,9 @@ func (c *Catalog) arrangeHistories() {
 	for _, s := range c.Snapshots {
 		note(s.Token)
 	}
+	for _, s := range c.Damaged {
+		note(s.Token)
+	}
 	for history := range c.Logs {
 		note(history)
 	}

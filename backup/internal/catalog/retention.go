@@ -28,6 +28,7 @@ const (
 	Daily    Reason = "daily"
 	Newest   Reason = "newest"
 	Verified Reason = "verified"
+	Kept     Reason = "kept"
 	Left     Reason = "the end of a history that was left"
 	LogBase  Reason = "the log starts here"
 )
@@ -85,11 +86,34 @@ func (c *Catalog) Retain(p Policy, now time.Time) Plan {
 		}
 	}
 	for _, s := range c.Snapshots {
-		if plan.Keep[s.Name] == "" {
+		if s.Kept != "" {
+			plan.Keep[s.Name] = Kept
+		} else if plan.Keep[s.Name] == "" {
 			plan.Snapshots = append(plan.Snapshots, s)
 		}
 	}
+	c.expireDamaged(&plan, p, now)
 	return plan
+}
+
+// expireDamaged lets a damaged file go no sooner than a sound one would: it may yet be mended,
+// or be read by hand. It never takes a sound snapshot's place.
+func (c *Catalog) expireDamaged(plan *Plan, p Policy, now time.Time) {
+	current, ok := c.NewestOf(p.Current)
+	if !ok || len(c.Damaged)+len(c.DamagedSegments) == 0 {
+		return
+	}
+	due := thin(slices.Concat(c.Snapshots, c.Damaged), p, now)
+	for _, s := range c.Damaged {
+		if due[s.Name] == "" && s.Kept == "" && now.Sub(s.Time) > p.Log && s.Order.Before(current.Order) {
+			plan.Snapshots = append(plan.Snapshots, s)
+		}
+	}
+	for _, s := range c.DamagedSegments {
+		if now.Sub(s.LastTime) > p.Log && (s.Token != p.Current || s.Last <= current.Revision) {
+			plan.Segments = append(plan.Segments, s)
+		}
+	}
 }
 
 // redate gives a second reading of snapshots that are dated before one that they follow, as

@@ -27,6 +27,7 @@ type Job struct {
 	Finish  *Finish
 	Install *Install
 	Hash    *Hash
+	Census  *Census
 }
 
 // Result describes the database that a job left.
@@ -49,6 +50,8 @@ type Result struct {
 	// Hash and Changes are the answer of a Hash job.
 	Hash    uint32
 	Changes segment.Digest
+	// Objects is the answer of a Census.
+	Objects model.Decoding
 }
 
 // Failure is a job's own verdict on its input, as opposed to an interruption.
@@ -88,6 +91,8 @@ func do(text string) (Result, error) {
 		return job.Install.run()
 	case job.Hash != nil:
 		return job.Hash.run()
+	case job.Census != nil:
+		return job.Census.run()
 	}
 	return Result{}, errors.New("the job is empty")
 }

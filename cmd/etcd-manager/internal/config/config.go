@@ -109,6 +109,7 @@ type Cluster struct {
 	BackupRecipients   []string
 	BackupIdentityFile string
 	BackupUnencrypted  bool
+	BackupIncludes     []string // As the host has them.
 	AutoRecover        bool
 
 	// The hooks are secrets, so they are never encoded.

@@ -139,6 +139,7 @@ func clusterSettings(c *Cluster) []group {
 			{"backup-recipient", kindRepeated, "", "age public key to which backups are encrypted", each(&c.BackupRecipients, parseRecipient)},
 			{"backup-identity-file", kindPath, "", "File of age private keys that decrypt backups", one(&c.BackupIdentityFile, parsePath)},
 			{"backup-unencrypted", kindBool, "", "Write plain backups although there is an identity file, or the store's are encrypted", one(&c.BackupUnencrypted, parseBool)},
+			{"backup-include", kindRepeated, "", "File or folder of the host to keep with the backups, encrypted; at most 8 MiB and 2,000 files in all", each(&c.BackupIncludes, parseInclude)},
 		}},
 		{"Hooks", []setting{
 			{"heartbeat-url", kindText, "", "Secret URL that is called each minute while the cluster is healthy and its backups are fresh", one(&c.HeartbeatURL, hook.ParseURL)},

@@ -61,7 +61,7 @@ func (c *Cluster) validate() error {
 	case mixesSchemes(c.PeerTemplates):
 		return errors.New("--peer-urls mixes http and https, which leaves etcd open: use one scheme")
 	}
-	return cmp.Or(c.validateKubeadm(), c.validateVolumes())
+	return cmp.Or(c.validateKubeadm(), c.validateIncludes(), c.validateVolumes())
 }
 
 func mixesSchemes(list []URLTemplate) bool {

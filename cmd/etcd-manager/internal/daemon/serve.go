@@ -110,6 +110,7 @@ func (n *node) controllerOptions(p place, m *member.Member, names *names, t *pee
 			Interval: cfg.BackupInterval, LogInterval: cfg.ChangeLogInterval, LogRetention: cfg.ChangeLogRetention,
 			HourlyRetention: cfg.HourlyRetention, DailyRetention: cfg.DailyRetention, VerifyInterval: cfg.VerifyInterval,
 			Secret: n.authority.Secret(backup.FingerprintSecret), WorkDir: m.DrillDir(), Env: n.daemon.Env, KeepAll: n.restoreQueued,
+			Include: n.daemon.Included(cfg), IncludeSecret: n.includeSecret(),
 			OnResult: func(op keeper.Operation, err error) { n.metrics.Backup(string(op), err); wake.Send() },
 		}),
 		OnPeers: func(answered int) {

@@ -97,6 +97,7 @@ func (e *exam) run(ctx context.Context) {
 	e.checkPeers(ctx)
 	e.checkHooks()
 	e.checkStore(ctx)
+	e.checkIncludes()
 	e.checkEtcd(ctx)
 }
 

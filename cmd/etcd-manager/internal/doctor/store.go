@@ -42,6 +42,7 @@ func (e *exam) checkStore(ctx context.Context) {
 	}
 	e.checkAccess(ctx, s)
 	e.checkBackups(ctx, s)
+	e.checkProtection(ctx, s)
 	for _, warning := range view.Warnings {
 		e.add(Warn, check, warning, "remove that file from the store")
 	}

@@ -31,6 +31,9 @@ func (c *Cluster) Check(command model.Command) (warnings []string, err error) {
 	if c.status == nil {
 		return append(warnings, c.noStatus+", so the request was not checked against the cluster"), nil
 	}
+	if older := c.status.OlderVoters(); command.Kind == model.CommandKeep && len(older) > 0 {
+		return nil, fmt.Errorf("the manager of %s is too old for --keep, or has not said, and would prune the backup: upgrade it, or save one with `etcd-manager export-backup latest snapshot.db`", model.JoinNames(older))
+	}
 	if !c.current() {
 		warnings = append(warnings, c.lastReport()+" is out of date: the request waits up to a day for a manager")
 	}
@@ -171,7 +174,9 @@ func (c *Cluster) checkProtocol(command model.Command) error {
 		}
 	}
 	switch survivor := c.held(command.Lost); {
-	case !command.Restore.Until.IsZero() && len(voters) > 0:
+	case command.LostAll && len(answering) > 0 && c.current() && c.status.Verdict == model.Down:
+		return fmt.Errorf("the manager of %s is too old for --lost-all: upgrade it, or name each member with --lost", model.JoinNames(answering))
+	case !command.Restore.Until.IsZero() && !command.LostAll && len(voters) > 0:
 		return fmt.Errorf("the change log is encrypted, and the manager of %s is too old to resolve --to-time itself, or has not said: give --backup-identity-file, or use --to-revision", model.JoinNames(voters))
 	case command.Kind == model.CommandRecover && !command.SurvivorOnly && len(answering) > 0 && c.status.Verdict == model.Down && survivor > 0 && c.stored.To > survivor:
 		return fmt.Errorf("only the store holds %s, and the manager of %s is too old to replay them: upgrade it, or run `etcd-manager restore-backup latest%s`; --survivor-only gives them up",

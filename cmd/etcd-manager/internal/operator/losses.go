@@ -53,7 +53,9 @@ func (c *Cluster) Losses(command model.Command, point backup.Resolved) (lines []
 			model.JoinNames(command.Members), c.UpToNow())}
 	}
 	lines = append(lines, c.state(command.Lost)...)
-	if len(command.Lost) > 0 {
+	if command.LostAll {
+		lines = append(lines, "You declare every old member gone for good: any that are still running elsewhere could serve a second cluster.")
+	} else if len(command.Lost) > 0 {
 		lines = append(lines, fmt.Sprintf("You declare %s gone for good: one that is still running elsewhere could serve a second cluster.", model.JoinNames(command.Lost)))
 	}
 	return append(lines, "Backups are kept, and data that is given up is moved aside on its disk.")

@@ -65,7 +65,7 @@ func unknownQuorum(cause error) error {
 
 // overrules reports whether a command takes for gone what a report shows to serve.
 func overrules(command model.Command, report model.Status) bool {
-	return report.Verdict != model.Down && (command.Kind == model.CommandRecover || len(servingAmong(command.Lost, report)) > 0)
+	return report.Verdict != model.Down && (command.Kind == model.CommandRecover || command.LostAll || len(servingAmong(command.Lost, report)) > 0)
 }
 
 func servingAmong(names []model.Name, report model.Status) (serving []model.Name) {
@@ -89,6 +89,9 @@ func (c *Cluster) stillServes(command model.Command) error {
 	fact := fmt.Sprintf("cluster %s still has a quorum, as %s has just reported", c.status.Cluster, c.status.ReportedBy)
 	if serving := servingAmong(command.Lost, *c.status); len(serving) > 0 {
 		fact += fmt.Sprintf(", and %s of --lost serve in it", model.JoinNames(serving))
+	}
+	if command.LostAll {
+		return fmt.Errorf("%s: its members are not lost, so nothing was changed; to rehearse, use a copy of the store", fact)
 	}
 	if command.Kind != model.CommandRecover {
 		return fmt.Errorf("%s: nothing was changed; leave out of --lost the members that serve", fact)

@@ -42,6 +42,7 @@ func TestAQuorumThatStillReportsIsNotOverruled(t *testing.T) {
 		"last words":                 {situation: situation{cIsDead, upgraded}, command: recovery, next: renewed, after: 2, ends: 17},
 		"old by our clock":           {situation: situation{stale}, command: recovery, next: renewed, after: 20, ends: 20, want: "refused: still has a quorum"},
 		"lost, but serving":          {command: withoutC, next: renewed, after: 5, ends: 5, want: "refused: c of --lost"},
+		"all lost, but serving":      {command: model.Command{Kind: model.CommandRestore, LostAll: true}, next: renewed, after: 5, ends: 5, want: "refused: are not lost"},
 		"lost, and dead":             {situation: situation{cIsDead}, command: withoutC},
 		"lost, and just dead":        {command: withoutC, next: cIsDead, after: 5, ends: 5},
 		"an outage is no silence":    {command: recovery, outage: true, ends: 68, want: "refused: outage"},

@@ -114,7 +114,7 @@ func Expired(c model.Command, now time.Time) bool {
 
 func sameRequest(a, b model.Command) bool {
 	return a.Kind == b.Kind && a.Restore.Backup == b.Restore.Backup && a.Restore.Revision == b.Restore.Revision && a.Restore.Until.Equal(b.Restore.Until) &&
-		a.MemberCount == b.MemberCount && a.SurvivorOnly == b.SurvivorOnly && a.Objects.Digest == b.Objects.Digest &&
+		a.MemberCount == b.MemberCount && a.SurvivorOnly == b.SurvivorOnly && a.LostAll == b.LostAll && a.Keep == b.Keep && a.Objects.Digest == b.Objects.Digest &&
 		slices.Equal(a.Lost, b.Lost) && slices.Equal(a.Members, b.Members)
 }
 

@@ -55,6 +55,9 @@ func NewAnswer(s model.Status, source Source, now time.Time) Answer {
 	if source == FromNode {
 		next = "read this manager's log"
 	}
+	if source == FromStore && age > 0 && s.Backup.Newest != "" {
+		a.Warnings = append(slices.Clip(a.Warnings), "only if every member is gone for good: start new ones, and run `etcd-manager restore-backup latest --lost-all`")
+	}
 	a.Degrade(model.FlawStaleReport, doubt)
 	a.Summary = fmt.Sprintf("%s: %s (it was %s: %s)", doubt, next, s.Verdict, s.Summary)
 	return a

@@ -1,8 +1,11 @@
 package main
 
 import (
+	"bytes"
+	"io"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -65,6 +68,13 @@ func TestAdoptPrintsAConfigThatRunsTheSameMember(t *testing.T) {
 	}
 	d, err := config.Parse("printed", []byte(stdout))
 	need.NoError(t, err)
+	manifest, err := os.ReadFile(adopt[1])
+	need.NoError(t, err)
+	var asJSON strings.Builder
+	execute(t.Context(), slices.Concat([]string{"adopt", "-", "--json"}, adopt[2:]), bytes.NewReader(manifest), &asJSON, io.Discard)
+	if same, err := config.Parse("printed", []byte(asJSON.String())); err != nil || !reflect.DeepEqual(same.Clusters, d.Clusters) {
+		t.Errorf("%v: the JSON is another config:\n%s", err, &asJSON)
+	}
 	c := d.Clusters[0]
 	urls := c.URLs(c.KubeadmMember, c.Address)
 	got := slices.Concat([]string{string(c.KubeadmMember), c.DataDir, c.PKIDir, urls.Local}, urls.ListenClient, urls.ListenPeer, urls.Client, urls.Peer, c.EtcdEnv)

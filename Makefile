@@ -9,10 +9,11 @@ SYSTEM = $(shell go list ./test/...)
 # RACE=1 runs the unit tests under the race detector, which needs a C compiler.
 RACE ?=
 BENCH ?= .
+VM ?= .
 SOAK_DURATION ?= 30m
 SOAK_MEMBERS ?= 3
 
-.PHONY: build run test test-quick test-unit test-system lint e2e bench soak fuzz dist image clean
+.PHONY: build run test test-quick test-unit test-system lint e2e vm-test bench soak fuzz dist image clean
 
 build:
 	go build -ldflags '-s -w -X main.version=$(VERSION)' -o bin/etcd-manager ./cmd/etcd-manager
@@ -44,6 +45,11 @@ lint:
 
 e2e:
 	test/suites/e2e/run.sh
+
+# With CI set, a test that lacks a program fails instead of skipping.
+vm-test: export PATH := $(PATH):$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/etcd-manager-test/tools/bin
+vm-test:
+	VM_TEST=1 CI=true go test ./test/suites/vm -run '$(VM)' -count 1 -v -timeout 3h
 
 # -v shows what is skipped, and why. The table and the chart are made even if a target is missed.
 bench: export PATH := $(PATH):$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/etcd-manager-test/tools/bin

@@ -3,6 +3,8 @@ package restore
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -23,6 +25,10 @@ func TestAClusterOnALockedBucketWithAKeyThatMayNotDelete(t *testing.T) {
 	client := c.Client()
 	awaitStored(c, rig.Put(t, client, "/k/a", "kept"))
 
+	// Other checks may fail, since the daemon holds the ports.
+	if out, err := rig.Command(t.Context(), rig.Env(c.Env...), slices.Insert(n.Argv(), 1, "doctor")...); !strings.Contains(fmt.Sprint(out, err), "can be read and written; the key may not delete") {
+		t.Errorf("doctor: %v\n%s", err, out)
+	}
 	c.Run("pause")
 	name := takeBackup(c)
 	n.Await(rig.That("it is paused", func(s model.Status) bool { return s.Paused }))
@@ -45,7 +51,7 @@ func TestAClusterOnALockedBucketWithAKeyThatMayNotDelete(t *testing.T) {
 		t.Errorf("warnings: %q", restored.Warnings)
 	}
 	need.Eventually(t, rig.Patience, "the store to show that", func(context.Context) error {
-		out, err := c.Try("status")
+		out, err := c.Try("status", "--json")
 		if err == nil && (!strings.Contains(out, string(restored.Generation)) || !strings.Contains(out, "may not delete")) {
 			err = errors.New(out)
 		}

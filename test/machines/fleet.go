@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"net/netip"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -132,7 +133,7 @@ func (c *Cluster) WithRole(role model.Role) *Node {
 // Endpoints are the nodes' client URLs.
 func (c *Cluster) Endpoints(nodes ...*Node) (urls []string) {
 	for _, n := range nodes {
-		urls = append(urls, "https://"+n.HostPort(c.ClientPort))
+		urls = append(urls, "https://"+netip.AddrPortFrom(n.PeerAddress, uint16(c.ClientPort)).String())
 	}
 	return urls
 }

@@ -66,7 +66,7 @@ func newNetwork(t testing.TB) *Network {
 	})
 	n.HTTP = &http.Client{Transport: &http.Transport{DialContext: n.DialContext, DisableKeepAlives: true}}
 	n.script(n.hub, "ip -batch -", "link set lo up", "link add name br0 address "+mac(netip.MustParseAddr(Gateway))+" type bridge",
-		"address add "+Gateway+"/24 dev br0", "link set br0 up")
+		"address add "+Gateway+"/24 dev br0", fmt.Sprintf("address add %s/64 dev br0 nodad", sixOf(netip.MustParseAddr(Gateway))), "link set br0 up")
 	return n
 }
 

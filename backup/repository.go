@@ -39,6 +39,8 @@ type Repository struct {
 	// keys are the public keys that were given, and identityKeys those of the identities.
 	keys, identityKeys []string
 	plain              bool
+	// onStored, if set, hears of each key that put has written.
+	onStored func(key string)
 }
 
 // Encryption is the keys of a Repository.
@@ -154,6 +156,9 @@ func (r *Repository) put(ctx context.Context, key string, body io.Reader) error 
 	defer cancel()
 	if err := r.store.Put(ctx, key, body); err != nil {
 		return fmt.Errorf("writing %s: %w", key, err)
+	}
+	if r.onStored != nil {
+		r.onStored(key)
 	}
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"etcd-manager/backup/keeper"
+	"etcd-manager/backup/mirror"
 	"etcd-manager/controller/plan"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/wait"
@@ -35,6 +36,7 @@ type backups struct {
 func (b *backups) follow(ctx context.Context, o *plan.Observation, duties plan.Duties) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	defer b.followWithCopies(ctx, o.Store)
 	if b.stop != nil && (!duties.KeepsBackingUp || b.token != o.Token()) {
 		b.stop()
 		b.stop = nil
@@ -58,6 +60,15 @@ func (b *backups) follow(ctx context.Context, o *plan.Observation, duties plan.D
 		}
 		wait.KeepRunning(ctx, func(ctx context.Context) { b.opts.Keeper.Run(ctx, duty) })
 	})
+}
+
+// followWithCopies gives the copies to whoever takes the backups. The caller holds b.mu.
+func (b *backups) followWithCopies(ctx context.Context, view plan.StoreView) {
+	d := mirror.Duty{Recorded: model.Outcome{Generation: view.Latest}.Token(), Created: view.Created, Spec: view.Spec, Quota: view.Quota}
+	if b.stop != nil {
+		d.Generation = b.token
+	}
+	b.opts.Mirror.Follow(ctx, d)
 }
 
 // duty describes the running generation. The caller holds b.mu.
@@ -111,11 +122,12 @@ func (b *backups) take(ctx context.Context, id model.JobID, keep string) error {
 
 func (b *backups) report() (model.Job, *model.BackupStatus) {
 	b.mu.Lock()
-	job, onDuty := b.job, b.stop != nil
+	job, onDuty, copies := b.job, b.stop != nil, b.opts.Mirror.Status()
 	b.mu.Unlock()
 	if !onDuty {
 		return job, nil
 	}
 	status := b.opts.Keeper.Status()
+	status.Copies = copies
 	return job, &status
 }

@@ -12,6 +12,7 @@ import (
 
 	"etcd-manager/backup"
 	"etcd-manager/backup/keeper"
+	"etcd-manager/backup/mirror"
 	"etcd-manager/controller/member"
 	"etcd-manager/controller/plan"
 	"etcd-manager/discovery"
@@ -34,6 +35,7 @@ type Options struct {
 	Files      *controlfile.Files
 	Repository *backup.Repository
 	Keeper     *keeper.Keeper
+	Mirror     *mirror.Mirror
 	Metrics    *metrics.Cluster
 	// EtcdPeerTLS lets the manager ask another member's etcd whether it is alive.
 	EtcdPeerTLS *tls.Config

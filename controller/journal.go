@@ -123,6 +123,11 @@ func (j *journal) account(o *plan.Observation) model.Status {
 		last.Error, last.LogPendingSince = status.Backup.Error, status.Backup.LogPendingSince
 		status.Backup = last
 	}
+	var reported *model.BackupStatus
+	for _, r := range o.Reports() {
+		reported = cmp.Or(r.Backups, reported)
+	}
+	status.Backup.Copies = j.opts.Mirror.Account(reported)
 	// A member that has fallen silent was last seen somewhere.
 	for i, m := range status.Members {
 		if k := slices.IndexFunc(j.latest.Members, func(old model.MemberStatus) bool { return old.Name == m.Name }); k >= 0 && !m.Answers {
@@ -137,6 +142,9 @@ func gistOf(s model.Status) string {
 	gist := fmt.Sprint(s.Verdict, s.Summary, s.Flaws, s.Generation, s.Spec, s.Paused, s.Current, s.Backup.Newest, s.Backup.Error, s.Backup.Unpruned, s.Warnings, s.Space.Configured)
 	for _, m := range s.Members {
 		gist += fmt.Sprint(m.Name, m.ID, m.Location, m.Role, m.Healthy, m.Version, m.Binaries, m.Problem, m.Quota, m.Answers, m.Protocol)
+	}
+	for _, c := range s.Backup.Copies {
+		gist += fmt.Sprint(c.Store, c.Error != "")
 	}
 	return gist
 }

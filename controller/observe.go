@@ -31,7 +31,7 @@ func (c *Controller) report(ctx context.Context) model.Report {
 	r.Backup, r.Backups = c.backups.report()
 	r.Request = c.backups.served()
 	r.Current, r.Told = c.journal.activity(), c.opts.Listener.Told()
-	r.Warnings = slices.Concat(r.Warnings, c.opts.Warnings(), c.peers.warnings(), c.journal.warnings())
+	r.Warnings = slices.Concat(r.Warnings, c.opts.Warnings(), c.peers.warnings(), c.journal.warnings(), c.opts.Mirror.Warnings())
 	r.StoreDigest = c.store.current().Digest()
 	return r
 }

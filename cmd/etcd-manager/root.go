@@ -40,6 +40,7 @@ Exit codes: 0 success, 1 error, 2 wrong usage; status adds 3 degraded, 4 down.`,
 	root.AddCommand(newEventsCommand(g), newSupportBundleCommand(g))
 	root.AddCommand(storeCommands(g)...)
 	root.AddCommand(backupCommands(g)...)
+	root.AddCommand(newCopyStoreCommand(g))
 	root.AddCommand(newManCommand())
 	root.AddCommand(newPoolCommand(g))
 	return root

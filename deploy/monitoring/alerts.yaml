@@ -160,6 +160,13 @@ groups:
         annotations:
           summary: "The change log of etcd cluster {{ $labels.cluster }} is more than five minutes behind."
           runbook: docs/monitoring.md#etcdchangelogbehind
+      - alert: EtcdBackupCopyBehind
+        expr: max by (job, cluster, copy) (etcd_manager_backup_copy_lag_seconds) > 300 or max by (job, cluster, copy) (etcd_manager_backup_copy_failing) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The copy {{ $labels.copy }} of etcd cluster {{ $labels.cluster }} is behind or failing."
+          runbook: docs/monitoring.md#etcdbackupcopybehind
       - alert: EtcdRestoreDrillOverdue
         expr: time() - max by (job, cluster) (etcd_manager_backup_last_verified_timestamp_seconds != 0) > 3 * 86400
         for: 1h

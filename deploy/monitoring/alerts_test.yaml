@@ -269,6 +269,22 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: etcd-manager, cluster: main}
             exp_annotations: {summary: "The change log of etcd cluster main is more than five minutes behind.", runbook: "docs/monitoring.md#etcdchangelogbehind"}
+  - name: one copy falls behind; another is away for five minutes; a third cannot take its backlog
+    interval: 1m
+    input_series:
+      - {series: 'etcd_manager_backup_copy_lag_seconds{job="etcd-manager", instance="a", cluster="main", copy="s3://far"}', values: 4x9 60+60x30}
+      - {series: 'etcd_manager_backup_copy_lag_seconds{job="etcd-manager", instance="a", cluster="main", copy="gs://near"}', values: 0x9 60+60x5 0x25}
+      - {series: 'etcd_manager_backup_copy_failing{job="etcd-manager", instance="a", cluster="main", copy="gs://near"}', values: 0x9 1x5 0x25}
+      - {series: 'etcd_manager_backup_copy_failing{job="etcd-manager", instance="a", cluster="main", copy="gs://cold"}', values: 0x14 1x25}
+    alert_rule_test:
+      - {alertname: EtcdBackupCopyBehind, eval_time: 24m}
+      - alertname: EtcdBackupCopyBehind
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: etcd-manager, cluster: main, copy: "s3://far"}
+            exp_annotations: {summary: "The copy s3://far of etcd cluster main is behind or failing.", runbook: "docs/monitoring.md#etcdbackupcopybehind"}
+          - exp_labels: {severity: warning, job: etcd-manager, cluster: main, copy: "gs://cold"}
+            exp_annotations: {summary: "The copy gs://cold of etcd cluster main is behind or failing.", runbook: "docs/monitoring.md#etcdbackupcopybehind"}
   - name: the last drill was three days before the ninth minute
     interval: 1m
     input_series:

@@ -40,7 +40,7 @@ func Load(env model.Env, metadata imds.Options, more ...func(*config.LoadOptions
 	if id != "" && secret != "" {
 		options = append(options, config.WithCredentialsProvider(credentials.NewStaticCredentialsProvider(id, secret, env.Get("AWS_SESSION_TOKEN"))))
 	}
-	cfg, err := config.LoadDefaultConfig(context.Background(), append(options, more...)...)
+	cfg, err := loadConfig(env, append(options, more...))
 	if err != nil {
 		return cfg, nil, err
 	}

@@ -58,7 +58,7 @@ func busyRegistry() *Registry {
 				{Name: "c", Role: model.RoleLearner, Healthy: true},
 			},
 			Current: model.Activity{Time: now.Add(-7 * time.Second), Step: model.StepWait, Rule: "catch-up"},
-			Backup:  model.BackupStatus{Taken: now.Add(-time.Minute), Size: 99, LogPendingSince: now.Add(-3 * time.Second), Error: "x"},
+			Backup:  model.BackupStatus{Taken: now.Add(-time.Minute), Size: 99, LogPendingSince: now.Add(-3 * time.Second), Copies: []model.CopyStatus{{Store: "gs://b", BehindSince: now.Add(-9 * time.Second), Backlog: 4, Error: "y"}}, Error: "x"},
 		}
 	})
 	c.Attach(false, 2*time.Second)
@@ -92,6 +92,7 @@ func TestEventsAndStatusBecomeSeries(t *testing.T) {
 			`controller_current_step_seconds{cluster="main",rule="catch-up",step="wait"} 7`,
 			`backup_age_seconds{cluster="main"} 60`, `backup_change_log_lag_seconds{cluster="main"} 3`, `backup_store_up{cluster="main"} 1`,
 			`backup_failures_total{cluster="main",operation="snapshot"} 1`, `backup_operations_total{cluster="main",operation="snapshot"} 2`,
+			`backup_copy_lag_seconds{cluster="main",copy="gs://b"} 9`, `backup_copy_backlog{cluster="main",copy="gs://b"} 4`, `backup_copy_failing{cluster="main",copy="gs://b"} 1`,
 			`certificate_expiry_timestamp_seconds{cluster="main"} 5000`)
 		for _, s := range allSeries() {
 			if !strings.Contains(page, "# TYPE "+s.Name+" "+s.Type+"\n") {

@@ -89,9 +89,21 @@ func statusGauges() []statusGauge {
 		plain("backup_last_verified_timestamp_seconds", "When a restore drill last passed; 0 if none is known.", func(s model.Status) float64 { return unix(s.Backup.Verified) }),
 		plain("backup_damaged_files", "Snapshots and log segments that a check has marked as damaged.", func(s model.Status) float64 { return float64(s.Backup.Damaged) }),
 		plain("backup_undecodable_objects", "Objects that the last drill could not decode.", func(s model.Status) float64 { return float64(s.Backup.Undecodable) }),
+		copyGauge("backup_copy_lag_seconds", "Age of the oldest write to the store that a --backup-copy may lack, its backlog aside; 0 if it has all.", func(c model.CopyStatus) float64 { return since(c.BehindSince) }),
+		copyGauge("backup_copy_backlog", "Older backups and segments that are still to be copied there.", func(c model.CopyStatus) float64 { return float64(c.Backlog) }),
+		copyGauge("backup_copy_failing", "1 while a copy fails, is refused, or is kept by no manager.", func(c model.CopyStatus) float64 { return bit(c.Error != "") }),
 
 		known("certificate_expiry_timestamp_seconds", "When the first of this node's certificates, its signing CAs and init-pki's client.crt expires; absent without TLS.", unix, func(s model.Status) time.Time { return self(s).CertExpiry }),
 	}
+}
+
+func copyGauge(name, help string, read func(model.CopyStatus) float64) statusGauge {
+	return statusGauge{Series{prefix + name, gauge, perCluster("copy"), help}, func(s model.Status) (samples []sample) {
+		for _, c := range s.Backup.Copies {
+			samples = append(samples, sample{read(c), []string{c.Store}})
+		}
+		return samples
+	}}
 }
 
 func verdicts(s model.Status) (samples []sample) {

@@ -27,6 +27,8 @@ type BackupStatus struct {
 	Unpruned string `json:"unpruned,omitempty"`
 	// Fork is set for a week after the cluster was found to have gone back in time.
 	Fork *Fork `json:"fork,omitempty"`
+	// Copies has an entry for each --backup-copy.
+	Copies []CopyStatus `json:"copies,omitempty"`
 }
 
 // Fork is the end of a history that the cluster has left behind. Restoring Backup to

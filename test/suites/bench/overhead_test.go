@@ -56,37 +56,38 @@ func BenchmarkIdle(b *testing.B) {
 	record(b, figure{Name: "An idle daemon's anonymous memory", Unit: "MiB", Ours: memory, Target: "at most 20 MiB", Met: slices.Max(memory) <= 20})
 }
 
-// BenchmarkThroughput has 32 clients write 256 bytes each as fast as they can,
+// writeRate has 32 clients write 256 bytes each as fast as they can,
 // for long enough to include two flushes of the change log.
-func BenchmarkThroughput(b *testing.B) {
-	rate := func(c *rig.Cluster) float64 {
-		const writers, window = 32, 11 * time.Second
-		all := clients(c)
-		defer closeAll(all)
-		defer kill(c)
-		untilServing(b, time.Now(), all...)
-		ctx, cancel := context.WithTimeout(b.Context(), window)
-		defer cancel()
-		var done atomic.Int64
-		var running sync.WaitGroup
-		value := strings.Repeat("v", 256)
-		for i := range writers {
-			running.Go(func() {
-				for k := 0; ctx.Err() == nil; k++ {
-					if _, err := all[i%len(all)].Put(ctx, fmt.Sprintf("/load/%d/%d", i, k), value); err == nil {
-						done.Add(1)
-					}
+func writeRate(b *testing.B, c *rig.Cluster) float64 {
+	const writers, window = 32, 11 * time.Second
+	all := clients(c)
+	defer closeAll(all)
+	defer kill(c)
+	untilServing(b, time.Now(), all...)
+	ctx, cancel := context.WithTimeout(b.Context(), window)
+	defer cancel()
+	var done atomic.Int64
+	var running sync.WaitGroup
+	value := strings.Repeat("v", 256)
+	for i := range writers {
+		running.Go(func() {
+			for k := 0; ctx.Err() == nil; k++ {
+				if _, err := all[i%len(all)].Put(ctx, fmt.Sprintf("/load/%d/%d", i, k), value); err == nil {
+					done.Add(1)
 				}
-			})
-		}
-		running.Wait()
-		return float64(done.Load()) / window.Seconds()
+			}
+		})
 	}
+	running.Wait()
+	return float64(done.Load()) / window.Seconds()
+}
+
+func BenchmarkThroughput(b *testing.B) {
 	var ours, hand []float64
 	// Single runs differ by a fifth on a shared machine, and the margin is a tenth.
 	for range samples(9) {
-		ours = append(ours, rate(rig.StartCluster(b, 3)))
-		hand = append(hand, rate(startBare(b, 3).Cluster))
+		ours = append(ours, writeRate(b, rig.StartCluster(b, 3)))
+		hand = append(hand, writeRate(b, startBare(b, 3).Cluster))
 	}
 	record(b, figure{Name: "Write throughput with the change log on", Unit: "puts/s", Ours: ours, Bare: hand, Target: "at least 90%", Met: median(ours) >= 0.9*median(hand)})
 }

@@ -49,7 +49,7 @@ func TestPrometheusWatchesACluster(t *testing.T) {
 	t.Parallel()
 	promtool, minio := need.Program(t, "promtool"), s3server.Start(t)
 	store, ports := minio.Proxy(t), freePorts(4)
-	c := rig.NewCluster(t, 3, "--backup-interval=5s", "--change-log-interval=1s", "--backup-verify-interval=10s")
+	c := rig.NewCluster(t, 3, "--backup-interval=5s", "--change-log-interval=1s", "--backup-verify-interval=10s", "--backup-copy="+t.TempDir())
 	c.Store, c.Env = "s3://"+minio.Bucket(t)+"/etcd", s3server.Env(store.URL)
 	var targets []string
 	for i := range 4 {

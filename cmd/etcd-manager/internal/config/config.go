@@ -5,7 +5,6 @@ package config
 import (
 	"cmp"
 	"net/netip"
-	"slices"
 	"time"
 
 	"etcd-manager/internal/hook"
@@ -106,6 +105,7 @@ type Cluster struct {
 	ReplaceAfter       time.Duration
 	SetAsideRetention  time.Duration
 
+	Copies             Copies
 	BackupRecipients   []string
 	BackupIdentityFile string
 	BackupUnencrypted  bool
@@ -131,10 +131,7 @@ func (c Cluster) OwnAddress() netip.Addr { return cmp.Or(c.Address, loopback()) 
 
 // OpenStore opens the cluster's store, with keys from env or the metadata service.
 func (c Cluster) OpenStore(env model.Env) (store.Store, error) {
-	if c.MetadataURL != "" {
-		env = append(slices.Clone(env), model.MetadataVariable+"="+c.MetadataURL)
-	}
-	return stores.Open(c.BackupStore, env)
+	return stores.Open(c.BackupStore, c.storeEnv(env))
 }
 
 // ProviderSettings are what a cluster's volume provider is made from.

@@ -176,6 +176,12 @@ func (d Daemon) Seen(see func(path string) string) Daemon {
 		if _, ok := StoreDir(c.BackupStore); ok {
 			paths = append(paths, &c.BackupStore)
 		}
+		c.Copies.Stores = slices.Clone(c.Copies.Stores)
+		for k, location := range c.Copies.Stores {
+			if _, ok := StoreDir(location); ok {
+				paths = append(paths, &c.Copies.Stores[k])
+			}
+		}
 	}
 	for _, path := range paths {
 		if *path != "" {

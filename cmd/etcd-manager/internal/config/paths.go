@@ -70,6 +70,14 @@ func (c *Cluster) place(d Daemon) error {
 	if c.Provider.Has(providers.Folders) {
 		c.VolumeRoot = lasting(c.VolumeRoot, "", "")
 	}
+	for i, location := range c.Copies.Stores {
+		// A copy lies where the same words would put --backup-store.
+		if dir, ok := StoreDir(location); ok && c.Static != nil {
+			c.Copies.Stores[i] = lasting(dir, "control", c.Name)
+		} else if ok {
+			c.Copies.Stores[i] = lasting(dir, "control", "")
+		}
+	}
 	c.GivenStore = c.BackupStore
 	switch dir, ok := StoreDir(c.BackupStore); {
 	case ok && c.Static != nil && c.Name != "": // On bare metal kOps gives every cluster the same directory.

@@ -10,6 +10,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"etcd-manager/backup"
+	"etcd-manager/backup/mirror"
 	"etcd-manager/cmd/etcd-manager/internal/baremetal"
 	"etcd-manager/cmd/etcd-manager/internal/config"
 	"etcd-manager/controller"
@@ -33,6 +34,7 @@ type node struct {
 	authority  *pki.Authority
 	files      *controlfile.Files
 	repository *backup.Repository
+	mirror     *mirror.Mirror
 	metrics    *metrics.Cluster
 	reporter   *reporter
 	tail       *logtail.Tail
@@ -57,6 +59,10 @@ func newNode(cfg config.Cluster, daemon config.Daemon, registry *metrics.Registr
 	if n.repository, err = backup.Open(s, backup.Encryption{Recipients: cfg.BackupRecipients, IdentityFile: cfg.BackupIdentityFile, Off: cfg.BackupUnencrypted}); err != nil {
 		return nil, err
 	}
+	if n.mirror, err = newMirror(daemon, cfg, s); err != nil {
+		return nil, err
+	}
+	n.repository.OnStored(n.mirror.Stored)
 	n.authority, err = pki.Load(cfg.PKI())
 	if err == nil && cfg.Provider != "" {
 		settings := daemon.ProviderSettings(cfg)

@@ -59,6 +59,7 @@ func (n *node) serve(ctx context.Context, p place) error {
 		if transport != nil {
 			_ = transport.Close()
 		}
+		n.mirror.Stop(ctx)
 	}()
 	etcd.run(m.Run)
 	network.run(names.discovery.Run)
@@ -104,7 +105,7 @@ func (n *node) controllerOptions(p place, m *member.Member, names *names, t *pee
 	cfg := n.cfg
 	opts := controller.Options{
 		Policy: plan.Policy{Cluster: cfg.Name, SetAsideRetention: cfg.SetAsideRetention, AutoRecover: cfg.AutoRecover, ReplaceAfter: cfg.ReplaceAfter, InitialSpec: cfg.InitialSpec, Static: cfg.Static != nil, Kubeadm: cfg.Kubeadm()},
-		Member: m, Transport: t, Discovery: names.discovery, Files: n.files, Repository: n.repository, Metrics: n.metrics,
+		Member: m, Transport: t, Discovery: names.discovery, Files: n.files, Repository: n.repository, Mirror: n.mirror, Metrics: n.metrics,
 		EtcdPeerTLS: n.authority.EtcdPeerTLS(), Wake: wake, Gossiping: g.Alive, ForLog: n.daemon.Locator(cfg.Name).Complete,
 		Keeper: keeper.New(n.repository, keeper.Options{
 			Interval: cfg.BackupInterval, LogInterval: cfg.ChangeLogInterval, LogRetention: cfg.ChangeLogRetention,

@@ -98,6 +98,7 @@ func (e *exam) run(ctx context.Context) {
 	e.checkHooks()
 	e.checkStore(ctx)
 	e.checkIncludes()
+	e.checkCopies(ctx)
 	e.checkEtcd(ctx)
 }
 

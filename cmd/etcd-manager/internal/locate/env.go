@@ -62,6 +62,11 @@ func borrow(own, daemon model.Env, daemonLeads bool) []string {
 			env = append(env, slices.DeleteFunc(slices.Clone(daemon), func(entry string) bool { return !s.has(entry) })...)
 		}
 	}
+	// The copies are the daemon's, and their endpoints and keys go together.
+	ofCopy := func(entry string) bool { return strings.HasPrefix(entry, model.CopyVariables) }
+	if slices.ContainsFunc(daemon, ofCopy) && (daemonLeads || !slices.ContainsFunc(own, ofCopy)) {
+		env = append(slices.DeleteFunc(env, ofCopy), slices.DeleteFunc(slices.Clone(daemon), func(entry string) bool { return !ofCopy(entry) })...)
+	}
 	for _, entry := range daemon {
 		name, _, _ := strings.Cut(entry, "=")
 		matters := strings.HasPrefix(name, "ETCD_") || strings.HasPrefix(name, "SSL_CERT_") || strings.HasSuffix(strings.ToUpper(name), "_PROXY") || name == "AWS_EC2_METADATA_DISABLED"

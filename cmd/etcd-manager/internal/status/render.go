@@ -159,6 +159,9 @@ func (p page) facts() (rows string) {
 			f.Revision, f.Time.UTC().Format(time.RFC3339), f.Backup))
 	}
 	add("Backup error", p.Backup.Error)
+	for _, c := range p.Backup.Copies {
+		add("Copy", describeCopy(c, p.Time))
+	}
 	if p.Source == FromStore {
 		add("Reported", fmt.Sprintf("%s by %s, through the store", p.ago(p.Time), p.ReportedBy))
 	}

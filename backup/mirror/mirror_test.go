@@ -435,6 +435,17 @@ func TestOtherPlacesAreLeftUntouched(t *testing.T) {
 	}
 }
 
+func TestAStoreOfKopsIsKnownUnderAnotherName(t *testing.T) {
+	from := newBucket("kops")
+	for key, data := range map[string]string{specKey: `{"memberCount": 1}`, "2020-01-02T15:04:05Z-000001/_etcd_backup.meta": "{}", "2020-01-02T15:04:05Z-000001/etcd.backup.gz": "x"} {
+		storetest.Put(t, from, key, data)
+	}
+	for want, to := range map[string]Destination{"the source itself": from.destination(), "lies inside": newBucket("alias/sub").destination(from)} {
+		_, err := Copy(t.Context(), from, to, time.Time{}, func(Outcome) {})
+		need.Error(t, err, want)
+	}
+}
+
 func TestCopyGoesOnAfterAnyCut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newCluster(t, "main", token)

@@ -86,11 +86,10 @@ func (p pair) prepare(ctx context.Context) (todo plan, out Outcome, err error) {
 	}
 	todo = makePlan(from, to, records.Latest, nil, time.Time{})
 	items := slices.Concat(todo.sets, todo.heads, todo.tail, todo.backlog)
-	identical := func(a, b store.Object) bool { return a.Key == b.Key && a.Modified.Equal(b.Modified) }
 	switch {
 	case len(items)+todo.held+len(todo.differing)+len(records.Files) == 0:
 		return todo, out, backup.Refuse("there is no backup and no spec in %s: check the URL, and the time if you gave one", p.from)
-	case len(from.snapshots) > 0 && slices.EqualFunc(from.snapshots, to.snapshots, identical) && slices.EqualFunc(from.log, to.log, identical):
+	case len(from.snapshots) > 0 && identical(from.snapshots, to.snapshots) && identical(from.log, to.log):
 		return todo, out, backup.Refuse("%s is the source itself, or was made with its very files: give the copy a place of its own", p.to)
 	}
 	for _, damage := range records.Damaged {

@@ -107,15 +107,34 @@ func (p pair) checkPlace(ctx context.Context) error {
 	}
 	for _, parent := range parents {
 		// A key may well be limited to the copy's own folder.
-		found, err := parent.List(ctx, controlfile.OwnPrefix)
+		found, err := p.isStore(ctx, parent)
 		if err != nil && !errors.Is(err, store.ErrDenied) && !errors.Is(err, fs.ErrPermission) {
 			return err
 		}
-		if len(found) > 0 {
+		if found {
 			return backup.Refuse("%s lies inside the store %s, and is left untouched: give the copy a place of its own", p.to, parent)
 		}
 	}
 	return nil
+}
+
+// isStore is true of any store of ours, and of the source even if only kOps has used it. Another
+// of kOps' is no bar, since on bare metal the clusters' folders lie in one.
+func (p pair) isStore(ctx context.Context, s store.Store) (bool, error) {
+	if own, err := s.List(ctx, controlfile.OwnPrefix); err != nil || len(own) > 0 {
+		return len(own) > 0, err
+	}
+	shared, err := s.List(ctx, controlfile.SharedPrefix)
+	if err != nil || len(shared) == 0 {
+		return false, err
+	}
+	source, err := p.from.List(ctx, controlfile.SharedPrefix)
+	return identical(shared, source), err
+}
+
+// identical is true of two listings of one place. A copy's files are younger than the originals.
+func identical(a, b []store.Object) bool {
+	return slices.EqualFunc(a, b, func(a, b store.Object) bool { return a.Key == b.Key && a.Modified.Equal(b.Modified) })
 }
 
 // checkOwner fails unless the copy is new or is shown to be this store's, and returns the records of both.

@@ -35,8 +35,9 @@ func BenchmarkThroughputWithACopy(b *testing.B) {
 
 func BenchmarkCopyStore(b *testing.B) {
 	mc, binary, minio := need.Program(b, "mc"), rig.Binary(b), s3server.Start(b)
-	env := rig.Env(append(s3server.Env(minio.URL), "MC_UPDATE=off", "MC_CONFIG_DIR="+b.TempDir(), "HOME="+b.TempDir(),
-		"MC_HOST_minio="+strings.Replace(minio.URL, "://", "://"+s3server.AccessKey+":"+s3server.SecretKey+"@", 1))...)
+	// Two aliases stand for two sites. Within one, mc has the server copy, and moves no bytes itself.
+	host := strings.Replace(minio.URL, "://", "://"+s3server.AccessKey+":"+s3server.SecretKey+"@", 1)
+	env := rig.Env(append(s3server.Env(minio.URL), "MC_UPDATE=off", "MC_CONFIG_DIR="+b.TempDir(), "HOME="+b.TempDir(), "MC_HOST_near="+host, "MC_HOST_far="+host)...)
 	run := func(argv ...string) (seconds, memory float64) {
 		p := rig.Start(b, filepath.Join(rig.Logs(b), "copy.log"), env, argv...)
 		memory = peakMemory(p.AnonymousMemory, func() {
@@ -61,7 +62,7 @@ func BenchmarkCopyStore(b *testing.B) {
 			var ratios, peaks []float64
 			for range samples(3) {
 				ours, peak := run(binary, "copy-store", "s3://"+from, "s3://"+minio.Bucket(b))
-				theirs, _ := run(mc, "mirror", "--quiet", "minio/"+from, "minio/"+minio.Bucket(b))
+				theirs, _ := run(mc, "mirror", "--quiet", "near/"+from, "far/"+minio.Bucket(b))
 				ratios, peaks = append(ratios, ours/theirs), append(peaks, peak)
 			}
 			record(b, figure{Name: "copy-store of " + shape.name, Unit: "times mc mirror", Ours: ratios, Target: "at most 1.25", Met: median(ratios) <= 1.25})

@@ -44,7 +44,7 @@ func CheckStore(d config.Daemon, c config.Cluster, s store.Store) error {
 
 // CheckDisk fails where the daemon would refuse the disk of a volume that is attached
 // and not mounted. It only reads.
-func CheckDisk(ctx context.Context, d config.Daemon, c config.Cluster, v volumes.Volume, device volumes.Device) error {
+func CheckDisk(ctx context.Context, d config.Daemon, c config.Cluster, p volumes.Provider, v volumes.Volume, device volumes.Device) error {
 	opts := ClaimOptions(c, d)
 	opts.NeverUsed = func(ctx context.Context, v volumes.Volume) error {
 		s, err := baremetal.Open(c, d.Env)
@@ -55,7 +55,7 @@ func CheckDisk(ctx context.Context, d config.Daemon, c config.Cluster, v volumes
 		if err = errors.Join(err, CheckStore(d, c, s)); err != nil {
 			return err
 		}
-		return neverUsed(ctx, c.Name, controlfile.New(s), repository, v)
+		return neverUsed(ctx, c.Name, controlfile.New(s), repository, p, v)
 	}
 	return volumes.CheckDisk(ctx, v, device, opts)
 }

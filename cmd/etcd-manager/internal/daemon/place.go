@@ -103,7 +103,7 @@ func (n *node) claimPlace(ctx context.Context) (place, error) {
 	opts := ClaimOptions(n.cfg, n.daemon)
 	opts.Voters, opts.OnAttach, opts.OnState = n.voters, n.metrics.Attach, n.metrics.Volumes
 	opts.NeverUsed = func(ctx context.Context, v volumes.Volume) error {
-		return neverUsed(ctx, n.cfg.Name, n.files, n.repository, v)
+		return neverUsed(ctx, n.cfg.Name, n.files, n.repository, n.provider, v)
 	}
 	opts.OnWait = func(reason string) { n.note(reason) }
 	if !mountsItself(n.cfg) {

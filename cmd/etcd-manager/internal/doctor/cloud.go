@@ -132,7 +132,7 @@ func (e *exam) checkDevice(ctx context.Context, p volumes.Provider) {
 	case device.Folder:
 		e.dataDir = device.Path
 	default:
-		if err := daemon.CheckDisk(ctx, e.daemon, e.cluster, *e.volume, device); err != nil {
+		if err := daemon.CheckDisk(ctx, e.daemon, e.cluster, p, *e.volume, device); err != nil {
 			e.add(Fail, "volumes", err.Error(), "run as root, and mend what it names: until then the daemon does not mount this disk")
 		}
 		e.dataDir = e.mountPoint(*e.volume)

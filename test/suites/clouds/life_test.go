@@ -30,7 +30,7 @@ func TestAClustersLife(t *testing.T) {
 			n.Daemon(w.Events).Stop()
 		}
 		mainOnly(w)
-		writer := rig.Write(t, w.Main.Client())
+		writer := rig.WriteEvery(t, w.Main.Client(), storyPace)
 		remade := swapVolume(w, w.Nodes[0], w.NewDisk(machines.DiskSize))
 		awaitLogged(w, w.Nodes[0], fmt.Sprint(remade.Member(), " joins as a learner"), 1)
 		writer.Advance()

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"etcd-manager/internal/model"
 	"etcd-manager/test/fakecloud"
@@ -82,6 +83,9 @@ func replaceAll(w *machines.Cloud) {
 	w.Start()
 }
 
+// storyPace spares the CPU where a writer runs for long, and on every cloud.
+const storyPace = 100 * time.Millisecond
+
 // formAndReplaceEach boots three machines among decoys, with the reply to every attach
 // lost, and then replaces each in turn.
 func formAndReplaceEach(t *testing.T, w *machines.Cloud) {
@@ -119,7 +123,7 @@ func formAndReplaceEach(t *testing.T, w *machines.Cloud) {
 	for _, c := range w.Clusters {
 		before[c] = c.Await(onEveryNode(w.Nodes))
 		rig.Put(t, c.Client(), "/"+c.Role, c.Name)
-		writers = append(writers, rig.Write(t, c.Client()))
+		writers = append(writers, rig.WriteEvery(t, c.Client(), storyPace))
 	}
 	for _, old := range w.Nodes {
 		w.Delete(old)

@@ -45,7 +45,7 @@ func TestRebootNeedsNeitherCloudNorStore(t *testing.T) {
 }
 
 func TestAVolumeDetachedWhileMountedStopsEtcdUntilItIsBack(t *testing.T) {
-	onAnyCloud(t, "openstack", 12, func(t *testing.T, w *machines.Cloud) {
+	onAnyCloud(t, "exoscale", 12, func(t *testing.T, w *machines.Cloud) {
 		mainOnly(w)
 		w.Form()
 		before, writer := w.Main.Await(rig.Healthy()), rig.Write(t, w.Main.Client())
@@ -61,7 +61,11 @@ func TestAVolumeDetachedWhileMountedStopsEtcdUntilItIsBack(t *testing.T) {
 
 		w.Sim.HoldDetaching(v.ID)
 		n.Await(w.Main, rig.Says("is busy on this machine"))
-		expectWaiting(w, n, 1, 0)
+		matched := 3.0
+		if tiesToGroups(w) {
+			matched = 1
+		}
+		expectWaiting(w, n, matched, 0)
 		if pid := n.EtcdPID(w.Main); pid != 0 {
 			t.Errorf("etcd still runs as process %d", pid)
 		}

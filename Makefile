@@ -25,13 +25,14 @@ test: test-unit test-system
 
 # Leaves out what needs root, starts a program or takes long.
 test-quick:
-	go test -short $(UNIT)
+	go test -vet=off -short $(UNIT)
 
+# These wait more than they compute, so more run at once than there are cores. make lint vets.
 test-unit: etcd-releases
-	$(if $(RACE),CGO_ENABLED=1 go test -race,go test) -timeout 20m $(UNIT)
+	$(if $(RACE),CGO_ENABLED=1 go test -race,go test) -vet=off -p 3 -parallel 3 -timeout 20m $(UNIT)
 
 test-system: etcd-releases
-	go test -count 1 -p 2 -parallel 3 -timeout 30m $(SYSTEM)
+	go test -vet=off -count 1 -p 2 -parallel 3 -timeout 30m $(SYSTEM)
 
 .PHONY: etcd-releases
 etcd-releases:

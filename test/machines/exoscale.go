@@ -152,6 +152,7 @@ func (w *Exoscale) TryPool(args ...string) (out string, err error) {
 	w.T.Helper()
 	argv := slices.Concat([]string{w.Binary, "pool"}, args, w.Flags, []string{
 		"--config=" + w.laptop.writeConfig(), "--device-dir=" + w.laptop.Dir, "--metadata-url=" + fakecloud.MetadataURL(w.outside, "none"),
+		"--cloud-api-url=" + w.outside,
 	})
 	if !w.ByAddress {
 		argv = append(argv, "--dns-suffix="+DNSSuffix)

@@ -95,13 +95,9 @@ func TestNewerOrForeignVolumeAndStoreAreLeftUntouched(t *testing.T) {
 
 func TestProvidersAndStoresThatWeLackAreRefusedByName(t *testing.T) {
 	onHost(t, func(h *host) {
-		for _, name := range []string{"aws", "azure", "do", "gce", "hetzner", "linode", "openstack"} {
-			p := h.start(name, nil, "--cluster-name=etcd", "--backup-store=/mnt/store", "--volume-tag=a", "--volume-provider="+name)
-			h.wantExit(p, `"`+name+`"`, "scaleway", "exoscale", "external")
-		}
-		for _, scheme := range []string{"gs", "azureblob", "swift"} {
-			h.wantExit(h.start(scheme, nil, "--cluster-name=etcd", "--data-dir=/mnt/data", "--backup-store="+scheme+"://bucket/path"), scheme, "s3", "scw", "file")
-		}
+		p := h.start("provider", nil, "--cluster-name=etcd", "--backup-store=/mnt/store", "--volume-tag=a", "--volume-provider=alicloud")
+		h.wantExit(p, `"alicloud"`, "aws", "scaleway", "external")
+		h.wantExit(h.start("store", nil, "--cluster-name=etcd", "--data-dir=/mnt/data", "--backup-store=memfs://bucket/path"), "memfs", "s3", "swift", "file")
 		if left := fingerprint(t, "/mnt"); len(left) != 1 {
 			t.Errorf("the refusals left %v", left)
 		}

@@ -77,9 +77,11 @@ func TestDoctorTriesWhatTheStoreKeyMayDo(t *testing.T) {
 	c := rig.NewCluster(t, 1, "--member-count=1")
 	c.Store = "s3://" + bucket + "/etcd"
 	wantFailure(t, examine(t, c.Nodes[0], s3server.Env(server.URL)), "")
-	for action, words := range map[string]string{"s3:PutObject": "writing", "s3:ListBucket": "listing", "s3:GetObject": "reading", "s3:DeleteObject": "deleting"} {
+	for action, words := range map[string]string{"s3:PutObject": "writing", "s3:ListBucket": "listing", "s3:GetObject": "reading"} {
 		wantFailure(t, examine(t, c.Nodes[0], server.EnvDenying(t, action)), words+" "+c.Store)
 	}
+	// A key that may not delete is a supported set-up.
+	wantFailure(t, examine(t, c.Nodes[0], server.EnvDenying(t, "s3:DeleteObject")), "")
 	left, err := server.Client.ListObjectVersions(t.Context(), &s3.ListObjectVersionsInput{Bucket: &bucket})
 	need.NoError(t, err)
 	if len(left.Versions)+len(left.DeleteMarkers) > 0 {

@@ -111,7 +111,12 @@ func TestAForeignStoreIsLeftUntouchedAndAnEmptiedOneFilledIn(t *testing.T) {
 	n.Start()
 	awaitStored(c, rig.Put(t, client, "/k/b", "before"))
 	need.NoError(t, os.Rename(own, own+".gone"))
-	awaitStored(c, rig.Put(t, client, "/k/b", "after"))
+	revision := rig.Put(t, client, "/k/b", "after")
+	rig.Try(t, "the path to be a store again", func(context.Context) error {
+		_, err := c.Try("list-backups")
+		return err
+	})
+	awaitStored(c, revision)
 	c.Await(rig.Healthy())
 
 	// What was filled in, spec included, is enough to come back from.

@@ -41,7 +41,12 @@ func (d *Download) Close() error {
 
 // WatchTransport makes a transfer fail once nothing has moved for the limit, and has bodies arrive as they are stored.
 func WatchTransport(t *http.Transport, limit time.Duration) {
-	t.ForceAttemptHTTP2 = false // One transfer to a connection, so that a stall is seen.
+	// One transfer to a connection, so that a stall is seen. A clone of a transport may already offer HTTP/2.
+	t.ForceAttemptHTTP2 = false
+	if t.TLSClientConfig != nil {
+		t.TLSClientConfig = t.TLSClientConfig.Clone()
+		t.TLSClientConfig.NextProtos = nil
+	}
 	t.IdleConnTimeout = limit / 2
 	t.DisableCompression = true
 	t.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {

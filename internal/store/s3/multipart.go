@@ -28,8 +28,11 @@ type upload struct {
 
 func (b *bucket) putInParts(ctx context.Context, client *s3.Client, key string, first []byte, r io.Reader) error {
 	var started *s3.CreateMultipartUploadOutput
+	me := rand.Text()
 	err := b.encrypted(ctx, func(header types.ServerSideEncryption) (err error) {
-		started, err = call(ctx, b, (*s3.Client).CreateMultipartUpload, &s3.CreateMultipartUploadInput{Bucket: &b.name, Key: b.object(key), ACL: b.acl, ServerSideEncryption: header})
+		started, err = call(ctx, b, (*s3.Client).CreateMultipartUpload, &s3.CreateMultipartUploadInput{
+			Bucket: &b.name, Key: b.object(key), ACL: b.acl, ServerSideEncryption: header, Metadata: map[string]string{writerTag: me},
+		})
 		return err
 	})
 	if err != nil {
@@ -49,6 +52,12 @@ func (b *bucket) putInParts(ctx context.Context, client *s3.Client, key string, 
 		_, err = client.CompleteMultipartUpload(ctx, &s3.CompleteMultipartUploadInput{
 			Bucket: &b.name, Key: b.object(key), UploadId: &u.ID, MultipartUpload: &types.CompletedMultipartUpload{Parts: parts},
 		})
+	}
+	// The refusal may be of our own retry, after the first reply was lost.
+	if code(err) == "NoSuchUpload" {
+		if writer, _, headErr := b.writer(ctx, key); headErr == nil && writer == me {
+			err = nil
+		}
 	}
 	if code(err) == "InvalidPart" && len(parts) > firstParts {
 		b.equalParts.Store(true) // The server may have minded their sizes, so the next upload tries this.

@@ -2,11 +2,15 @@ package s3
 
 import (
 	"bytes"
+	"crypto/tls"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -21,6 +25,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 
+	"etcd-manager/internal/model"
 	"etcd-manager/internal/store"
 	"etcd-manager/test/need"
 	"etcd-manager/test/s3server"
@@ -117,6 +122,8 @@ func TestS3(t *testing.T) {
 		"incomplete listings":     testIncompleteListings,
 		"abort refused":           testAbortRefused,
 		"a profile":               testProfile,
+		"HTTPS with HTTP/2":       testHTTPS,
+		"parts lose their reply":  testCompletionLosesReply,
 	} {
 		t.Run(name, func(t *testing.T) { check(t, newRig(t, server)) })
 	}
@@ -330,6 +337,37 @@ func testCreateLosesReply(t *testing.T, r rig) {
 	if n := r.proxy.Requests(http.MethodPut); n != 2 {
 		t.Fatalf("%d puts, want one and its retry", n)
 	}
+}
+
+func testCompletionLosesReply(t *testing.T, r rig) {
+	var lost atomic.Bool
+	r.intercept(func(w http.ResponseWriter, req *http.Request, server http.Handler) {
+		if req.Method == http.MethodPost && req.URL.Query().Has("uploadId") && !lost.Swap(true) {
+			server.ServeHTTP(httptest.NewRecorder(), req)
+			w.WriteHeader(http.StatusBadGateway)
+			return
+		}
+		server.ServeHTTP(w, req)
+	})
+	storetest.RoundTrip(t, r, r.partSize+1)
+	if !lost.Load() {
+		t.Fatal("the upload had no parts")
+	}
+}
+
+// testHTTPS has the server offer HTTP/2, as Scaleway's does.
+func testHTTPS(t *testing.T, r rig) {
+	plain, err := url.Parse(r.proxy.URL)
+	need.NoError(t, err)
+	front := httptest.NewUnstartedServer(httputil.NewSingleHostReverseProxy(plain))
+	front.EnableHTTP2, front.TLS = true, &tls.Config{NextProtos: []string{"h2", "http/1.1"}}
+	front.StartTLS()
+	defer front.Close()
+	bundle := filepath.Join(t.TempDir(), "ca.crt")
+	need.NoError(t, os.WriteFile(bundle, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: front.Certificate().Raw}), 0o600))
+	t.Setenv("AWS_CA_BUNDLE", bundle)
+	storetest.RoundTrip(t, r.open(t, r.String(), "S3_ENDPOINT="+front.URL), 10)
+	storetest.RoundTrip(t, r.open(t, r.String(), "S3_ENDPOINT="+front.URL, model.OwnVariables+"=true", "AWS_CA_BUNDLE="+bundle), 10)
 }
 
 func testAWSChain(t *testing.T, r rig) {

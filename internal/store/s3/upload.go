@@ -17,7 +17,7 @@ import (
 	"etcd-manager/internal/store"
 )
 
-// writerTag is the metadata by which Create knows its own object.
+// writerTag is the metadata by which a write knows its own object.
 const writerTag = "etcd-manager-writer"
 
 // digest is a Content-MD5, with which the server refuses data damaged on the way.

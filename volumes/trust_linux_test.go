@@ -60,7 +60,7 @@ func TestRandomBytesAreFormattedOnlyOnANewVolume(t *testing.T) {
 }
 
 func TestALinkToAnotherDiskIsNotFollowed(t *testing.T) {
-	for _, c := range []struct{ file, header string }{{"serial", ""}, {"device/serial", ""}, {"device/vpd_pg80", "\x00\x80\x00\x24"}} {
+	for _, c := range []struct{ file, header, ready string }{{"serial", "", "Connected"}, {"device/serial", "", "live"}, {"device/vpd_pg80", "\x00\x80\x00\x24", "running"}} {
 		t.Run(filepath.Base(c.file), func(t *testing.T) {
 			r := newRig(t, 32*mib)
 			// A loop device has no serial number, so this process gets a sysfs in which it has.
@@ -81,7 +81,7 @@ func TestALinkToAnotherDiskIsNotFollowed(t *testing.T) {
 			state := fmt.Sprintf("/sys/dev/block/%d:%d/device/state", unix.Major(st.Rdev), unix.Minor(st.Rdev))
 			need.NoError(t, fsutil.WriteFile(state, []byte("blocked\n"), 0o600))
 			r.refuses("is not ready")
-			need.NoError(t, fsutil.WriteFile(state, []byte("running\n"), 0o600))
+			need.NoError(t, fsutil.WriteFile(state, []byte(c.ready+"\n"), 0o600))
 			r.mount()
 		})
 	}

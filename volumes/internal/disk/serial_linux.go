@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -40,13 +41,13 @@ func checkSerial(device uint64, r Request) error {
 	return fmt.Errorf("%s leads to another disk, with the serial number %.60q, which is left untouched: run `udevadm trigger` to renew the links", r.Device, serial)
 }
 
-// checkState refuses a SCSI or NVMe disk that is not fully attached, since it may read as blank.
+// checkState refuses a disk that is not fully attached, since it may read as blank.
 func checkState(device uint64, r Request) error {
 	state, err := attribute(device, "device/state", 0)
 	switch {
 	case err != nil:
 		return fmt.Errorf("reading the state of %s: %w", r.Device, err)
-	case state != "" && state != "running" && state != "live":
+	case !slices.Contains([]string{"", "running", "live", "Connected"}, state): // As SCSI, NVMe and Xen say it.
 		return fmt.Errorf("%s is not ready: the kernel says that it is %.40q", r.Device, state)
 	}
 	return nil

@@ -22,7 +22,6 @@ type ipConfiguration struct {
 	Properties struct {
 		Primary          bool
 		PrivateIPAddress string
-		PublicIPAddress  resource
 	}
 }
 
@@ -42,22 +41,17 @@ func (p *provider) Address(ctx context.Context, m volumes.Machine) (netip.Addr, 
 		if len(allowed) > 0 {
 			return allowed[max(0, slices.IndexFunc(allowed, netip.Addr.Is4))], nil
 		}
-		kind, flags := "private", "--network-cidr"
-		if p.settings.UsePublicIP {
-			kind, flags = "public", "--use-public-ip or --network-cidr"
-		}
-		return netip.Addr{}, fmt.Errorf("%w: machine %s has no %s address%s; give it one, or change %s", volumes.ErrNoAddress, m.ID, kind, p.settings.NetworkCIDR.Within(), flags)
+		return netip.Addr{}, fmt.Errorf("%w: machine %s has no private address%s; give it one, or change --network-cidr", volumes.ErrNoAddress, m.ID, p.settings.NetworkCIDR.Within())
 	})
 }
 
-// candidates lists a machine's private or public addresses, the primary ones first.
+// candidates lists a machine's private addresses, the primary ones first.
 func (p *provider) candidates(ctx context.Context, m volumes.Machine) (texts []string, err error) {
 	self, err := p.identify(ctx)
 	if err != nil {
 		return nil, err
 	}
-	// The metadata leaves out most public addresses.
-	if m.ID == self.machine.ID && !p.settings.UsePublicIP {
+	if m.ID == self.machine.ID {
 		meta, err := p.readMetadata(ctx)
 		for _, nic := range meta.Network.Interface {
 			for _, ip := range slices.Concat(nic.IPv4.IPAddress, nic.IPv6.IPAddress) {
@@ -68,22 +62,9 @@ func (p *provider) candidates(ctx context.Context, m volumes.Machine) (texts []s
 	}
 	configurations, err := self.ipConfigurations(ctx, m.ID)
 	for _, c := range configurations {
-		if !p.settings.UsePublicIP {
-			texts = append(texts, c.Properties.PrivateIPAddress)
-		} else if id := c.Properties.PublicIPAddress.ID; id != "" {
-			public, err := kit.JSON[struct{ Properties struct{ IPAddress string } }](ctx, self.api, getByID("get_public_address", id))
-			if err != nil {
-				return nil, err
-			}
-			texts = append(texts, public.Properties.IPAddress)
-		}
+		texts = append(texts, c.Properties.PrivateIPAddress)
 	}
 	return texts, err
-}
-
-// getByID is a link, since the ID is outside text.
-func getByID(operation, id string) kit.Request {
-	return kit.Request{Operation: operation, Link: id + "?api-version=" + networkAPI}
 }
 
 func (id *identity) ipConfigurations(ctx context.Context, machine string) (all []ipConfiguration, err error) {
@@ -113,7 +94,8 @@ func (id *identity) interfaces(ctx context.Context, machine string) (nics []netw
 		return nil, err
 	}
 	for _, named := range r.Properties.NetworkProfile.NetworkInterfaces {
-		nic, err := kit.JSON[networkInterface](ctx, id.api, getByID("get_interface", named.ID))
+		// As a link, since the ID is outside text.
+		nic, err := kit.JSON[networkInterface](ctx, id.api, kit.Request{Operation: "get_interface", Link: named.ID + "?api-version=" + networkAPI})
 		if err != nil {
 			return nil, err
 		}

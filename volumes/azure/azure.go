@@ -63,6 +63,9 @@ func New(s volumes.Settings) (volumes.Provider, error) {
 	if err := cmp.Or(metadataErr, apiErr, kit.CheckNameKey(s)); err != nil {
 		return nil, err
 	}
+	if s.UsePublicIP {
+		return nil, errors.New("an Azure machine cannot listen on its public address: drop --use-public-ip")
+	}
 	if s.PrivateNetwork != "" {
 		return nil, errors.New("the azure provider has no use for --private-network: choose among a machine's addresses with --network-cidr")
 	}

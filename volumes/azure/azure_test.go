@@ -214,7 +214,7 @@ func TestAddressChoice(t *testing.T) {
 			m, err := w.provider(id, volumes.Settings{}).Self(t.Context())
 			need.NoError(t, err)
 			for want, s := range map[netip.Addr]volumes.Settings{
-				ip("10.0.0.9"): {}, ip("203.0.113.9"): {UsePublicIP: true}, ip("fd00::9"): {NetworkCIDR: cidr("fd00::/8")}, {}: {NetworkCIDR: cidr("172.16.0.0/12")},
+				ip("10.0.0.9"): {}, ip("fd00::9"): {NetworkCIDR: cidr("fd00::/8")}, {}: {NetworkCIDR: cidr("172.16.0.0/12")},
 			} {
 				for _, asker := range []string{id, w.machine} {
 					if got, err := w.provider(asker, s).Address(t.Context(), m); got != want || !want.IsValid() && !errors.Is(err, volumes.ErrNoAddress) {
@@ -224,6 +224,8 @@ func TestAddressChoice(t *testing.T) {
 			}
 		})
 	}
+	_, err := New(volumes.Settings{UsePublicIP: true})
+	need.Error(t, err, "drop --use-public-ip")
 }
 
 const (

@@ -11,7 +11,11 @@ import (
 )
 
 // ip has no address if it is a range.
-type ip struct{ Address string }
+type ip struct {
+	Address string
+	// NAT is set for a public address that is only mapped to one in a VPC, so that nothing can listen on it.
+	NAT struct{ Address string } `json:"vpc_nat_1_1"`
+}
 
 type ips struct {
 	IPv4 *struct{ Private, VPC, Public []ip }
@@ -43,7 +47,11 @@ func (p *provider) lookUp(ctx context.Context, id string) (netip.Addr, error) {
 	}
 	within := p.opts.NetworkCIDR.Within()
 	if p.opts.UsePublicIP {
-		if address := p.first(append(all.IPv4.Public, all.IPv6.SLAAC)); address.IsValid() {
+		public := append(all.IPv4.Public, all.IPv6.SLAAC)
+		address := p.first(public)
+		if slices.ContainsFunc(public, func(a ip) bool { return a.Address == address.String() && a.NAT.Address != "" }) {
+			return netip.Addr{}, fmt.Errorf("%w: instance %s cannot listen on %s, which its VPC translates; drop --use-public-ip", volumes.ErrNoAddress, id, address)
+		} else if address.IsValid() {
 			return address, nil
 		}
 		return netip.Addr{}, fmt.Errorf("%w: instance %s has no public IP%s; give it one, or drop --use-public-ip", volumes.ErrNoAddress, id, within)
@@ -58,12 +66,12 @@ func (p *provider) lookUp(ctx context.Context, id string) (netip.Addr, error) {
 	var others []ip
 	for _, text := range own.IPv4 {
 		if address, err := netip.ParseAddr(text); err == nil && address.IsPrivate() {
-			others = append(others, ip{text})
+			others = append(others, ip{Address: text})
 		}
 	}
 	for _, network := range all.IPv6.VPC {
 		for _, address := range network.Addresses {
-			others = append(others, ip(address))
+			others = append(others, ip{Address: address.Address})
 		}
 	}
 	if address := p.first(others); address.IsValid() {

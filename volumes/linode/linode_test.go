@@ -189,6 +189,8 @@ func TestAddresses(t *testing.T) {
 		check(volumes.Settings{NetworkCIDR: volumes.Networks{netip.MustParsePrefix("192.0.2.0/24")}}, "")
 		w.Inject("get_addresses", fakecloud.Fault{Times: 1, Body: `{"ipv4": {"vpc": [{"address": "10.0.0.1"}], "private": [{"address": "192.168.128.1"}]}}`})
 		check(volumes.Settings{}, "192.168.128.1")
+		w.Inject("get_addresses", fakecloud.Fault{Times: 1, Body: `{"ipv4": {"public": [{"address": "192.0.2.1", "vpc_nat_1_1": {"address": "10.0.0.1"}}]}}`})
+		check(volumes.Settings{UsePublicIP: true}, "")
 		w.Inject("get_addresses", fakecloud.Fault{Body: `{"ipv4": {}, "ipv6": null}`})
 		w.Inject("get_instance", fakecloud.Fault{Body: `{"id": ` + w.instance + `, "ipv4": ["192.0.2.1", "192.168.128.2"]}`})
 		check(volumes.Settings{}, "192.168.128.2")

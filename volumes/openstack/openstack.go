@@ -55,6 +55,9 @@ var _ volumes.AttachChecker = (*provider)(nil)
 
 // New checks the options and the credentials' form. It does no network I/O.
 func New(o volumes.Settings) (volumes.Provider, error) {
+	if o.UsePublicIP {
+		return nil, errors.New("an OpenStack server cannot listen on its floating IP: drop --use-public-ip")
+	}
 	metadataURL, badMetadataURL := kit.Override("http://169.254.169.254", o.MetadataURL, "--metadata-url")
 	_, badAPIURL := kit.Override("", o.APIURL, "--cloud-api-url")
 	credentials, err := openstackauth.ForVolumes(o.Env)

@@ -287,7 +287,8 @@ func TestAddresses(t *testing.T) {
 		check(volumes.Settings{}, "10.0.0.1")
 		check(volumes.Settings{NetworkCIDR: cidr("fd00::/8")}, "fd00::1")
 		check(volumes.Settings{NetworkCIDR: cidr("192.0.2.0/24")}, "")
-		check(volumes.Settings{UsePublicIP: true}, "192.0.2.1")
+		_, err := New(volumes.Settings{UsePublicIP: true})
+		need.Error(t, err, "drop --use-public-ip")
 		w.Inject(getServer, fakecloud.Fault{Body: `{"server": {"id": "` + w.server + `", "addresses": {
 			"b": [{"addr": "10.0.0.1", "OS-EXT-IPS:type": "fixed"}], "a": [{"addr": "fd00::9", "OS-EXT-IPS:type": "fixed"}, {"addr": "10.9.0.1", "OS-EXT-IPS:type": "fixed"}]}}}`})
 		check(volumes.Settings{}, "fd00::9")

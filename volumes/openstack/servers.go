@@ -79,22 +79,19 @@ func (p *provider) Address(ctx context.Context, m volumes.Machine) (netip.Addr, 
 }
 
 func (s server) address(o volumes.Settings) (netip.Addr, error) {
-	kind, fix := "fixed", "give it a port there, or correct --network-cidr and --private-network"
-	if o.UsePublicIP {
-		kind, fix = "floating", "give it one, or drop --use-public-ip"
-	}
 	networks := slices.Sorted(maps.Keys(s.Addresses))
 	if o.PrivateNetwork != "" {
 		networks = []string{o.PrivateNetwork}
 	}
 	for _, network := range networks {
 		for _, ip := range s.Addresses[network] {
-			if address, err := netip.ParseAddr(ip.Addr); err == nil && ip.Type == kind && o.NetworkCIDR.Allow(address) {
+			if address, err := netip.ParseAddr(ip.Addr); err == nil && ip.Type == "fixed" && o.NetworkCIDR.Allow(address) {
 				return address, nil
 			}
 		}
 	}
-	return netip.Addr{}, fmt.Errorf("%w: server %s has no %s IP%s on the networks %.80q; %s", volumes.ErrNoAddress, s.ID, kind, o.NetworkCIDR.Within(), networks, fix)
+	return netip.Addr{}, fmt.Errorf("%w: server %s has no fixed IP%s on the networks %.80q; give it a port there, or correct --network-cidr and --private-network",
+		volumes.ErrNoAddress, s.ID, o.NetworkCIDR.Within(), networks)
 }
 
 // attachment is Nova's record of a volume on a server.

@@ -142,7 +142,3 @@ func (*Sim) listInterfaces(m fakecloud.Machine, _ []byte) fakecloud.Reply {
 func (*Sim) getInterface(m fakecloud.Machine, _ []byte) fakecloud.Reply {
 	return fakecloud.OK(interfaceJSON(m))
 }
-
-func (*Sim) getPublicAddress(m fakecloud.Machine, _ []byte) fakecloud.Reply {
-	return fakecloud.OK(object{"properties": object{"ipAddress": m.Public}})
-}

@@ -92,7 +92,6 @@ func New(seed uint64) *Sim {
 		}
 	}
 	s.route("GET "+group+"/microsoft.network/networkinterfaces/{machine}", "get_interface", fakecloud.Other, "Microsoft.Network/networkInterfaces/read", s.onMachine(lookups, s.getInterface))
-	s.route("GET "+group+"/microsoft.network/publicipaddresses/{machine}", "get_public_address", fakecloud.Other, "Microsoft.Network/publicIPAddresses/read", s.onMachine(lookups, s.getPublicAddress))
 	s.route("GET "+subscription+"/providers/microsoft.compute/locations/{location}/operations/{number}", "get_operation", fakecloud.Other, "", s.getOperation)
 	// kOps grants nothing outside the group.
 	s.route("/", "unknown", fakecloud.Unwanted, "", func(r *http.Request, _ []byte) fakecloud.Reply { return denied(r.URL.Path) })

@@ -17,6 +17,7 @@ import (
 	"etcd-manager/backup/internal/dbstream"
 	"etcd-manager/backup/internal/offline"
 	"etcd-manager/backup/internal/segment"
+	"etcd-manager/internal/fsutil"
 )
 
 // depth is how far a file could be checked.
@@ -119,7 +120,7 @@ func (r *Repository) examineSnapshot(ctx context.Context, s catalog.Snapshot) (r
 
 func (r *Repository) examineSegment(ctx context.Context, s catalog.Segment) (reading, error) {
 	return r.examine(ctx, s.Key(), -1, s.Encrypted, func(compressed io.Reader) error {
-		data, err := io.ReadAll(io.LimitReader(compressed, segment.MaxSize))
+		data, err := fsutil.ReadAll(compressed, "it", segment.MaxSize)
 		if err != nil {
 			return dbstream.Damage(err)
 		}

@@ -141,12 +141,11 @@ func (r *Repository) get(ctx context.Context, key string, limit int64) ([]byte, 
 		return nil, fmt.Errorf("reading %s: %w", key, err)
 	}
 	defer body.Close()
-	data, err := io.ReadAll(io.LimitReader(body, limit+1))
-	if err != nil {
+	data, err := fsutil.ReadAll(body, key, limit)
+	if errors.Is(err, fsutil.ErrTooLarge) {
+		return nil, refusal{err}
+	} else if err != nil {
 		return nil, fmt.Errorf("reading %s: %w", key, err)
-	}
-	if int64(len(data)) > limit {
-		return nil, Refuse("%s is larger than the limit of %d bytes", key, limit)
 	}
 	return data, nil
 }

@@ -12,6 +12,7 @@ import (
 
 	"etcd-manager/cmd/etcd-manager/internal/adopt"
 	"etcd-manager/cmd/etcd-manager/internal/config"
+	"etcd-manager/internal/fsutil"
 )
 
 func newAdoptCommand(g *globals) *cobra.Command {
@@ -54,7 +55,7 @@ data, with kubeadm's CA, ports and name. Take over one node at a time.`,
 		if err != nil {
 			return usageError(err)
 		}
-		manifest, err := g.stdin.file(cmd, "MANIFEST", args[0], maxKeyFile)
+		manifest, err := g.stdin.file(cmd, "MANIFEST", args[0], fsutil.MaxKeyFile)
 		if err != nil {
 			return err
 		}

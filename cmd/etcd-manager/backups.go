@@ -10,6 +10,7 @@ import (
 	"etcd-manager/backup"
 	"etcd-manager/backup/restore"
 	"etcd-manager/cmd/etcd-manager/internal/operator"
+	"etcd-manager/internal/fsutil"
 )
 
 // backupCommands take, list, test, move and restore backups, and read the past from them.
@@ -27,7 +28,7 @@ func (g *globals) openBackups(cmd *cobra.Command, keys backup.Encryption) (*back
 	if err != nil {
 		return nil, err
 	}
-	if keys.IdentityFile, err = g.stdin.file(cmd, "--backup-identity-file", keys.IdentityFile, maxKeyFile); err != nil {
+	if keys.IdentityFile, err = g.stdin.file(cmd, "--backup-identity-file", keys.IdentityFile, fsutil.MaxKeyFile); err != nil {
 		return nil, err
 	}
 	repo, err := backup.Open(s, keys)

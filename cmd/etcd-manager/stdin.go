@@ -17,7 +17,6 @@ import (
 const (
 	// standardStream stands for standard input or output, where a file is named.
 	standardStream = "-"
-	maxKeyFile     = 1 << 20
 	maxSnapshot    = model.MaxQuota
 )
 

@@ -68,7 +68,7 @@ func (w *whatFlags) open(cmd *cobra.Command, g *globals, args []string) (b *brow
 	if _, err := b.Catalog.Select(b.Query); err != nil && !errors.Is(err, kube.ErrUnknownResource) {
 		return nil, done, usageError(err)
 	}
-	keyFile, err := g.stdin.file(cmd, "--encryption-config", w.encryptionConfig, maxKeyFile)
+	keyFile, err := g.stdin.file(cmd, "--encryption-config", w.encryptionConfig, fsutil.MaxKeyFile)
 	if err != nil {
 		return nil, done, err
 	}
@@ -98,7 +98,7 @@ func readKeyring(path string) (*kube.Keyring, error) {
 	if strings.Contains(path, "\n") {
 		return nil, errors.New("--encryption-config holds a file's content, not its path: name the file")
 	}
-	file, err := fsutil.ReadFile(path, maxKeyFile)
+	file, err := fsutil.ReadFile(path, fsutil.MaxKeyFile)
 	if err != nil {
 		return nil, fmt.Errorf("reading --encryption-config: %w", err)
 	}

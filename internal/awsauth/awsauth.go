@@ -14,6 +14,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/credentials/ec2rolecreds"
+	"github.com/aws/aws-sdk-go-v2/credentials/processcreds"
 	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
 	"github.com/aws/smithy-go/logging"
 	"github.com/aws/smithy-go/middleware"
@@ -44,6 +45,9 @@ func Load(env model.Env, metadata imds.Options, more ...func(*config.LoadOptions
 	if err != nil {
 		return cfg, nil, err
 	}
+	if cache, ok := cfg.Credentials.(*aws.CredentialsCache); ok {
+		cfg.Credentials = Keys{cache}
+	}
 	role.Client = imds.NewFromConfig(cfg, func(o *imds.Options) {
 		o.Endpoint, o.EndpointMode = cmp.Or(metadata.Endpoint, o.Endpoint), cmp.Or(metadata.EndpointMode, o.EndpointMode)
 		o.ClientEnableState = cmp.Or(metadata.ClientEnableState, o.ClientEnableState)
@@ -54,6 +58,18 @@ func Load(env model.Env, metadata imds.Options, more ...func(*config.LoadOptions
 		}
 	})
 	return cfg, role.Client, nil
+}
+
+// Keys are the credentials that Load finds.
+type Keys struct{ *aws.CredentialsCache }
+
+// Retrieve replaces the SDK's error about a credential_process, which quotes the keys that it printed.
+func (k Keys) Retrieve(ctx context.Context) (aws.Credentials, error) {
+	keys, err := k.CredentialsCache.Retrieve(ctx)
+	if _, failed := errors.AsType[*processcreds.ProviderError](err); failed {
+		err = errors.New("the profile's credential_process gave no usable keys: run it by hand to see why")
+	}
+	return keys, err
 }
 
 // lateClient is filled in last: the chain needs a client, and the client needs the profile.

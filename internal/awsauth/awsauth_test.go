@@ -60,3 +60,16 @@ func TestAProfilesEndpointsCount(t *testing.T) {
 		}
 	}
 }
+
+func TestWhatACredentialProcessPrintsIsNeverQuoted(t *testing.T) {
+	useProfile(t, "[default]\ncredential_process = echo warning SecretAccessKey hunter2hunter2\n")
+	for _, name := range []string{"AWS_ACCESS_KEY_ID", "AWS_ACCESS_KEY", "AWS_WEB_IDENTITY_TOKEN_FILE"} {
+		t.Setenv(name, "")
+	}
+	cfg, _, err := Load(nil, imds.Options{ClientEnableState: imds.ClientDisabled})
+	need.NoError(t, err)
+	_, err = cfg.Credentials.Retrieve(t.Context())
+	if need.Error(t, err, "credential_process"); strings.Contains(err.Error(), "hunter2") {
+		t.Errorf("the secret is in %q", err)
+	}
+}

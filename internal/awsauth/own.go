@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"os"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
@@ -16,6 +15,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/credentials/ec2rolecreds"
 
+	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
 )
 
@@ -67,7 +67,7 @@ func profileWithKeys(env model.Env) (config.SharedConfig, error) {
 }
 
 func clientTrusting(bundle string) (aws.HTTPClient, error) {
-	pem, err := os.ReadFile(bundle)
+	pem, err := fsutil.ReadText(bundle, fsutil.MaxKeyFile)
 	if err != nil {
 		return nil, fmt.Errorf("AWS_CA_BUNDLE: %w", err)
 	}

@@ -122,10 +122,15 @@ func parseToken(data []byte) (token, error) {
 	if err != nil || t.text == "" || strings.ContainsFunc(t.text, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		return token{}, errors.New("the answer holds no token")
 	}
-	if seconds, err := reply.ExpiresIn.Int64(); err == nil {
+	seconds, noSpan := reply.ExpiresIn.Int64()
+	if noSpan == nil {
 		t.life = time.Duration(seconds) * time.Second
-	} else if at, err := reply.ExpiresOn.Int64(); err == nil {
-		t.life = time.Until(time.Unix(at, 0))
+	}
+	// The metadata service may hand out an older token with the span that it had at first.
+	if at, err := reply.ExpiresOn.Int64(); err == nil {
+		if left := time.Until(time.Unix(at, 0)); noSpan != nil || left > 0 && left < t.life {
+			t.life = left
+		}
 	}
 	return t, nil
 }

@@ -8,11 +8,11 @@ import (
 	"encoding/base64"
 	"errors"
 	"net/url"
-	"os"
 	"time"
 
 	"github.com/golang-jwt/jwt/v5"
 
+	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/text"
 )
@@ -41,7 +41,7 @@ func chooseProof(env model.Env) (variable string, prove proof) {
 // assertion is the proof by a signed statement, which derive makes from a file.
 func assertion(path string, derive func(file []byte, clientID, endpoint string) (string, error)) proof {
 	return func(form url.Values, endpoint string) (string, error) {
-		file, err := os.ReadFile(path)
+		file, err := fsutil.ReadFile(path, fsutil.MaxKeyFile)
 		if err != nil {
 			return "", err
 		}

@@ -142,6 +142,13 @@ func TestBadVariables(t *testing.T) {
 	}
 }
 
+func TestAnOlderTokenLastsUntilItsDate(t *testing.T) {
+	got, err := parseToken(fmt.Appendf(nil, `{"access_token":"a.b","expires_in":"86400","expires_on":"%d"}`, time.Now().Add(time.Hour).Unix()))
+	if need.NoError(t, err); got.life > time.Hour || got.life < time.Hour/2 {
+		t.Errorf("it lasts %s", got.life)
+	}
+}
+
 func FuzzParseToken(f *testing.F) {
 	f.Add([]byte(`{"access_token":"a.b","expires_in":"60"}`))
 	f.Fuzz(func(t *testing.T, data []byte) {

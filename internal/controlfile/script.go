@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 
+	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/store"
 )
@@ -63,12 +63,11 @@ func (f *Files) attachment(ctx context.Context, id model.CommandID, suffix strin
 		return nil, err
 	}
 	defer r.Close()
-	data, err := io.ReadAll(io.LimitReader(r, scriptLimit+1))
-	if err != nil {
+	data, err := fsutil.ReadAll(r, f.name(key), scriptLimit)
+	if errors.Is(err, fsutil.ErrTooLarge) {
+		return nil, invalidError{err}
+	} else if err != nil {
 		return nil, fmt.Errorf("reading %s: %w", f.name(key), err)
-	}
-	if len(data) > scriptLimit {
-		return nil, invalidError{fmt.Errorf("%s is larger than the limit of %d MiB", f.name(key), scriptLimit>>20)}
 	}
 	return data, nil
 }

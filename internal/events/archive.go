@@ -9,7 +9,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 	"time"
@@ -133,7 +132,7 @@ func get(ctx context.Context, s store.Store, key string) ([]byte, error) {
 		return nil, err
 	}
 	defer r.Close()
-	return io.ReadAll(io.LimitReader(r, maxFile))
+	return fsutil.ReadAll(r, key, maxFile)
 }
 
 // Choose returns each event that the query wants once, oldest first. Of two copies it

@@ -74,6 +74,9 @@ func SyncDir(dir string) error {
 	return errors.Join(d.Sync(), d.Close())
 }
 
+// MaxKeyFile bounds a file of keys, tokens or certificates.
+const MaxKeyFile = 1 << 20
+
 // ReadFile reads a file of at most limit bytes.
 func ReadFile(path string, limit int64) ([]byte, error) {
 	f, err := os.Open(path)
@@ -81,9 +84,17 @@ func ReadFile(path string, limit int64) ([]byte, error) {
 		return nil, err
 	}
 	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, limit+1))
+	return ReadAll(f, path, limit)
+}
+
+// ErrTooLarge is in the error for an input past its limit.
+var ErrTooLarge = errors.New("larger than the limit")
+
+// ReadAll reads an input of at most limit bytes, and calls it by name if it has more.
+func ReadAll(r io.Reader, name string, limit int64) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(r, limit+1))
 	if err == nil && int64(len(data)) > limit {
-		return nil, fmt.Errorf("%s is larger than the limit of %d bytes", path, limit)
+		return nil, fmt.Errorf("%s is %w of %d bytes", name, ErrTooLarge, limit)
 	}
 	return data, err
 }

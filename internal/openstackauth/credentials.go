@@ -12,6 +12,7 @@ import (
 	"os"
 	"strings"
 
+	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/text"
 )
 
@@ -82,9 +83,9 @@ func (c Credentials) TLS() (*tls.Config, error) {
 	if file == "" {
 		return config, nil
 	}
-	data, err := readFile(file)
+	data, err := fsutil.ReadText(file, fsutil.MaxKeyFile)
 	if errors.Is(err, os.ErrNotExist) && c.settings["root"] != "" {
-		data, err = readFile(c.settings["root"] + file)
+		data, err = fsutil.ReadText(c.settings["root"]+file, fsutil.MaxKeyFile)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("reading the CA file named in %s: %w", c.Source, err)

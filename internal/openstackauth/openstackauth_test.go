@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
 	"etcd-manager/test/need"
 )
@@ -76,7 +77,7 @@ func TestRefusals(t *testing.T) {
 		"no project":            variables("OS_PROJECT_NAME=", "OS_TENANT_NAME="),
 		"http or https":         variables("OS_AUTH_URL=keystone:5000"),
 		"no such file":          variables("OPENSTACK_CLOUD_CONFIG=" + filepath.Join(t.TempDir(), "absent")),
-		"larger than":           variables("OPENSTACK_CLOUD_CONFIG=" + file(t, strings.Repeat("a", maxFile+1))),
+		"larger than":           variables("OPENSTACK_CLOUD_CONFIG=" + file(t, strings.Repeat("a", fsutil.MaxKeyFile+1))),
 		`OS_CLOUD is "typo"`:    variables("OS_CLOUD=typo", "OS_CLIENT_CONFIG_FILE="+file(t, "clouds: {a: {auth: {auth_url: x}}}")),
 		"not a YAML file of cl": variables("OS_CLOUD=a", "OS_CLIENT_CONFIG_FILE="+file(t, "clouds: hunter2")),
 	} {

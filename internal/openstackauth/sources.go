@@ -3,26 +3,22 @@ package openstackauth
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
+	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
-	"etcd-manager/internal/text"
 )
 
 const (
 	// cloudConfig is where kOps writes a node's credentials, and hostRoot where its pod sees the node's files.
 	cloudConfig = "/etc/kubernetes/cloud.config"
 	hostRoot    = "/rootfs"
-
-	maxFile = 1 << 20
 )
 
 // Variables are those that lead to an OpenStack cloud.
@@ -191,26 +187,13 @@ func readCloud(name, given string, usual []string) (path string, s settings, err
 // readFirst reads the file that was given, or else the first of the usual ones that exists, if any does.
 func readFirst(given string, usual ...string) (path string, data []byte, err error) {
 	if given != "" {
-		data, err = readFile(given)
+		data, err = fsutil.ReadText(given, fsutil.MaxKeyFile)
 		return given, data, err
 	}
 	for _, path := range slices.DeleteFunc(usual, func(path string) bool { return path == "" }) {
-		if data, err := readFile(path); !errors.Is(err, fs.ErrNotExist) {
+		if data, err := fsutil.ReadText(path, fsutil.MaxKeyFile); !errors.Is(err, fs.ErrNotExist) {
 			return path, data, err
 		}
 	}
 	return "", nil, nil
-}
-
-func readFile(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, maxFile+1))
-	if len(data) > maxFile {
-		return nil, fmt.Errorf("%s is larger than %s", path, text.Size(maxFile))
-	}
-	return text.Decode(data), err
 }

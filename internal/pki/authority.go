@@ -188,7 +188,7 @@ func readPair(path string) (certFile, keyFile []byte, err error) {
 }
 
 func readFile(path string) ([]byte, error) {
-	data, err := fsutil.ReadFile(path, maxFile)
+	data, err := fsutil.ReadFile(path, fsutil.MaxKeyFile)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, fmt.Errorf("%s is missing: copy the cluster's CAs there, point --pki-dir at them, or for a new cluster run \"etcd-manager init-pki %s\"",

@@ -48,7 +48,7 @@ func (a *Authority) Fingerprint() string {
 // HostsOf lists the names and addresses of a certificate that ours is to replace. It fails
 // unless that is from etcd's CA, since its clients would not trust ours. It needs Options.Etcd.
 func (a *Authority) HostsOf(file string) (hosts []string, err error) {
-	data, err := fsutil.ReadFile(file, maxFile)
+	data, err := fsutil.ReadFile(file, fsutil.MaxKeyFile)
 	if err != nil {
 		return nil, err
 	}

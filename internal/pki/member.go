@@ -156,8 +156,8 @@ func (p *pair) ensure(k *keyset, t lifetime, running bool) error {
 
 // read returns the pair on disk if it is whole, names the subject and is signed by k.
 func (p *pair) read(k *keyset) *leaf {
-	certFile, _ := fsutil.ReadFile(p.files.Cert, maxFile) // What cannot be read is issued again.
-	keyFile, _ := fsutil.ReadFile(p.files.Key, maxFile)
+	certFile, _ := fsutil.ReadFile(p.files.Cert, fsutil.MaxKeyFile) // What cannot be read is issued again.
+	keyFile, _ := fsutil.ReadFile(p.files.Key, fsutil.MaxKeyFile)
 	if p.leaf != nil && p.leaf.signer == k.signer && p.certFile != nil && bytes.Equal(certFile, p.certFile) && bytes.Equal(keyFile, p.keyFile) {
 		return p.leaf
 	}
@@ -183,7 +183,7 @@ func (l *leaf) write(certPath, keyPath string) error {
 }
 
 func writeChanged(path string, data []byte, perm fs.FileMode) error {
-	if old, err := fsutil.ReadFile(path, maxFile); err == nil && bytes.Equal(old, data) {
+	if old, err := fsutil.ReadFile(path, fsutil.MaxKeyFile); err == nil && bytes.Equal(old, data) {
 		return nil
 	}
 	return fsutil.WriteFile(path, data, perm)

@@ -14,8 +14,6 @@ import (
 	"etcd-manager/internal/text"
 )
 
-const maxFile = 1 << 20
-
 // decodePEM reads every block of a file as an editor may have saved it. A
 // damaged block is an error: passing over it would silently drop a CA.
 func decodePEM(data []byte) (blocks []*pem.Block, err error) {

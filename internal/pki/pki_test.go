@@ -20,6 +20,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"etcd-manager/internal/fsutil"
 	"etcd-manager/test/need"
 )
 
@@ -161,7 +162,7 @@ func TestBrokenCAFiles(t *testing.T) {
 		".crt is missing":      {nil, key},
 		".crt holds no PEM":    {key, key},
 		".crt has a PEM block": {slices.Concat(crt, crt[:100]), key},
-		".crt is larger":       {make([]byte, maxFile+1), key},
+		".crt is larger":       {make([]byte, fsutil.MaxKeyFile+1), key},
 		".crt may not sign":    {read(t, good, "client.crt"), read(t, good, "client.key")},
 		".key holds no":        {crt, crt},
 		".key is protected":    {crt, bytes.ReplaceAll(key, []byte("PRIVATE"), []byte("ENCRYPTED PRIVATE"))},

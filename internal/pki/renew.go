@@ -89,8 +89,8 @@ func renewClient(path string, now time.Time) (*Renewal, error) {
 	if err != nil {
 		return nil, err
 	}
-	file, certErr := fsutil.ReadFile(path+".crt", maxFile)
-	keyFile, keyErr := fsutil.ReadFile(path+".key", maxFile)
+	file, certErr := fsutil.ReadFile(path+".crt", fsutil.MaxKeyFile)
+	keyFile, keyErr := fsutil.ReadFile(path+".key", fsutil.MaxKeyFile)
 	key, err := parseKey(keyFile)
 	if err != nil {
 		err = fmt.Errorf("%s.key %w", path, err)

@@ -116,7 +116,7 @@ func (a *Authority) client() ([]*x509.Certificate, error) {
 		return nil, nil
 	}
 	path := filepath.Join(a.dir, clientName+".crt")
-	data, err := fsutil.ReadFile(path, maxFile)
+	data, err := fsutil.ReadFile(path, fsutil.MaxKeyFile)
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if err != nil || string(data) != a.seen.file {

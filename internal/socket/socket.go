@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"net"
 	"os"
@@ -197,7 +196,7 @@ func fetch(ctx context.Context, path string) (data []byte, pid int, err error) {
 	if pid, err = peerPID(conn); err != nil {
 		return nil, 0, err
 	}
-	data, err = io.ReadAll(io.LimitReader(conn, maxReply))
+	data, err = fsutil.ReadAll(conn, "the daemon's answer", maxReply)
 	return data, pid, err
 }
 

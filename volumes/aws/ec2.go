@@ -98,7 +98,7 @@ func call[Reply any](ctx context.Context, c *ec2, action string, form url.Values
 	form.Set("Action", action)
 	form.Set("Version", apiVersion)
 	reply, err = kit.XML[Reply](ctx, api, kit.Request{Operation: action, Method: http.MethodPost, Path: "/", Form: form})
-	if cache, ok := c.credentials.(*aws.CredentialsCache); ok && badCredentials(err) {
+	if cache, ok := c.credentials.(awsauth.Keys); ok && badCredentials(err) {
 		cache.Invalidate() // The role may have changed.
 	}
 	return reply, err

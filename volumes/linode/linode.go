@@ -13,13 +13,13 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 	"unicode"
 
+	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/text"
 	"etcd-manager/volumes"
 	"etcd-manager/volumes/internal/kit"
@@ -99,7 +99,7 @@ func trust(caFile string) (*tls.Config, error) {
 	if caFile == "" {
 		return nil, nil
 	}
-	data, err := os.ReadFile(caFile)
+	data, err := fsutil.ReadText(caFile, fsutil.MaxKeyFile)
 	if err != nil {
 		return nil, fmt.Errorf("reading LINODE_CA: %w", err)
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 
 	"etcd-manager/internal/fsutil"
@@ -53,7 +52,7 @@ func (m *Manager) readJournal(ctx context.Context) (journal, error) {
 		return journal{}, fmt.Errorf("reading the store of cluster %s: %w", m.clusters[0].Name, err)
 	}
 	defer r.Close()
-	data, err := io.ReadAll(io.LimitReader(r, journalLimit))
+	data, err := fsutil.ReadAll(r, "it", journalLimit)
 	if err != nil {
 		return journal{}, fmt.Errorf("reading %s: %w", journalKey, err)
 	}

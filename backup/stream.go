@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-var errStalled = fmt.Errorf("no progress for %s", callLimit)
+var errStalled = fmt.Errorf("no progress for at least %s", callLimit)
 
 // stallWatch ends a context once nothing has been written to it for too long. A
 // slow transfer may take as long as it needs.

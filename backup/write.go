@@ -28,6 +28,8 @@ const (
 	gzipLevel     = 2
 	gzipBlockSize = 512 << 10
 	gzipBlocks    = 4
+	// finishLimit is for what a store does after the last byte, such as Swift's copy into place.
+	finishLimit = 15 * time.Minute
 	// cleanupLimit bounds what is still written once the caller has given up.
 	cleanupLimit = 2 * time.Second
 )
@@ -146,6 +148,9 @@ func (r *Repository) upload(ctx context.Context, s *catalog.Snapshot, src Source
 	})
 	packErr = cmp.Or(sink.err, packErr)
 	_ = out.CloseWithError(packErr)
+	if packErr == nil {
+		watch.timer.Reset(finishLimit)
+	}
 	switch putErr := <-stored; {
 	case errors.Is(context.Cause(ctx), errStalled):
 		return facts{}, fmt.Errorf("writing %s: %w", s.DataKey(), errStalled)

@@ -20,8 +20,9 @@ import (
 const (
 	storeInterval = 5 * time.Second
 	storeLimit    = 10 * time.Second
-	// surveyLimit allows for listing every backup.
-	surveyLimit    = time.Minute
+	// surveyLimit allows for listing every backup of a locked store. What was read before a survey lasts only for surveyGrace.
+	surveyLimit    = 10 * time.Minute
+	surveyGrace    = time.Minute
 	surveyInterval = 15 * time.Second
 	// recentResults is how many ended commands a survey looks at.
 	recentResults = 3
@@ -231,7 +232,7 @@ func (w *storeWatch) addSurvey(ctx context.Context, view plan.StoreView) (_ plan
 }
 
 func (w *storeWatch) known() bool {
-	return w.view.Error == "" && w.read.After(w.void) && min(time.Since(w.read), time.Since(w.confirmed)) < storeInterval+storeLimit+surveyLimit
+	return w.view.Error == "" && w.read.After(w.void) && min(time.Since(w.read), time.Since(w.confirmed)) < storeInterval+storeLimit+surveyGrace
 }
 
 func (w *storeWatch) current() plan.StoreView {

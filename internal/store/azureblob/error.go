@@ -69,7 +69,9 @@ func (c *container) explain(err error) error {
 	case code == "AuthorizationFailure":
 		return fmt.Errorf("%w: %s: let this machine through the account's firewall, and %s", store.ErrDenied, answer, c.accessFix)
 	case status == http.StatusUnauthorized:
-		return fmt.Errorf("%w: %s: the login has expired, or is of another tenant than the account %s", store.ErrDenied, answer, c.account)
+		return fmt.Errorf("%s: the login has expired, or is of another tenant than the account %s", answer, c.account)
+	case code == "AuthenticationFailed": // A bad login or clock, which says nothing of what the key may do.
+		return fmt.Errorf("%s: %s", answer, c.accessFix)
 	case status == http.StatusForbidden:
 		return fmt.Errorf("%w: %s: %s", store.ErrDenied, answer, c.accessFix)
 	case code == "":

@@ -59,9 +59,26 @@ func backsUp(o *Observation) bool {
 	if o.Self.Etcd.IsLeader() {
 		return true
 	}
-	leader := o.Self.Etcd.Leader
+	return p.standsInFor(o.Self.Etcd.Leader)
+}
+
+// Speaks reports whether this manager is the one that tells of the whole cluster, in events,
+// notices and heartbeats. That is the coordinator, unless it may only be cut off from a quorum.
+func Speaks(o *Observation) bool {
+	p := newPlanner(o)
+	switch coordinator := p.coordinator(); {
+	case p.cluster == nil:
+		return coordinator == o.Self.Name && quorumElsewhere(p) == nil
+	case coordinator != "":
+		return coordinator == o.Self.Name
+	}
+	return p.standsInFor(p.cluster.Witness.Etcd.Leader)
+}
+
+// standsInFor reports whether this manager takes the place of a leader's that stays silent.
+func (p *planner) standsInFor(leader model.MemberID) bool {
 	voters := p.leaderLast()
-	return max(o.Unmanaged[leader], o.Away[leader]) >= orphanedAfter && len(voters) > 0 && voters[0].Report == &o.Self
+	return max(p.Unmanaged[leader], p.Away[leader]) >= orphanedAfter && len(voters) > 0 && voters[0].Report == &p.Self
 }
 
 // surveys reports whether this manager's rules need more of the store than its control files.

@@ -20,7 +20,7 @@ linters:
         plan:
           files: ["${base-path}/controller/plan/**", "!$test"]
           list-mode: strict
-          allow: [cmp$, encoding/json$, errors$, fmt$, maps$, math$, slices$, strings$, time$, etcd-manager/internal/model, etcd-manager/internal/text]
+          allow: [cmp$, crypto/sha256$, encoding/json$, errors$, fmt$, maps$, math$, slices$, strings$, time$, etcd-manager/internal/model, etcd-manager/internal/text]
         member:
           files: ["${base-path}/controller/member/**", "!$test"]
           deny:

@@ -124,11 +124,11 @@ func TestIncludedFilesFollowTheirBackups(t *testing.T) {
 	set("key", "old key")
 	opts := Options(t)
 	opts.Include, opts.IncludeSecret, opts.IncludeInterval = included.Paths{List: []string{dir + "/ca", dir + "/key"}}, []byte("secret"), 20*time.Millisecond
-	k, stop := Keep(t, r, opts, live.Duty())
+	_, stop := Keep(t, r, opts, live.Duty())
 	stored := Must(s.List(ctx, "files/"))
 	stop()
 
-	k, _ = Keep(t, r, opts, live.Duty())
+	k, _ := Keep(t, r, opts, live.Duty())
 	kept := Must(k.Keep(ctx, live.Duty(), "old", "request"))
 	if again := Must(k.Keep(ctx, live.Duty(), "old", "request")); again != kept || len(stored) != 1 || !slices.Equal(stored, Must(s.List(ctx, "files/"))) {
 		t.Fatalf("a repeated request made %s after %s, or the same files were stored again", again, kept)

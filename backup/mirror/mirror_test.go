@@ -26,7 +26,7 @@ import (
 
 const (
 	token   model.Token = "AAAAAAAAAAAAAAAAAAAAAAAAAA"
-	specKey             = "control/etcd-cluster-spec"
+	specKey string      = "control/etcd-cluster-spec"
 )
 
 // bucket is a store in memory, which a fake clock can wait on.

@@ -24,7 +24,7 @@ const (
 	callLimit = 10 * time.Second
 )
 
-// URL is a hook's address. It prints and encodes as a placeholder.
+// URL is a hook's address. It prints as a placeholder, and encodes as nothing.
 type URL struct{ address string }
 
 // ParseURL refuses what cannot be called.

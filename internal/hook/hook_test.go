@@ -27,7 +27,7 @@ func TestAMalformedURLIsRefusedUnquoted(t *testing.T) {
 		}
 	}
 	u, err := ParseURL("https://user:pw@[::1]:8443/" + secret + "?a=b")
-	encoded, _ := json.Marshal(u)
+	encoded, _ := json.Marshal(u) //nolint:staticcheck // That it has nothing to encode is the point.
 	if shown := fmt.Sprintf("%v %+v %s", u, struct{ U URL }{u}, encoded); err != nil || strings.Contains(shown, secret) {
 		t.Errorf("%s, %v", shown, err)
 	}

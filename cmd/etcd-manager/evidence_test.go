@@ -13,7 +13,7 @@ func TestVerifyAllMarksADamagedBackup(t *testing.T) {
 	newOperator(t).run("verify-backup --all", exitError, "not a backup store")
 	o := newOperator(t).withSample("store.tar.gz")
 	o.run("verify-backup latest --all", exitUsage, "leave out the name")
-	o.run("verify-backup --all", exitOK, "1 snapshot", "0 damaged")
+	o.run("verify-backup --all", exitOK, "2 snapshots", "0 damaged")
 	o.run("export-files "+t.TempDir(), exitError, "--backup-include")
 	o.run("list-drills", exitOK, "no record")
 	o.must(os.Truncate(filepath.Join(o.dir, kopsBackup, "etcd.backup.gz"), 1000))
@@ -21,6 +21,10 @@ func TestVerifyAllMarksADamagedBackup(t *testing.T) {
 	if listed := o.run("list-backups --json", exitOK, "is damaged"); strings.Contains(listed, kopsBackup) {
 		t.Errorf("it is still listed: %s", listed)
 	}
+	const older = "2026-12-25T09:37:03Z-000001"
+	o.run("verify-backup latest", exitOK, older)
+	o.must(os.Truncate(filepath.Join(o.dir, older, "etcd.backup.gz"), 1000))
+	o.run("verify-backup --all", exitError, "DAMAGED "+older)
 	o.run("restore-backup latest", exitError, "every backup", "is damaged")
 }
 

@@ -31,6 +31,8 @@ func describeKubeadm(p *planner) *Step {
 		spec.MemberCount = len(p.cluster.Voters)
 	case serves && p.Store.SpecMissing:
 		spec = cmp.Or(p.Self.State.Spec, model.Spec{MemberCount: len(p.cluster.Voters)})
+	case serves && len(p.OutsideVoters(p.cluster)) > 0 && spec.MemberCount < len(p.cluster.Voters):
+		spec.MemberCount = len(p.cluster.Voters) // The cluster went back to kubeadm, which added a name that was once ours.
 	case p.Store.SpecMissing || p.coordinator() != p.Self.Name:
 		return nil
 	}

@@ -36,6 +36,8 @@ func TestATakeoverFromKubeadmNeitherResizesNorUpgrades(t *testing.T) {
 	blank := takenOver(model.Spec{MemberCount: 1, EtcdVersion: v36})
 	blank.Self = model.Report{Name: "a", Binaries: blank.Self.Binaries}
 	blank.Store.Latest, blank.Store.Created, blank.Store.Surveyed = nil, false, true
+	again := takenOver(model.Spec{MemberCount: 2, EtcdVersion: v36}, "b")
+	again.Self.State.Seen, again.Alive = map[model.Name]model.Sighting{"c": {}}, []model.MemberID{'c'}
 	for name, test := range map[string]struct {
 		seen Observation
 		want string
@@ -43,6 +45,7 @@ func TestATakeoverFromKubeadmNeitherResizesNorUpgrades(t *testing.T) {
 		"the first node":                    {takenOver(model.Spec{}), describes},
 		"all nodes at once":                 {takenOver(model.Spec{}, "b", "c"), describes},
 		"kubeadm has added a member":        {takenOver(model.Spec{MemberCount: 2, EtcdVersion: v36}, "b"), describes},
+		"it has added one that was ours":    {again, describes},
 		"a spec without a version":          {takenOver(model.Spec{MemberCount: 3}, "b", "c"), describes},
 		"a voter is not ours":               {takenOver(model.Spec{MemberCount: 3, EtcdVersion: v36}, "b"), "kubeadm's static pod may still be in charge of c"},
 		"a spec from before an upgrade":     {takenOver(model.Spec{MemberCount: 3, EtcdVersion: v35}, "b", "c"), "configure-cluster --etcd-version 3.6.11"},

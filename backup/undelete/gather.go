@@ -137,7 +137,7 @@ func (g *gatherer) readPast(ctx context.Context, r read) error {
 	err := g.Timeline.Keys(ctx, r.at, filter, func(e history.Entry) error {
 		o := g.object(&e)
 		o.Source, o.Role = r.at, r.role(e.Key)
-		if o.Role > Needed || o.is(namespaces, definitions, volumes, claims) || len(o.Owners) > 0 && transient(g.Catalog, o) == "" {
+		if o.Role > Needed || o.is(namespaces, definitions, volumes, claims, endpoints) || o.mayBeOwned() || len(o.Owners) > 0 && transient(g.Catalog, o) == "" {
 			found[e.Key], o.Unserved = o, g.unserved(o, e.Value)
 		}
 		if _, undone := g.facts.Undone[e.Key]; undone {
@@ -222,11 +222,15 @@ func (g *gatherer) beforeMarks(ctx context.Context, marked map[string]bool, unti
 	return before, nil
 }
 
-// keep adds to the facts what was asked for, what that owns, and what those need.
+// keep adds to the facts what was asked for, what that owns or may own, and what those need.
 func (g *gatherer) keep(found map[string]*Object) {
 	owned, seen := map[string][]*Object{}, map[*Object]bool{nil: true}
 	var queue []*Object
+	closed := map[string][]*Object{} // By namespace.
 	for _, o := range found {
+		if o.mayBeOwned() && g.facts.Undone == nil {
+			closed[o.Name.Namespace] = append(closed[o.Name.Namespace], o)
+		}
 		for _, owner := range o.Owners {
 			owned[owner.UID] = append(owned[owner.UID], o)
 		}
@@ -243,9 +247,13 @@ func (g *gatherer) keep(found map[string]*Object) {
 		if known := g.facts.Past[o.Key]; known == nil || known.Role < o.Role {
 			g.facts.Past[o.Key] = o
 		}
-		queue = append(append(queue, owned[o.UID]...), found[partner(g.Catalog, o)])
+		queue = append(append(queue, owned[o.UID]...), found[partner(g.Catalog, o)], found[backends(g.Catalog, o)])
 		for _, key := range containers(g.Catalog, o.Name) {
 			queue = append(queue, found[key])
+		}
+		if o.mayOwn() {
+			queue = append(queue, closed[o.Name.Namespace]...)
+			delete(closed, o.Name.Namespace)
 		}
 	}
 }

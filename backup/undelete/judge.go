@@ -58,11 +58,14 @@ func (p *planner) terminating(it *item) string {
 
 // needless says why Kubernetes is better off without a past version.
 func (p *planner) needless(o *Object) string {
-	if o.is("endpoints") {
+	if o.is(endpoints) {
 		key := keyOf(p.Catalog, services, o.Name.Namespace, o.Name.Name)
 		if slices.ContainsFunc([]*Object{p.Past[key], p.Live[key]}, func(s *Object) bool { return s != nil && s.Selector }) {
 			return remade
 		}
+	}
+	if o.Role == Needed && o.mayBeOwned() {
+		return "it cannot be opened, so whether it was deleted with its owner is unknown: name it, or " + giveConfig
 	}
 	if o.Role < Named && o.is("nodes", "csinodes.storage.k8s.io") {
 		return "it describes a machine as that was: name it to put it back"
@@ -203,6 +206,7 @@ func cautions(it *item) (notes []string) {
 		{it.past != nil && o.Closed, "not opened, so if it has a deletion mark or an owner that is gone, it is deleted again"},
 		{created && o.is("serviceaccounts"), "tokens that its deletion revoked work again"},
 		{created && o.is("jobs.batch", "pods") && !o.Finished, "it runs again"},
+		{created && o.Paused, "it is paused, so it has no Pods until `kubectl rollout resume`"},
 		{created && destroys(o), "its reclaim policy may have destroyed the disk, which no backup of etcd holds"},
 		{created && !o.is(volumes, claims, definitions) && len(o.Finalizers) > 0, "the clean-up of its finalizers has already run"},
 		{created && len(it.owners) > 0, "the garbage collector may remember its owner as gone; if it is deleted again, restart kube-controller-manager and repeat"},

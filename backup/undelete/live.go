@@ -2,11 +2,13 @@ package undelete
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 
 	"etcd-manager/backup/history"
 	"etcd-manager/internal/kube"
+	"etcd-manager/internal/text"
 )
 
 // readLive adds the keys that bear on the past versions, as they are now.
@@ -28,6 +30,9 @@ func (g *gatherer) readLive(ctx context.Context) error {
 	}}
 	err := g.Timeline.Keys(ctx, g.Now, filter, func(e history.Entry) error {
 		g.stamp(e)
+		if err := g.checkPrefix(e.Key); err != nil {
+			return err
+		}
 		if name, isObject := g.Catalog.Parse(e.Key); isObject && e.ModRevision > f.NewestOf[name.Resource].Revision {
 			seal, _ := kube.SealOf(e.Value)
 			f.NewestOf[name.Resource] = Stamp{seal, e.ModRevision}
@@ -49,6 +54,21 @@ func (g *gatherer) readLive(ctx context.Context) error {
 		return err
 	}
 	return g.readSeals(ctx)
+}
+
+// checkPrefix fails if a key shows that what was taken for plain data is a cluster's objects, which none of the rules would guard.
+func (g *gatherer) checkPrefix(key string) error {
+	prefix, found := kube.PrefixOf(key)
+	if !found {
+		return nil
+	}
+	other := kube.NewCatalog(prefix)
+	for key, o := range g.facts.Past {
+		if _, isObject := other.Parse(key); isObject && o.Name.Name == "" && other.Prefix() != g.Catalog.Prefix() {
+			return fmt.Errorf("these keys are Kubernetes' objects, under another prefix: add --etcd-prefix %s", text.ShellQuote(text.Clean(prefix)))
+		}
+	}
+	return nil
 }
 
 // nearness tells by a key alone whether it may bear on the plan. Owners and dependents share

@@ -34,6 +34,19 @@ func TestWhereTheLastDeletionBegan(t *testing.T) {
 	}
 }
 
+func TestOnlyItsOwnReturnMendsAnEarlierDeletion(t *testing.T) {
+	for uid, want := range map[string]string{"old": "", "new": "ns"} {
+		s := searcher{events: []event{
+			{key: "ns", uid: "old", contains: true, selected: true},
+			{key: "ns", uid: uid, returned: true},
+			{key: "job", selected: true, at: history.Point{Time: time.Unix(600, 0)}},
+		}}
+		if got := s.earlier(2).EarlierKey; got != want {
+			t.Errorf("with the %s namespace back, it names %q", uid, got)
+		}
+	}
+}
+
 func FuzzScript(f *testing.F) {
 	f.Add([]byte(`{"format":1,"sources":[{"backup":"b"}],"groups":[{"writes":[{"key":"a\\xff"}]},{"writes":[{"key":"b","remove":true}],"after":[0]}]}`))
 	f.Add([]byte(`{"format":1,"groups":[{"writes":[{"key":"a"}],"after":[3]}]}`))

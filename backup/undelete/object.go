@@ -23,6 +23,7 @@ const (
 	volumes     = "persistentvolumes"
 	claims      = "persistentvolumeclaims"
 	services    = "services"
+	endpoints   = "endpoints"
 )
 
 // Object is what a plan needs to know of one version of a key.
@@ -85,6 +86,14 @@ func (o *Object) is(resources ...string) bool {
 // holdsOthers reports whether deleting the object deletes all that is in it.
 func (o *Object) holdsOthers() bool { return o.is(namespaces, definitions) }
 
+// mayBeOwned reports whether the object is one in a namespace whose owners cannot be read. A claim that cannot be read is never written.
+func (o *Object) mayBeOwned() bool { return o.Closed && o.Name.Namespace != "" && !o.is(claims) }
+
+// mayOwn leaves out the kinds that only hold data.
+func (o *Object) mayOwn() bool {
+	return o.Name.Namespace != "" && !o.is("secrets", "configmaps", claims, endpoints)
+}
+
 // isContainer reports whether a key is that of a namespace or a CRD.
 func isContainer(c *kube.Catalog, key string) bool {
 	name, _ := c.Parse(key)
@@ -129,7 +138,7 @@ func (o *Object) fill(meta kube.Meta, plain []byte) (err error) {
 	o.UID, o.APIVersion, o.Marked, o.Finalizers, o.Owners = meta.UID, meta.APIVersion, !meta.Deleted.IsZero(), meta.Finalizers, meta.Owners
 	o.Allocated = meta.Labels["ipaddress.kubernetes.io/managed-by"] == "ipallocator.k8s.io"
 	switch {
-	case o.is(volumes, claims, services, "pods", "jobs.batch", "statefulsets.apps"):
+	case o.is(volumes, claims, services, "pods", "jobs.batch", "statefulsets.apps", "deployments.apps"):
 		o.Details, err = kube.ReadDetails(plain)
 	case o.is(definitions):
 		var crd struct {
@@ -204,4 +213,13 @@ func partner(c *kube.Catalog, o *Object) string {
 		return keyOf(c, claims, o.Claim.Namespace, o.Claim.Name)
 	}
 	return ""
+}
+
+// backends is the key of the Endpoints that someone wrote for a Service with no selector, or empty.
+// The API server deletes them with it, although they name no owner.
+func backends(c *kube.Catalog, o *Object) string {
+	if !o.is(services) || o.Selector || o.Closed {
+		return ""
+	}
+	return keyOf(c, endpoints, o.Name.Namespace, o.Name.Name)
 }

@@ -121,8 +121,11 @@ func (p *planner) written(key string) *item {
 // wanted returns the items that were asked for, those that were deleted along with
 // them, and those that they need.
 func (p *planner) wanted() []*item {
-	owned := map[string][]*item{}
+	owned, closed := map[string][]*item{}, map[string][]*item{} // By the owner's UID, and by namespace.
 	for _, it := range p.sorted {
+		if o := it.object(); o.Role == Needed && o.mayBeOwned() {
+			closed[o.Name.Namespace] = append(closed[o.Name.Namespace], it)
+		}
 		for _, owner := range it.object().Owners {
 			owned[owner.UID] = append(owned[owner.UID], it)
 		}
@@ -142,8 +145,16 @@ func (p *planner) wanted() []*item {
 		for _, other := range slices.Concat(it.after, it.with) {
 			take(other, "needed by "+p.describe(it.key))
 		}
-		for _, dependent := range owned[it.object().UID] {
-			if p.Undone == nil && it.action == Create && dependent.live == nil {
+		if p.Undone != nil || it.action != Create {
+			return
+		}
+		dependents := append(slices.Clone(owned[it.past.UID]), p.items[backends(p.Catalog, it.past)])
+		if namespace := it.past.Name.Namespace; it.past.mayOwn() {
+			dependents = append(dependents, closed[namespace]...)
+			delete(closed, namespace)
+		}
+		for _, dependent := range dependents {
+			if dependent != nil && dependent.live == nil {
 				take(dependent, "owned by "+p.describe(it.key))
 			}
 		}

@@ -11,6 +11,7 @@ import (
 	"etcd-manager/backup/undelete"
 	"etcd-manager/internal/kube"
 	. "etcd-manager/test/backuptest"
+	"etcd-manager/test/need"
 )
 
 // lines writes a plan as "ACTION NAME: REASON". A + joins the group before, and "pause" precedes one that waits.
@@ -182,6 +183,17 @@ func TestTheMomentAndWhatComesAlong(t *testing.T) {
 			w.overwrite = true
 			return w.plan("widgets.example.com/w -n shop")
 		}, []string{"skip widgets.example.com/w: owns secret/db"}},
+		{"Endpoints that someone wrote", func(w *world) *undelete.Plan {
+			outside := []object{obj("Service", "db").with(`"spec":{"clusterIP":"None"}`), obj("Endpoints", "db")}
+			w.put(outside...)
+			w.del(outside...)
+			return w.plan("svc/db -n shop")
+		}, []string{"create service/db", "create endpoints/db: owned by service/db"}},
+		{"a paused Deployment", func(w *world) *undelete.Plan {
+			w.put(web.with(`"spec":{"paused":true}`))
+			w.del(web)
+			return w.plan("deploy/web -n shop")
+		}, []string{"create deployment.apps/web: rollout resume"}},
 		{"addresses", func(w *world) *undelete.Plan {
 			gone := []object{service("a", "10.0.0.1", 0), service("b", "10.0.0.2", 30002), service("c", "10.0.0.3", 30003)}
 			w.put(gone...)
@@ -349,6 +361,16 @@ func TestCiphertext(t *testing.T) {
 		{"encryption was turned off", deleted("one", func(w *world) { w.put(other) }), []string{"skip secret/db: may be retired"}},
 		{"encryption was turned on", deleted("", func(w *world) { w.seal("one", other) }), []string{"skip secret/db: may refuse it"}},
 		{"the file has no identity provider", deleted("", func(w *world) { w.configure("one") }), []string{"skip secret/db: identity"}},
+		{"what may have an owner goes last", func(w *world) *undelete.Plan {
+			widget := obj("Widget", "w")
+			w.put(definition("v1"), widget)
+			w.seal("one", db.ownedBy(widget))
+			w.seal("one", other)
+			w.pin()
+			w.del(widget, db, definition("v1"))
+			wantLines(w.t, w.plan("crd/widgets.example.com"), "create "+crdName, "pause create widgets.example.com/w", "leave secret/db: name it")
+			return w.plan("-n shop")
+		}, []string{"create " + crdName, "pause create widgets.example.com/w", "create secret/db", "unchanged secret/other"}},
 		{"a claim that cannot be opened", func(w *world) *undelete.Plan {
 			w.put(volumeOf(claim, "Retain", "Bound"))
 			w.seal("one", claim)
@@ -358,4 +380,16 @@ func TestCiphertext(t *testing.T) {
 			return w.plan("pvc/data -n shop")
 		}, []string{"create persistentvolumeclaim/data"}},
 	})
+}
+
+func TestObjectsAreNeverTakenForPlainKeys(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, backup.Encryption{}).part(t, 0)
+	disk := volumeOf(claimOn("data", "disk"), "Delete", "Bound")
+	w.put(obj("Namespace", "kube-system"), disk)
+	w.del(disk)
+	key := w.key(disk)
+	w.catalog = kube.NewCatalog("")
+	_, _, err := w.backups().Gather(t.Context(), undelete.Wish{Selection: Must(w.catalog.Select(kube.Query{Args: []string{key}}))})
+	need.Error(t, err, "add --etcd-prefix /cluster0")
 }

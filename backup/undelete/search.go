@@ -98,7 +98,7 @@ func (s *searcher) scan(ctx context.Context, span history.Span) error {
 			named = append(named, change{c.Key, c.Prior, c.At.Revision, began, stands})
 		}
 		switch {
-		case began && transient(s.Catalog, before) == "" && !before.is("endpoints"):
+		case began && transient(s.Catalog, before) == "" && !before.is(endpoints):
 			events = append(events, event{
 				key: c.Key, at: c.At, prior: c.Prior, uid: before.UID, owners: before.Owners, plain: before.Name.Name == "", coarse: c.Across != "",
 				selected: role == Selected, contains: before.holdsOthers(), within: containers(s.Catalog, before.Name),
@@ -128,7 +128,7 @@ func (s *searcher) scan(ctx context.Context, span history.Span) error {
 // earlier names the deletion before the one that began with an event, unless that is mended.
 func (s *searcher) earlier(first int) Finding {
 	i := lastDeletion(s.events[:first])
-	if i < 0 || slices.ContainsFunc(s.events[i:], func(e event) bool { return e.returned && e.key == s.events[i].key }) {
+	if i < 0 || slices.ContainsFunc(s.events[i:], func(e event) bool { return e.returned && e.key == s.events[i].key && e.uid == s.events[i].uid }) {
 		return Finding{}
 	}
 	return Finding{EarlierKey: s.events[i].key, Earlier: s.events[i].prior}

@@ -55,22 +55,17 @@ func sequence(items []*item) []*group {
 	if !slices.ContainsFunc(items, func(it *item) bool { return it.past != nil }) {
 		slices.Reverse(waiting) // What uses a thing goes before it, or would make it again.
 	}
-	var s sequencer
-	for len(waiting) > 0 {
-		before := len(waiting)
-		for _, g := range waiting {
-			s.place(g, false)
-		}
-		waiting = slices.DeleteFunc(waiting, func(g *group) bool { return g.placed })
-		if len(waiting) < before {
-			continue
-		}
-		if s.noticed == len(s.order) {
-			break
-		}
-		s.due, s.noticed = ownerPause, len(s.order)
-	}
+	// What cannot be opened may have any of the others for an owner, so it goes last.
+	var open, closed []*group
 	for _, g := range waiting {
+		if it := g.items[0]; len(g.items) == 1 && it.action == Create && it.past.mayBeOwned() {
+			closed = append(closed, g)
+		} else {
+			open = append(open, g)
+		}
+	}
+	var s sequencer
+	for _, g := range slices.Concat(s.placeAll(open, false), s.placeAll(closed, true)) {
 		for _, it := range g.items {
 			it.action, it.reason = Skip, "its owners own each other in a circle"
 		}
@@ -121,6 +116,25 @@ type sequencer struct {
 	// noticed counts the groups that a pause has followed, and defined those that the pause for CRDs has.
 	noticed, defined int
 	due              time.Duration
+}
+
+// placeAll returns the groups whose turn never comes.
+func (s *sequencer) placeAll(waiting []*group, follows bool) []*group {
+	for len(waiting) > 0 {
+		before := len(waiting)
+		for _, g := range waiting {
+			s.place(g, follows)
+		}
+		waiting = slices.DeleteFunc(waiting, func(g *group) bool { return g.placed })
+		if len(waiting) < before {
+			continue
+		}
+		if s.noticed == len(s.order) {
+			break
+		}
+		s.due, s.noticed = ownerPause, len(s.order)
+	}
+	return waiting
 }
 
 // place appends a group if its turn has come, and then its dependents.

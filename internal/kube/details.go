@@ -26,6 +26,8 @@ type Details struct {
 	// Replicas is a StatefulSet's, and ScaleDeletesClaims says that fewer would delete claims.
 	Replicas           int
 	ScaleDeletesClaims bool
+	// Paused is a Deployment's.
+	Paused bool
 }
 
 // ClaimRef names the claim to which a volume is bound or promised.
@@ -38,7 +40,7 @@ func ReadDetails(plain []byte) (Details, error) {
 		return Details{}, err
 	}
 	switch qualified(meta.Kind, groupOf(meta.APIVersion)) {
-	case "Service", "PersistentVolume", "PersistentVolumeClaim", "Pod", "Namespace", "Secret", "Job.batch", "StatefulSet.apps":
+	case "Service", "PersistentVolume", "PersistentVolumeClaim", "Pod", "Namespace", "Secret", "Job.batch", "StatefulSet.apps", "Deployment.apps":
 	default:
 		return Details{}, nil
 	}
@@ -57,6 +59,7 @@ func ReadDetails(plain []byte) (Details, error) {
 			PersistentVolumeReclaimPolicy, VolumeName string
 			Selector                                  map[string]json.RawMessage
 			Replicas                                  int
+			Paused                                    bool
 			PersistentVolumeClaimRetentionPolicy      struct{ WhenScaled string }
 		}
 		Status struct {
@@ -70,7 +73,9 @@ func ReadDetails(plain []byte) (Details, error) {
 	spec, status := stored.Spec, stored.Status
 	d := Details{Claim: spec.ClaimRef, ReclaimPolicy: spec.PersistentVolumeReclaimPolicy, Phase: status.Phase, VolumeName: spec.VolumeName, SecretType: stored.Type}
 	d.Selector = meta.Kind == "Service" && len(spec.Selector) > 0
-	d.Replicas, d.ScaleDeletesClaims = spec.Replicas, spec.PersistentVolumeClaimRetentionPolicy.WhenScaled == "Delete"
+	if d.Paused = spec.Paused; meta.Kind == "StatefulSet" {
+		d.Replicas, d.ScaleDeletesClaims = spec.Replicas, spec.PersistentVolumeClaimRetentionPolicy.WhenScaled == "Delete"
+	}
 	for _, address := range append(spec.ClusterIPs, spec.ClusterIP) {
 		if address != "" && address != "None" && !slices.Contains(d.ClusterIPs, address) {
 			d.ClusterIPs = append(d.ClusterIPs, address)

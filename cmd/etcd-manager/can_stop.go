@@ -87,6 +87,7 @@ func (o canStopOptions) run(cmd *cobra.Command, name string) error {
 
 // judge says yes only on an account of every cluster that was given after it asked.
 func (o canStopOptions) judge(cmd *cobra.Command, read statusReader, name string) ([]status.Leave, error) {
+	asked := time.Now()
 	answers, err := read(cmd.Context())
 	if err == nil && o.flags.Store == "" {
 		answers, err = o.addMissing(answers)
@@ -108,8 +109,13 @@ func (o canStopOptions) judge(cmd *cobra.Command, read statusReader, name string
 			interval = model.RestingReportInterval // A key that may only read has to wait.
 		}
 	}
-	o.say(cmd.ErrOrStderr(), fmt.Sprintf("Watching for the next report, which comes within %s.", interval))
-	if answers, err = nextReport(cmd.Context(), read, answers[0], interval); err != nil {
+	o.say(cmd.ErrOrStderr(), fmt.Sprintf("Watching for a new report; one comes every %s.", interval))
+	answers, err = nextReport(cmd.Context(), read, answers[0], interval)
+	// A report tells of a few seconds before it was stored. The one after it is new enough by any clock.
+	if err == nil && !answers[0].Time.After(asked) {
+		answers, err = nextReport(cmd.Context(), read, answers[0], interval)
+	}
+	if err != nil {
 		return nil, err
 	}
 	return status.CanStop(answers, name)

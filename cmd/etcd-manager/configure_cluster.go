@@ -103,7 +103,6 @@ func (g *globals) configure(cmd *cobra.Command, change specFlags, flags consent)
 		if planned, err = cluster.PlanQuota(change.quota); err != nil {
 			return err
 		}
-		g.record(cmd.Context(), cmd.ErrOrStderr(), "configure-cluster: a quota of "+text.Size(change.quota))
 	}
 	result := configureResult{Spec: cluster.Spec, Quota: cmp.Or(change.quota, cluster.Quota), DryRun: flags.dryRun}
 	if change.changesSpec() {
@@ -128,6 +127,7 @@ func (g *globals) configure(cmd *cobra.Command, change specFlags, flags consent)
 		if err := cluster.Files.SetQuota(cmd.Context(), change.quota); err != nil {
 			return err
 		}
+		g.record(cmd.Context(), cmd.ErrOrStderr(), "configure-cluster: a quota of "+size)
 		fmt.Fprintf(out, "The quota is now %s.\n", size)
 	}
 	if restarts != "" {

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"etcd-manager/internal/model"
@@ -45,6 +46,9 @@ func TestConfigureQuota(t *testing.T) {
 	if v := o.view(); !v.QuotaMissing || v.Spec.MemberCount != 3 {
 		t.Fatalf("the store has changed: %+v", v)
 	}
+	if told := o.run("events", exitOK); strings.Contains(told, "quota") {
+		t.Errorf("what changed nothing is on record: %s", told)
+	}
 
 	specFile, quotaFile := filepath.Join(o.dir, "control/etcd-cluster-spec"), filepath.Join(o.dir, "control/etcd-manager/quota.json")
 	o.run("configure-cluster --quota 8Gi --member-count 5", exitOK, "now 5 members", "now 8.0 GiB")
@@ -82,6 +86,10 @@ func TestCanStopThroughTheStore(t *testing.T) {
 	o.run("can-stop a", exitDegraded, "etcd: NO", "wait for c")
 	o.run("can-stop a --wait --timeout 1ms --json", exitDegraded, `"canStop": false`)
 
+	if code, _, _ := o.try("can-stop", "c", "--backup-store="); code != exitUsage {
+		t.Errorf("with an empty store the exit code is %d", code)
+	}
+
 	// A yes needs a report from after the question.
 	done := make(chan int)
 	go func() {
@@ -99,4 +107,23 @@ func TestCanStopThroughTheStore(t *testing.T) {
 			o.report(func(s *model.Status) { s.Time = time.Now() })
 		}
 	}
+}
+
+func TestCanStopTakesNoReportOfBeforeTheQuestion(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		o := newOperator(t).withCluster()
+		time.Sleep(time.Second)
+		done := make(chan int)
+		go func() {
+			code, _, _ := o.try("can-stop", "a")
+			done <- code
+		}()
+		synctest.Wait()
+		o.report(func(s *model.Status) { s.Time = s.Time.Add(time.Millisecond) })
+		time.Sleep(2 * canStopInterval)
+		o.report(func(s *model.Status) { s.Time, s.Members[1].Healthy = time.Now(), false })
+		if code := <-done; code != exitDegraded {
+			t.Errorf("exit code %d", code)
+		}
+	})
 }

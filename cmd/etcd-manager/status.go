@@ -85,7 +85,7 @@ func verdictError(v model.Verdict) error {
 }
 
 func (o statusOptions) reader(cmd *cobra.Command) (statusReader, error) {
-	if o.flags.Store == "" {
+	if o.flags.Store == "" && !cmd.Flag("backup-store").Changed {
 		_, err := locate.Open(o.flags)
 		return o.askNode, usageError(err)
 	}

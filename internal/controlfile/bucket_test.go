@@ -172,3 +172,14 @@ func TestRequestsWithAKeyThatMayNotDelete(t *testing.T) {
 		same(t, len(bucket.All(pausedKey)), 4)
 	})
 }
+
+func TestANewCoordinatorKnowsASilentMembersRelease(t *testing.T) {
+	ctx, f := t.Context(), New(storetest.NewBucket(storetest.Rules{}))
+	status := reportOf(model.CurrentProtocol)
+	need.NoError(t, f.Reporter().Store(ctx, status))
+	status.Members[0].Answers, status.Members[0].Protocol = false, 0
+	need.NoError(t, f.Reporter().Store(ctx, status))
+	if stored, err := f.Status(ctx); err != nil || stored.HasOlderManager() {
+		t.Errorf("stored %+v, %v", stored.Members, err)
+	}
+}

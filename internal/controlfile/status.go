@@ -126,10 +126,8 @@ func (r *Reporter) nextKey(ctx context.Context) (string, error) {
 			return "", err
 		}
 		r.placed, r.apart = true, len(files) > 0
-		if r.apart {
-			last, _ := r.f.Status(ctx) // Without it, silent members count as older ones.
-			r.recall(last)
-		}
+		last, _ := r.f.Status(ctx) // Without it, silent members count as older ones.
+		r.recall(last)
 	}
 	r.untidied++
 	r.unfreed++

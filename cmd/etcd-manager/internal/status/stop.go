@@ -62,8 +62,8 @@ const rollPause = 30 * time.Second
 
 // rolling reports whether the managers may be about to take another member out of service.
 func rolling(a Answer) bool {
-	rules := []model.Rule{model.RuleVersion, model.RuleTrust, model.RuleQuota, model.RuleDefrag, model.RuleNoSpace}
-	return slices.Contains(rules, a.Current.Rule) && a.Time.Sub(a.Current.Time) < rollPause ||
+	rules := []model.Rule{model.RuleVersion, model.RuleTrust, model.RuleQuota, model.RuleDefrag, model.RuleNoSpace, model.RuleCommand}
+	return slices.Contains(rules, a.Current.Rule) && a.Time.Sub(a.Current.Time) < rollPause || a.Current.Step == model.StepDefrag ||
 		slices.ContainsFunc(a.Members, func(m model.MemberStatus) bool { return m.Busy != "" })
 }
 

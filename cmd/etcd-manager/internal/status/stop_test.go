@@ -26,6 +26,8 @@ func TestCanStop(t *testing.T) {
 		{"its machine is not known, and may have a voter that is needed", "vol-2", func(m, e *model.Status) { away(m, 1); away(e, 2) }, "yn"},
 		{"another is being defragmented", "", func(m, _ *model.Status) { m.Members[2].Busy = model.StepDefrag }, "ny"},
 		{"another is about to be restarted", "", func(m, _ *model.Status) { m.Current = model.Activity{Time: m.Time, Rule: model.RuleQuota} }, "ny"},
+		{"a request is between two members", "", func(m, _ *model.Status) { m.Current = model.Activity{Time: m.Time, Rule: model.RuleCommand} }, "ny"},
+		{"a defragmentation is tried again and again", "", func(m, _ *model.Status) { m.Current.Step = model.StepDefrag }, "ny"},
 		{"an upgrade that is stuck", "", func(m, _ *model.Status) { m.Current.Rule = model.RuleVersion }, "yy"},
 		{"during a repair", "", func(m, _ *model.Status) { m.Verdict, m.Members = model.Degraded, append(m.Members, learner) }, "yy"},
 		{"a learner does not stand in", "", func(m, _ *model.Status) { m.Members[2] = learner }, "ny"},

@@ -69,13 +69,19 @@ func TestAdmittedFloodSparesCallsInProgress(t *testing.T) {
 		result <- err
 	}()
 	<-begun
-	var flood []net.Conn
-	for range 3 * maxAdmitted {
+	ended := make(chan error, 3*maxAdmitted)
+	for range cap(ended) {
 		c := must(a.dial(t.Context(), b.Addr(), protoCalls))
 		defer c.Close()
-		flood = append(flood, c)
+		_ = c.SetReadDeadline(time.Now().Add(patience))
+		go func() { _, err := io.Copy(io.Discard, c); ended <- err }()
 	}
-	waitForHangUp(t, flood[0])
+	// A dial returns before the server has admitted it. Until it has admitted all, any idle connection may go.
+	for range cap(ended) + 1 - maxAdmitted {
+		if errors.Is(<-ended, os.ErrDeadlineExceeded) {
+			t.Fatal("too many connections were left open")
+		}
+	}
 	close(finish)
 	if err := errors.Join(<-result, echo(t.Context(), a, b)); err != nil {
 		t.Fatal(err)

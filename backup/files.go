@@ -31,9 +31,10 @@ const (
 	setGrace = time.Hour
 )
 
-// NameFiles gives the same files the same name, for as long as the recipients stay. The name
+// NameFiles gives the same files the same name, for the same recipients and on the same day: a
+// bucket's lock runs from the write, and must not end while new backups need them. The name
 // is keyed, or a reader of the store could test guesses at a file.
-func (r *Repository) NameFiles(files []included.File, partial bool, secret []byte) (catalog.FileSet, error) {
+func (r *Repository) NameFiles(files []included.File, partial bool, secret []byte, now time.Time) (catalog.FileSet, error) {
 	if len(secret) == 0 {
 		return "", errors.New("there is no key with which to name the files")
 	}
@@ -42,7 +43,7 @@ func (r *Repository) NameFiles(files []included.File, partial bool, secret []byt
 		keys = r.identityKeys
 	}
 	mac := hmac.New(sha256.New, secret)
-	fmt.Fprintf(mac, "%q\n", keys)
+	fmt.Fprintf(mac, "%q %s\n", keys, now.UTC().Format(time.DateOnly))
 	if err := included.Pack(mac, files); err != nil {
 		return "", err
 	}
@@ -52,6 +53,15 @@ func (r *Repository) NameFiles(files []included.File, partial bool, secret []byt
 func (r *Repository) storedSets(ctx context.Context) ([]catalog.StoredSet, error) {
 	objects, err := r.list(ctx, catalog.FilesPrefix)
 	return catalog.StoredSets(objects), err
+}
+
+// Losses names all that a catalog shows to be damaged or missing, the files of its backups too.
+func (r *Repository) Losses(ctx context.Context, c *catalog.Catalog) (names []string, err error) {
+	var sets []catalog.StoredSet
+	if slices.ContainsFunc(slices.Concat(c.Snapshots, c.Damaged), func(s catalog.Snapshot) bool { return len(s.FileSets()) > 0 }) {
+		sets, err = r.storedSets(ctx)
+	}
+	return c.Losses(sets), err
 }
 
 // PutFiles stores a set, unless the store has it undamaged. It goes only to keys that the settings

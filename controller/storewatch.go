@@ -44,9 +44,9 @@ type storeWatch struct {
 	// onAsk hears that a reader wants reports.
 	onAsk func()
 
-	// Only run's goroutine touches these. Surveyed is when the backups were last listed, and lastAsk
-	// the last that was seen. We ourselves asked at askedAt, about the report of the time askedAbout.
-	surveyed, lastAsk, askedAt, askedAbout time.Time
+	// Only run's goroutine touches these. Surveyed is when the backups were last listed, copiesRead when the copies
+	// were, and lastAsk the last that was seen. We ourselves asked at askedAt, about the report of the time askedAbout.
+	surveyed, copiesRead, lastAsk, askedAt, askedAbout time.Time
 
 	mu   sync.Mutex
 	view plan.StoreView
@@ -221,6 +221,11 @@ func (w *storeWatch) addSurvey(ctx context.Context, view plan.StoreView) (_ plan
 	}
 	if founding {
 		return view, nil
+	}
+	if view.Latest == nil && !view.Created && view.Backups.Newest == "" {
+		if view.CopyInUse = old.CopyInUse; time.Since(w.copiesRead) >= surveyInterval {
+			view.CopyInUse, w.copiesRead = w.opts.Mirror.InUse(ctx, w.opts.Policy.Cluster), time.Now()
+		}
 	}
 	ended, _, err := w.opts.Files.Finished(ctx, recentResults)
 	for i := range ended {

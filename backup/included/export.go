@@ -9,6 +9,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
+
+	"etcd-manager/internal/fsutil"
 )
 
 // Conflicts names the files in a folder that Export would replace by something else. It fails
@@ -21,7 +24,7 @@ func Conflicts(dir string, files []File) (paths []string, err error) {
 		return nil, err
 	}
 	defer root.Close()
-	for _, f := range files {
+	for _, f := range throughLinks(dir, files) {
 		path := filepath.Join(dir, f.Path)
 		stat := root.Lstat
 		if f.Mode.IsDir() {
@@ -38,6 +41,25 @@ func Conflicts(dir string, files []File) (paths []string, err error) {
 		}
 	}
 	return paths, nil
+}
+
+// throughLinks follows the links to folders when writing to /. No link can leave that, yet os.Root refuses absolute ones.
+func throughLinks(dir string, files []File) []File {
+	if filepath.Clean(dir) != "/" {
+		return files
+	}
+	files = slices.Clone(files)
+	for i, f := range files {
+		folder := f.Path
+		if !f.Mode.IsDir() {
+			folder = filepath.Dir(f.Path)
+		}
+		folder = fsutil.Nearest(folder)
+		if target, err := filepath.EvalSymlinks(folder); err == nil { // Else the write says what is wrong.
+			files[i].Path = filepath.Join(target, strings.TrimPrefix(f.Path, folder))
+		}
+	}
+	return files
 }
 
 func (f File) isAt(root *os.Root) bool {
@@ -61,9 +83,10 @@ func Export(dir string, files []File, replace []string) error {
 	}
 	defer root.Close()
 	var made []File
-	for _, f := range files {
+	for _, f := range throughLinks(dir, files) {
 		path := filepath.Join(dir, f.Path)
-		switch err = root.MkdirAll(filepath.Dir(f.relative()), 0o755); {
+		// A parent's mode was not stored, and may be all that kept the file private.
+		switch err = root.MkdirAll(filepath.Dir(f.relative()), 0o700); {
 		case err != nil:
 		case f.Mode.IsDir():
 			if err = root.Mkdir(f.relative(), 0o700); err == nil {

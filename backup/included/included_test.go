@@ -54,6 +54,20 @@ func TestFilesComeBackWithTheirModes(t *testing.T) {
 	}
 }
 
+func TestFilesGoBackThroughTheHostsLinksAndStayPrivate(t *testing.T) {
+	host, moved := t.TempDir(), t.TempDir()
+	need.NoError(t, os.Symlink(moved, host+"/kubernetes"))
+	files := []File{{Path: host + "/kubernetes/keys/encryption.yaml", Mode: 0o644, Data: []byte("key")}}
+	_, err := Conflicts("/", files)
+	need.NoError(t, err)
+	need.NoError(t, Export("/", files, nil))
+	data, err := os.ReadFile(moved + "/keys/encryption.yaml")
+	need.NoError(t, err)
+	if folder, err := os.Stat(moved + "/keys"); err != nil || folder.Mode().Perm() != 0o700 || string(data) != "key" {
+		t.Errorf("wrote %q into %v: %v", data, folder, err)
+	}
+}
+
 func TestABadPathCostsOnlyItself(t *testing.T) {
 	dir := t.TempDir()
 	write(t, dir+"/good", "x", 0o600)

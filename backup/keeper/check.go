@@ -55,7 +55,7 @@ func (k *Keeper) checkIfDue(ctx context.Context) (time.Duration, error) {
 		if err != nil {
 			return 0, err
 		}
-		k.noteDamage(c)
+		k.noteDamage(ctx, c)
 	}
 	if found.MarkError != "" {
 		return 0, errors.New(found.MarkError)
@@ -75,10 +75,15 @@ func (k *Keeper) checkIfDue(ctx context.Context) (time.Duration, error) {
 	return checkInterval, nil
 }
 
-// noteDamage counts what is marked as damaged, by whichever check, and has a new snapshot
+// noteDamage counts what is missing, or marked as damaged by whichever check, and has a new snapshot
 // taken if the latest state can no longer be restored.
-func (k *Keeper) noteDamage(c *catalog.Catalog) {
-	count := len(c.Damaged) + len(c.DamagedSegments)
+func (k *Keeper) noteDamage(ctx context.Context, c *catalog.Catalog) {
+	losses, err := k.repo.Losses(ctx, c)
+	if err != nil {
+		klog.FromContext(ctx).Error(err, "The count of damaged files stays as it was")
+		return
+	}
+	count := len(losses)
 	var needed bool
 	k.locked(func() {
 		lost := c.DamagedLogEnd(k.newest.Token) > k.newest.Revision || slices.ContainsFunc(c.Damaged, func(s catalog.Snapshot) bool { return s.Name == k.newest.Name })

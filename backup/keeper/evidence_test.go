@@ -167,6 +167,15 @@ func TestIncludedFilesFollowTheirBackups(t *testing.T) {
 	if s.Has(stored[0].Key) || contents(partial) != "authority;new key;" {
 		t.Errorf("the store has %q", s.Keys("files/"))
 	}
+
+	Check(os.RemoveAll(s.Path("files")))
+	if lost := Must(r.Losses(ctx, Must(r.Catalog(ctx)))); len(lost) == 0 || !strings.HasPrefix(lost[0], "files/") {
+		t.Errorf("without the files, %q count as lost", lost)
+	}
+	files := []included.File{{Path: "/ca"}}
+	if now := time.Now(); Must(r.NameFiles(files, false, opts.IncludeSecret, now)) == Must(r.NameFiles(files, false, opts.IncludeSecret, now.Add(24*time.Hour))) {
+		t.Error("the files are not stored again the next day, so their lock would end")
+	}
 }
 
 func TestADrillIsRecordedWithItsUndecodableObjects(t *testing.T) {

@@ -41,7 +41,7 @@ func (k *Keeper) gather(ctx context.Context) gathered {
 			var g gathered
 			if g.files, g.problems = k.opts.Include.Gather(); len(g.files) > 0 {
 				var err error
-				if g.set, err = k.repo.NameFiles(g.files, len(g.problems) > 0, k.opts.IncludeSecret); err != nil {
+				if g.set, err = k.repo.NameFiles(g.files, len(g.problems) > 0, k.opts.IncludeSecret, time.Now()); err != nil {
 					g.problems = append(g.problems, err.Error())
 				}
 			}

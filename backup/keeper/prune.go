@@ -65,7 +65,7 @@ func (k *Keeper) prune(ctx context.Context, generation, token model.Token) (refu
 	if err != nil {
 		return nil, err
 	}
-	k.noteDamage(c)
+	k.noteDamage(ctx, c)
 	// Until this generation has a backup, older ones may be all there is to go back to.
 	var plan catalog.Plan
 	_, begun := c.NewestOf(token)

@@ -1,6 +1,7 @@
 package mirror
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -14,11 +15,15 @@ import (
 	"etcd-manager/internal/wait"
 )
 
-// stopLimit is how long a manager that stops waits for its last segment to reach the copies.
-const stopLimit = time.Second
+const (
+	// stopLimit is how long a manager that stops waits for its last segment to reach the copies.
+	stopLimit = time.Second
+	// lookLimit is how long a copy may hold up the creation of a cluster.
+	lookLimit = 5 * time.Second
+)
 
 // Mirror keeps the copies of a cluster's store while this manager takes the backups. It is told of
-// writes and never polls, and none of its methods but Stop waits for a store.
+// writes and never polls, and none of its methods but Stop and InUse waits for a store.
 type Mirror struct {
 	keep Retention
 
@@ -63,6 +68,22 @@ func New(from store.Store, to []Destination, keep Retention) *Mirror {
 		m.copies = append(m.copies, &place{pair: newPair(from, d), name: name, whole: time.Now()})
 	}
 	return m
+}
+
+// InUse names a copy that has the records of a cluster, unless they give it another name. A copy
+// that cannot be read is passed over, since its failure must delay nothing else.
+func (m *Mirror) InUse(ctx context.Context, cluster string) string {
+	for _, c := range m.copies {
+		ctx, cancel := context.WithTimeout(ctx, lookLimit)
+		held, err := c.to.control.Lasting(ctx)
+		cancel()
+		if err != nil {
+			klog.FromContext(ctx).Error(err, "Cannot tell whether a copy holds an earlier cluster", "copy", c.name)
+		} else if cmp.Or(held.Owner, cluster) == cluster && (held.Latest != nil || held.Marker != "") {
+			return c.name
+		}
+	}
+	return ""
 }
 
 // Follow starts or ends the copying. That outlasts the context, until Stop.

@@ -28,16 +28,9 @@ func (l listing) offered() (sound listing, damaged []string) {
 			keys[key] = true
 		}
 	}
-	for _, s := range c.Damaged {
-		damaged = append(damaged, s.Name)
-	}
-	for _, s := range c.DamagedSegments {
-		damaged = append(damaged, s.Key())
-	}
-	for _, s := range catalog.StoredSets(l.sets) {
-		if keys[s.Set.Key()] = !s.Verdict.Damaged; s.Verdict.Damaged {
-			damaged = append(damaged, s.Set.Key())
-		}
+	sets := catalog.StoredSets(l.sets)
+	for _, s := range sets {
+		keys[s.Set.Key()] = !s.Verdict.Damaged
 	}
 	only := func(objects []store.Object) []store.Object {
 		return slices.DeleteFunc(slices.Clone(objects), func(o store.Object) bool {
@@ -45,7 +38,7 @@ func (l listing) offered() (sound listing, damaged []string) {
 			return !keys[o.Key] && (!segment || c.Verdicts[o.Key].Damaged)
 		})
 	}
-	return listing{only(l.snapshots), only(l.log), only(l.sets)}, damaged
+	return listing{only(l.snapshots), only(l.log), only(l.sets)}, c.Losses(sets)
 }
 
 func find(objects []store.Object, key string) (store.Object, bool) {
@@ -97,7 +90,7 @@ type plan struct {
 	// held counts the files that the copy has, and differing names those of them with another size.
 	held      int
 	differing []string
-	// damaged names what the source has marked so, and freesSets is true if pruning leaves a set unused.
+	// damaged names what the source has marked so or lacks, and freesSets is true if pruning leaves a set unused.
 	damaged   []string
 	freesSets bool
 }

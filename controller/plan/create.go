@@ -34,6 +34,9 @@ func (p *planner) cannotCreate() *Step {
 	if evidence := p.Evidence(); evidence != "" {
 		return waitStep(r, "no empty cluster is created, since %s: %s", evidence, p.restoreAdvice(nil))
 	}
+	if c := p.Store.CopyInUse; c != "" {
+		return waitStep(r, "no empty cluster is created, since the copy %s holds an earlier one: to restore that, give the copy as --backup-store; if it is another cluster's, correct --backup-copy", c)
+	}
 	if p.Policy.Kubeadm {
 		return waitStep(r, "no member that answers has kubeadm's data, and no empty cluster is created in its place: check data-dir, or on a new node set join to the other nodes")
 	}

@@ -37,6 +37,8 @@ type StoreView struct {
 	// The rest is read only while there is no quorum, which Surveyed tells.
 	Surveyed bool           `json:"surveyed,omitempty"`
 	Backups  model.Holdings `json:"backups,omitzero"`
+	// CopyInUse names a --backup-copy that holds a cluster of our name, while the store holds none.
+	CopyInUse string `json:"copyInUse,omitempty"`
 	// Recovery is the last request to recover that failed on the data that it found.
 	Recovery *model.Command `json:"recovery,omitempty"`
 }

@@ -119,6 +119,30 @@ func (c *Catalog) UnusedSets(stored []StoredSet) []StoredSet {
 	return slices.DeleteFunc(slices.Clone(stored), func(s StoredSet) bool { return used[s.Set] })
 }
 
+// Losses names what is marked as damaged, and what a backup needs and the store lacks.
+func (c *Catalog) Losses(stored []StoredSet) []string {
+	names, seen := slices.Clone(c.Hollow), map[FileSet]bool{}
+	for _, s := range c.Damaged {
+		names = append(names, s.Name)
+	}
+	for _, s := range c.DamagedSegments {
+		names = append(names, s.Key())
+	}
+	for _, s := range stored {
+		if seen[s.Set] = true; s.Verdict.Damaged {
+			names = append(names, s.Set.Key())
+		}
+	}
+	for _, s := range slices.Concat(c.Snapshots, c.Damaged) {
+		for _, set := range s.FileSets() {
+			if !seen[set] {
+				seen[set], names = true, append(names, set.Key())
+			}
+		}
+	}
+	return names
+}
+
 // FreesFiles reports whether a plan removes the last snapshot that names some set.
 func (c *Catalog) FreesFiles(plan Plan) bool {
 	freed := map[FileSet]bool{}

@@ -161,6 +161,12 @@ func TestTheCopyAloneBringsAClusterBack(t *testing.T) {
 			t.Errorf("%s was copied", o.Key)
 		}
 	}
+	c.Store = t.TempDir()
+	first := c.Nodes[0]
+	first.Wipe()
+	first.Start()
+	first.Await(rig.Says("no empty cluster is created, since the copy " + farURL + " holds an earlier one"))
+	first.Kill()
 	c.Store, c.Env = farURL, s3server.Env(minio.URL)
 	restoreOnBlankDisks(c)
 	if got := rig.Read(t, client, "/"); got["/while-away"] != "x" || got["/copied"] != "x" {

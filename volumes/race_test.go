@@ -9,13 +9,14 @@ import (
 
 	"etcd-manager/test/fakecloud"
 	"etcd-manager/test/fakecloud/scalewaysim"
+	"etcd-manager/test/need"
 )
 
 // A pool of three races in group cp-1, beside a node of its own in cp-10.
 func TestSeededRaces(t *testing.T) {
 	for _, shared := range []bool{true, false} {
 		t.Run(fmt.Sprint("one daemon=", shared), func(t *testing.T) {
-			for seed := range uint64(200) {
+			for seed := range need.Seeds(200) {
 				simulate(t, seed, func(t *testing.T, w *world) { race(t, w, seed, shared) })
 			}
 		})

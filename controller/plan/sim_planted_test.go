@@ -37,13 +37,13 @@ func TestPlantedBugs(t *testing.T) {
 		from       uint64 // The search starts here, to save time.
 		bug        bug
 	}{
-		{"rule 1", "recovery prefers the shortest log", 176, bug{observe: eachReport(func(r *model.Report) {
+		{"rule 1", "recovery prefers the shortest log", 224, bug{observe: eachReport(func(r *model.Report) {
 			if p := r.Position; p != nil {
 				r.Position = &model.LogPosition{Term: ^p.Term, Index: ^p.Index}
 			}
 		})}},
 		{"rule 1", "recovery without the flag", 1, bug{observe: func(_ *world, _ *node, o *plan.Observation) { o.Policy.AutoRecover = true }}},
-		{"rule 1", "a voter without data starts afresh", 32, bug{runs: func(_ *world, n *node) bool {
+		{"rule 1", "a voter without data starts afresh", 98, bug{runs: func(_ *world, n *node) bool {
 			if membership := n.state.Membership; membership != nil && n.disk.data == nil {
 				forgetful := *membership
 				forgetful.Started = false
@@ -54,9 +54,9 @@ func TestPlantedBugs(t *testing.T) {
 		{"rule 2", "the marker and backups are overlooked", 1, bug{observe: func(_ *world, _ *node, o *plan.Observation) {
 			o.Store.Created, o.Store.Backups.Newest = o.Store.Latest != nil, ""
 		}}},
-		{"rule 3", "silent members are left out of the agreement", 1, bug{observe: takeSilenceForDeletion}},
+		{"rule 3", "silent members are left out of the agreement", 48, bug{observe: takeSilenceForDeletion}},
 		{"rule 3", "a promise does not stop etcd", 1, bug{runs: func(_ *world, n *node) bool { return n.state.IsMember() && n.state.Fault == "" }}},
-		{"rule 4", "data is given up without a quorum", 27, bug{plan: func(_ *world, o *plan.Observation, s *plan.Step) {
+		{"rule 4", "data is given up without a quorum", 35, bug{plan: func(_ *world, o *plan.Observation, s *plan.Step) {
 			if o.Self.State.Fault != "" {
 				*s = plan.Step{Action: plan.Retire{}, Rule: model.RuleOwnData, Reason: "planted"}
 			}
@@ -68,7 +68,7 @@ func TestPlantedBugs(t *testing.T) {
 		}}},
 		{"rule 7", "a silent voter is taken for deleted", 1, bug{observe: takeSilenceForDeletion}},
 		{"rule 8", "etcd waits for the store", 1, bug{runs: func(w *world, n *node) bool { return n.state.Runs() && (n.etcd != nil || !w.store.down) }}},
-		{"at most once", "replace-member forgets whom it removed", 260, bug{observe: func(_ *world, _ *node, o *plan.Observation) {
+		{"at most once", "replace-member forgets whom it removed", 286, bug{observe: func(_ *world, _ *node, o *plan.Observation) {
 			o.Store.Commands = slices.Clone(o.Store.Commands)
 			for i, c := range o.Store.Commands {
 				if cluster := o.Cluster(); cluster != nil && c.Kind == model.CommandReplaceMember && c.Result != nil {
@@ -78,7 +78,7 @@ func TestPlantedBugs(t *testing.T) {
 				}
 			}
 		}}},
-		{"revision", "a restore keeps the backup's revision", 1, bug{plan: func(_ *world, o *plan.Observation, s *plan.Step) {
+		{"revision", "a restore keeps the backup's revision", 8, bug{plan: func(_ *world, o *plan.Observation, s *plan.Step) {
 			a, _ := s.Action.(plan.Accept)
 			if g := a.Outcome.Generation; g != nil && g.Token == o.Nonce && g.Snapshot != nil {
 				g.StartAbove = g.Snapshot.Revision
@@ -91,14 +91,14 @@ func TestPlantedBugs(t *testing.T) {
 			}
 		}}},
 		{"rule 12", "a minority does not look at the quorum's report", 1, bug{observe: func(_ *world, _ *node, o *plan.Observation) { o.Store.Report.Serving = false }}},
-		{"rule 1", "founders whose disks were put back start afresh", 1, bug{observe: func(_ *world, _ *node, o *plan.Observation) { o.Store.FirstLatest = 0 }}},
+		{"rule 1", "founders whose disks were put back start afresh", 17, bug{observe: func(_ *world, _ *node, o *plan.Observation) { o.Store.FirstLatest = 0 }}},
 		{"rule 12", "a store is anyone's", 1, bug{observe: func(w *world, _ *node, o *plan.Observation) {
 			o.Store.Report.Cluster = w.policy.Cluster
 			if o.Store.Owner != "" {
 				o.Store.Owner = w.policy.Cluster
 			}
 		}}},
-		{"liveness", "a changed CA goes unnoticed", 32, bug{observe: eachReport(func(r *model.Report) { r.TrustStale = false })}},
+		{"liveness", "a changed CA goes unnoticed", 51, bug{observe: eachReport(func(r *model.Report) { r.TrustStale = false })}},
 	} {
 		t.Run(planted.rule+"/"+planted.name, func(t *testing.T) {
 			t.Parallel()

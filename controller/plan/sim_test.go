@@ -33,10 +33,11 @@ import (
 	"time"
 
 	"etcd-manager/internal/model"
+	"etcd-manager/test/need"
 )
 
 var (
-	seeds     = flag.Uint64("seeds", defaultSeeds(), "how many random runs the simulator makes")
+	seeds     = flag.Uint64("seeds", need.Seeds(300), "how many random runs the simulator makes")
 	firstSeed = flag.Uint64("seed", 1, "the first seed")
 )
 
@@ -44,15 +45,6 @@ const (
 	chaosTurns   = 1600
 	settleRounds = 400
 )
-
-// defaultSeeds is lower under the race detector, which slows the simulator tenfold
-// and has nothing to find in its one goroutine.
-func defaultSeeds() uint64 {
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		return 40
-	}
-	return 300
-}
 
 func TestSimulator(t *testing.T) {
 	counts, failures := map[string]int{}, 0

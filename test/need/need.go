@@ -6,6 +6,8 @@ import (
 	"context"
 	"os"
 	"os/exec"
+	"runtime/debug"
+	"slices"
 	"testing"
 	"time"
 )
@@ -25,6 +27,14 @@ func Time(t testing.TB) {
 	if testing.Short() {
 		t.Skip("starts programs, which -short leaves out")
 	}
+}
+
+// Seeds is how many seeds a simulation runs: fewer under the race detector, which slows it tenfold.
+func Seeds(usual uint64) uint64 {
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		return usual / 5
+	}
+	return usual
 }
 
 // Root requires the test to run as root.

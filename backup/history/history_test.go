@@ -106,6 +106,10 @@ func TestReadsGoOnThroughSnapshotsAndNameGaps(t *testing.T) {
 		t.Errorf("a time between snapshots is %+v", p)
 	}
 
+	Check(os.Truncate(s.Path(s.Keys(fmt.Sprintf("changelog/first/%019d-", afterSnapshot+1))[0]), 10))
+	Must(r.Check(ctx, backup.CheckOptions{Parallel: 1}))
+	WantRefusal(t, open(t, r).Whole(), "no snapshot follows it")
+
 	dropSegment(afterSnapshot)
 	_, err := open(t, r).At(ctx, backup.Request{})
 	WantRefusal(t, err, "no snapshot follows it")

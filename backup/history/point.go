@@ -77,7 +77,11 @@ func (t *Timeline) At(ctx context.Context, req backup.Request) (Point, error) {
 	case !req.ToTime.IsZero():
 		return t.atTime(ctx, req.ToTime)
 	}
-	return t.Newest(), t.Whole()
+	newest := t.Newest()
+	if end := t.catalog.DamagedEnd(t.stretches[len(t.stretches)-1].snapshots[0].Token); end > newest.Revision {
+		newest.Warning = fmt.Sprintf("a later backup, of revision %d, is damaged, so this is %s", end, newest)
+	}
+	return newest, t.Whole()
 }
 
 func (t *Timeline) resolve(ctx context.Context, req backup.Request) (Point, error) {

@@ -98,10 +98,11 @@ func (t *Timeline) Oldest() Point { return t.stretches[0].start() }
 // Newest is the last state that can be read.
 func (t *Timeline) Newest() Point { return t.stretches[len(t.stretches)-1].end }
 
-// Whole fails if the store shows changes after Newest, which a gap cuts off.
+// Whole fails if the store shows changes after Newest, which a gap or a damaged segment cuts off.
 func (t *Timeline) Whole() error {
 	last := t.stretches[len(t.stretches)-1]
-	if end := t.catalog.LogEnd(last.snapshots[0].Token); end > last.end.Revision {
+	token := last.snapshots[0].Token
+	if end := max(t.catalog.LogEnd(token), t.catalog.DamagedLogEnd(token)); end > last.end.Revision {
 		return backup.Refuse("the change log has a gap after %s, and no snapshot follows it, so the changes up to revision %d cannot be read: ask for revision %d or an earlier one, or take a snapshot with `etcd-manager backup`",
 			last.end, end, last.end.Revision)
 	}

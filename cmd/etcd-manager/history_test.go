@@ -162,6 +162,27 @@ func TestReadingAClustersPast(t *testing.T) {
 	o.wantQueue()
 }
 
+func TestPlainKeysAreNeverMisreported(t *testing.T) {
+	o, live := newOperator(t).withCluster(), bt.Start(t, etcd.BuiltIn())
+	live.Set("/app/secrets/token", "hunter2")
+	live.Set("config/db", "no slash")
+	repo := bt.StoreAt(o.dir).Repo()
+	k, stop := bt.Keep(t, repo, bt.Options(t), live.Duty())
+	bt.AwaitLog(t, repo, live.Set("/a", "1"))
+	deleted := bt.Must(live.Delete(t.Context(), "config/db")).Header.Revision
+	bt.AwaitLog(t, repo, deleted)
+	during := time.Now().UTC().Format(time.RFC3339Nano)
+	bt.AwaitLog(t, repo, live.Set("/a", "2"))
+	bt.Must(k.Snapshot(t.Context(), live.Duty()))
+	stop()
+
+	o.run("show /app/secrets/token --raw", exitError, "--show-secrets")
+	o.run("show /app/secrets/token --raw --show-secrets", exitOK, "hunter2")
+	o.paste("history --deleted", "no slash")
+	o.must(os.Remove(bt.Must(filepath.Glob(fmt.Sprintf("%s/changelog/*/%019d-*", o.dir, deleted)))[0]))
+	o.run("history --deleted --until "+during, exitError, "has a gap")
+}
+
 func TestReadingCommandsRefuseSlips(t *testing.T) {
 	o := newOperator(t)
 	for line, want := range map[string]string{

@@ -139,7 +139,7 @@ func TestEncodingsReadAlike(t *testing.T) {
 			t.Errorf("%.10q:\n%s", value, diff)
 		}
 	}
-	for _, other := range []string{"", "text", `{"a":1}`, `{"kind":3,"apiVersion":"v1"}`, "a: b", "x" + protobufMark} {
+	for _, other := range []string{"", "text", `{"a":1}`, `{"kind":3,"apiVersion":"v1"}`, "a: b", "x" + protobufMark, "apiVersion: v1\nkind: A\n---\napiVersion: v1\nkind: B\n"} {
 		if _, err := ReadMeta([]byte(other)); !errors.Is(err, ErrNotObject) {
 			t.Errorf("%q: %v", other, err)
 		}

@@ -25,11 +25,12 @@ func isProtobuf(plain []byte) bool { return bytes.HasPrefix(plain, []byte(protob
 func isCBOR(plain []byte) bool     { return bytes.HasPrefix(plain, []byte(cborMark)) }
 
 // isYAML knows the API server's YAML by the two keys that every object has, each at the start of a line.
+// It never holds a second document, which the conversion would drop.
 func isYAML(plain []byte) bool {
 	has := func(key string) bool {
 		return bytes.HasPrefix(plain, []byte(key)) || bytes.Contains(plain, []byte("\n"+key))
 	}
-	return has("apiVersion: ") && has("kind: ")
+	return has("apiVersion: ") && has("kind: ") && !bytes.Contains(plain, []byte("\n---"))
 }
 
 // asJSON converts any encoding but protobuf, which needs a schema. Its errors quote

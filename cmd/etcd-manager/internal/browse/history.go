@@ -5,8 +5,10 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
+	"etcd-manager/backup"
 	"etcd-manager/backup/history"
 	"etcd-manager/internal/kube"
 	"etcd-manager/internal/text"
@@ -86,7 +88,11 @@ func (b *Browser) History(ctx context.Context, o HistoryOptions, f func(Event) e
 	case !listed:
 		b.Note(fmt.Sprintf("No such change is recorded between %s, and %s.", span.From, span.To))
 	case last.Kind == history.Deleted:
-		b.Note(b.command("show", b.Catalog.Describe(last.Key), b.Timeline.Flags(last.Prior, "to")) + " shows what was deleted last.")
+		what := b.Catalog.Describe(last.Key)
+		if !strings.HasPrefix(last.Key, "/") { // It would be taken for an object's name.
+			what = "--prefix=" + what
+		}
+		b.Note(b.command("show", what, b.Timeline.Flags(last.Prior, "to")) + " shows what was deleted last.")
 	}
 	if o.Until.IsZero() || o.Until.After(b.Timeline.Newest().Time) {
 		return b.Timeline.Whole()
@@ -96,7 +102,11 @@ func (b *Browser) History(ctx context.Context, o HistoryOptions, f func(Event) e
 
 func (b *Browser) span(ctx context.Context, o HistoryOptions) (span history.Span, err error) {
 	span = history.Span{From: b.Timeline.Oldest(), To: b.Timeline.Newest()}
-	if !o.Until.IsZero() {
+	switch {
+	case o.Until.IsZero():
+	case o.Until.Before(span.To.Time): // It may lie in a gap, which the span would end before.
+		span.To, err = b.At(ctx, backup.Request{ToTime: o.Until})
+	default:
 		span.To, err = b.Timeline.Near(ctx, o.Until)
 	}
 	if !o.Since.IsZero() && err == nil {

@@ -137,6 +137,8 @@ func (b *Browser) WriteAlone(w io.Writer, i Item, exact bool) (err error) {
 		safe = []byte(i.View.Text())
 	}
 	switch raw := i.View.Raw; {
+	case exact && i.View.Hidden && i.View.Form != kube.FormObject:
+		return fmt.Errorf("%s may be a Secret: add --show-secrets to write its value", i.Object)
 	case i.View.Form == kube.FormObject || i.View.Hidden:
 	case exact, i.View.Form == kube.FormPlain && strings.TrimSuffix(string(raw), "\n")+"\n" == string(safe):
 		safe = raw

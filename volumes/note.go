@@ -43,12 +43,18 @@ func (n note) volume() Volume {
 func (n note) machine() Machine { return Machine{ID: n.Machine, Name: n.MachineName, Zone: n.Zone} }
 
 // statePath names a file by cluster, since daemons may share the directory.
-func (c *claimer) statePath(extension string) string {
-	return filepath.Join(c.opts.StateDir, "volume-"+url.PathEscape(c.opts.Cluster)+extension)
+func (o Options) statePath(extension string) string {
+	return filepath.Join(o.StateDir, "volume-"+url.PathEscape(o.Cluster)+extension)
+}
+
+// HasNote reports whether this node has claimed a volume before, and so may start without the cloud.
+func (o Options) HasNote() bool {
+	n, err := fsutil.ReadJSON[note](o.statePath(".json"))
+	return err == nil && n.Address.IsValid()
 }
 
 func (c *claimer) loadNote(ctx context.Context) {
-	n, err := fsutil.ReadJSON[note](c.statePath(".json"))
+	n, err := fsutil.ReadJSON[note](c.opts.statePath(".json"))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		klog.FromContext(ctx).Error(err, "Ignoring this node's note of its volume")
 	}
@@ -63,7 +69,7 @@ func (c *claimer) loadNote(ctx context.Context) {
 
 func (c *claimer) saveNote(ctx context.Context, n note) {
 	c.note = n
-	if err := fsutil.WriteJSON(c.statePath(".json"), n); err != nil {
+	if err := fsutil.WriteJSON(c.opts.statePath(".json"), n); err != nil {
 		klog.FromContext(ctx).Error(err, "Cannot note the volume; this node will need the cloud to restart")
 	}
 }
@@ -71,7 +77,7 @@ func (c *claimer) saveNote(ctx context.Context, n note) {
 // forget drops a volume that is known to be gone, or another machine's.
 func (c *claimer) forget(ctx context.Context) {
 	c.note, c.request = note{}, nil
-	if err := os.Remove(c.statePath(".json")); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := os.Remove(c.opts.statePath(".json")); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		klog.FromContext(ctx).Error(err, "Cannot remove this node's outdated note of its volume")
 	}
 }
@@ -89,7 +95,7 @@ func (c *claimer) canStartFromNote() bool {
 // lock keeps two daemons of one cluster from attaching or formatting at once.
 func (c *claimer) lock(ctx context.Context) (unlock func(), err error) {
 	_ = fsutil.MkdirAll(c.opts.StateDir) // Lock fails too, and says why.
-	held, err := fsutil.Lock(c.statePath(".lock"))
+	held, err := fsutil.Lock(c.opts.statePath(".lock"))
 	switch {
 	case errors.Is(err, fsutil.ErrLocked):
 		return nil, standingBy(fmt.Sprintf("another etcd-manager on this machine is claiming a volume for cluster %q: stop one of them", c.opts.Cluster))

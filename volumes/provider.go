@@ -88,12 +88,16 @@ var (
 	// ErrNoAddress means that the provider answered, and that the machine has no
 	// suitable address. Any other failure lets a node use the address it noted.
 	ErrNoAddress = errors.New("no suitable address")
+	// ErrNoKeys means that a provider cannot be made, since its credentials are absent.
+	ErrNoKeys = errors.New("no credentials")
 )
 
 // Settings are what a provider is made from. Each provider uses those that apply to it.
 type Settings struct {
 	// Env holds the cloud's keys and endpoints.
 	Env model.Env
+	// NoKeys, if set, has the provider do without keys, and fail each call of the API with this error.
+	NoKeys error
 	// MetadataURL replaces the base URL of the metadata service.
 	MetadataURL string
 	// APIURL replaces the scheme and host of the cloud's API.

@@ -8,6 +8,7 @@ import (
 
 	"etcd-manager/cmd/etcd-manager/internal/config"
 	"etcd-manager/cmd/etcd-manager/internal/doctor"
+	"etcd-manager/cmd/etcd-manager/internal/locate"
 )
 
 func newDoctorCommand(g *globals) *cobra.Command {
@@ -30,7 +31,7 @@ Exit codes: 0 nothing failed, 1 a check failed, 2 wrong usage.`,
 	cmd.Flags().BoolVar(&asJSON, "json", false, "Print a JSON array with an object for each check")
 	flags := config.Bind(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		cfg, _, err := g.loadDaemon(cmd, flags)
+		cfg, _, err := g.loadDaemon(cmd, flags, (*locate.Node).Meant)
 		if err != nil {
 			return err
 		}

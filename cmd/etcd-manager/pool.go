@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"etcd-manager/cmd/etcd-manager/internal/config"
+	"etcd-manager/cmd/etcd-manager/internal/locate"
 	"etcd-manager/cmd/etcd-manager/internal/operator"
 	"etcd-manager/cmd/etcd-manager/internal/pool"
 	"etcd-manager/internal/text"
@@ -176,7 +177,7 @@ func (g *globals) printPoolPlan(w io.Writer, plan pool.Plan) {
 }
 
 func (g *globals) openPool(cmd *cobra.Command, flags *config.Flags) (*pool.Manager, []pool.Cluster, error) {
-	daemon, chosen, err := g.loadDaemon(cmd, flags)
+	daemon, chosen, err := g.loadDaemon(cmd, flags, (*locate.Node).Clusters)
 	if err != nil {
 		return nil, nil, err
 	}

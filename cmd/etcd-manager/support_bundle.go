@@ -232,7 +232,7 @@ func (c collector) settings(ctx context.Context) (config.Daemon, error) {
 			}
 		}
 	}
-	d, err := c.node.Daemon(ctx, flags)
+	d, err := c.node.Daemon(ctx, flags, c.node.Clusters())
 	if err != nil {
 		err = fmt.Errorf("neither a running daemon nor a config file gives the settings: %w", err)
 	}

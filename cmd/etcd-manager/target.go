@@ -101,14 +101,14 @@ func (g *globals) loadToChange(cmd *cobra.Command) (*operator.Cluster, error) {
 
 // loadDaemon finds the settings for a command that takes the daemon's flags. Chosen is
 // true if --cluster-name has picked one of the node's several clusters.
-func (g *globals) loadDaemon(cmd *cobra.Command, flags *config.Flags) (d config.Daemon, chosen bool, err error) {
+func (g *globals) loadDaemon(cmd *cobra.Command, flags *config.Flags, among func(*locate.Node) []string) (d config.Daemon, chosen bool, err error) {
 	given, only := flags.Locator()
 	node, err := locate.Open(given)
 	if err != nil {
 		return d, false, usageError(err)
 	}
 	g.target.Advice = node.Flags()
-	d, err = node.Daemon(cmd.Context(), flags)
+	d, err = node.Daemon(cmd.Context(), flags, among(node))
 	return d, only && given.Cluster != "" && len(node.Clusters()) > 1, usageError(err)
 }
 

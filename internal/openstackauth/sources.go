@@ -72,15 +72,20 @@ func find(env model.Env, adjust func(settings), sources ...source) (Credentials,
 			return c, err
 		}
 		if incomplete == nil {
-			incomplete = err
+			incomplete = absent{err}
 		}
 	}
 	if incomplete != nil {
 		return Credentials{}, incomplete
 	}
-	return Credentials{}, errors.New("found no OpenStack credentials: set OS_AUTH_URL, OS_APPLICATION_CREDENTIAL_ID and OS_APPLICATION_CREDENTIAL_SECRET, " +
-		"or OS_CLOUD, or name a cloud.config in OPENSTACK_CLOUD_CONFIG")
+	return Credentials{}, absent{errors.New("found no OpenStack credentials: set OS_AUTH_URL, OS_APPLICATION_CREDENTIAL_ID and OS_APPLICATION_CREDENTIAL_SECRET, " +
+		"or OS_CLOUD, or name a cloud.config in OPENSTACK_CLOUD_CONFIG")}
 }
+
+type absent struct{ error }
+
+// IsAbsent tells credentials that are not there from those that are malformed.
+func IsAbsent(err error) bool { return errors.As(err, new(absent)) || errors.Is(err, fs.ErrNotExist) }
 
 func variable(key string) string { return "OS_" + strings.ToUpper(key) }
 

@@ -46,8 +46,8 @@ func New(s volumes.Settings) (volumes.Provider, error) {
 	switch err := cmp.Or(apiErr, metadataErr); {
 	case err != nil:
 		return nil, err
-	case token == "":
-		return nil, errors.New("the do provider needs an API token: set " + tokenVariable)
+	case token == "" && s.NoKeys == nil:
+		return nil, kit.NoKeys("the do provider needs an API token: set " + tokenVariable)
 	case strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }):
 		return nil, errors.New(tokenVariable + " must be the token alone, with no spaces or line breaks in it")
 	case s.PrivateNetwork != "":

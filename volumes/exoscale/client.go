@@ -32,9 +32,6 @@ type settings struct {
 
 func readSettings(env model.Env, apiURL string) (settings, error) {
 	s := settings{key: env.Get("EXOSCALE_API_KEY"), secret: env.Get("EXOSCALE_API_SECRET"), zone: strings.ToLower(env.Get("EXOSCALE_ZONE"))}
-	if s.key == "" || s.secret == "" {
-		return s, errors.New("no Exoscale API key: set both EXOSCALE_API_KEY and EXOSCALE_API_SECRET")
-	}
 	if strings.ContainsFunc(s.key, func(r rune) bool { return r <= ' ' || r > '~' || r == ',' }) {
 		return s, errors.New("EXOSCALE_API_KEY holds a blank, a comma or a special character: copy the key again")
 	}
@@ -85,6 +82,9 @@ type client struct {
 }
 
 func (p *provider) newClient(zone string) (*client, error) {
+	if p.options.NoKeys != nil {
+		return nil, p.options.NoKeys
+	}
 	s := p.settings
 	base := cmp.Or(s.endpoint, &url.URL{Scheme: "https", Host: "api-" + zone + ".exoscale.com"})
 	t := transport{base, kit.APIClient(p.options, s.secret, nil).Transport}

@@ -62,6 +62,9 @@ func newProvider(o volumes.Settings) (*provider, error) {
 	if err != nil {
 		return nil, err
 	}
+	if (s.key == "" || s.secret == "") && o.NoKeys == nil {
+		return nil, kit.NoKeys("no Exoscale API key: set both EXOSCALE_API_KEY and EXOSCALE_API_SECRET")
+	}
 	m, err := newMetadata(o)
 	if err != nil {
 		return nil, err

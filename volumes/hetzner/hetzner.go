@@ -40,8 +40,8 @@ func New(s volumes.Settings) (volumes.Provider, error) {
 	token := s.Env.Get("HCLOUD_TOKEN")
 	endpoint := cmp.Or(s.Env.Get("HCLOUD_ENDPOINT"), "https://api.hetzner.cloud/v1")
 	switch {
-	case token == "":
-		return nil, errors.New("the hetzner provider needs an API token of the project, with Read & Write: set HCLOUD_TOKEN")
+	case token == "" && s.NoKeys == nil:
+		return nil, kit.NoKeys("the hetzner provider needs an API token of the project, with Read & Write: set HCLOUD_TOKEN")
 	case strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' || r == '"' || r == '\'' }):
 		return nil, errors.New("HCLOUD_TOKEN must be the token alone, with no quotes or spaces")
 	case kit.ParseBaseURL(endpoint) == nil:

@@ -54,8 +54,8 @@ type instance struct {
 func New(o volumes.Settings) (volumes.Provider, error) {
 	token := o.Env.Get("LINODE_TOKEN")
 	switch {
-	case token == "":
-		return nil, errors.New("the linode provider needs an API token: set LINODE_TOKEN to one with the scopes volumes:read_write and linodes:read_write")
+	case token == "" && o.NoKeys == nil:
+		return nil, kit.NoKeys("the linode provider needs an API token: set LINODE_TOKEN to one with the scopes volumes:read_write and linodes:read_write")
 	case strings.ContainsFunc(token, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }):
 		return nil, errors.New("LINODE_TOKEN must be one word: give the token alone")
 	case o.PrivateNetwork != "":

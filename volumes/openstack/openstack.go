@@ -61,6 +61,11 @@ func New(o volumes.Settings) (volumes.Provider, error) {
 	metadataURL, badMetadataURL := kit.Override("http://169.254.169.254", o.MetadataURL, "--metadata-url")
 	_, badAPIURL := kit.Override("", o.APIURL, "--cloud-api-url")
 	credentials, err := openstackauth.ForVolumes(o.Env)
+	if o.NoKeys != nil {
+		err = nil
+	} else if openstackauth.IsAbsent(err) {
+		err = kit.NoKeys(err.Error())
+	}
 	if err := cmp.Or(kit.CheckNameKey(o), badMetadataURL, badAPIURL, err); err != nil {
 		return nil, err
 	}

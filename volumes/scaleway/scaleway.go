@@ -67,11 +67,11 @@ func New(o volumes.Settings) (volumes.Provider, error) {
 	apiURL := strings.TrimRight(cmp.Or(o.APIURL, o.Env.Get("SCW_API_URL"), "https://api.scaleway.com"), "/")
 	// The SDK's own messages quote the secret, so it is checked here first.
 	switch {
-	case access == "" || secret == "":
-		return nil, errors.New("the scaleway provider needs an API key: set SCW_ACCESS_KEY and SCW_SECRET_KEY")
-	case !validation.IsAccessKey(access):
+	case o.NoKeys == nil && (access == "" || secret == ""):
+		return nil, kit.NoKeys("the scaleway provider needs an API key: set SCW_ACCESS_KEY and SCW_SECRET_KEY")
+	case o.NoKeys == nil && !validation.IsAccessKey(access):
 		return nil, errors.New("SCW_ACCESS_KEY must be SCW followed by 17 capitals or digits")
-	case !validation.IsSecretKey(secret):
+	case o.NoKeys == nil && !validation.IsSecretKey(secret):
 		return nil, errors.New("SCW_SECRET_KEY must be a UUID")
 	case o.APIURL != "" && kit.ParseBaseURL(o.APIURL) == nil:
 		return nil, errors.New("--cloud-api-url must be an http or https URL with no password")
@@ -86,7 +86,11 @@ func New(o volumes.Settings) (volumes.Provider, error) {
 	}
 	insecure, _ := strconv.ParseBool(o.Env.Get("SCW_INSECURE")) // Anything else leaves the check on.
 	api := kit.APIClient(o, secret, &tls.Config{InsecureSkipVerify: insecure})
-	client, err := scw.NewClient(scw.WithAuth(access, secret), scw.WithAPIURL(apiURL), scw.WithUserAgent("etcd-manager"), scw.WithHTTPClient(doer{api}))
+	auth := scw.WithAuth(access, secret)
+	if o.NoKeys != nil {
+		auth = scw.WithoutAuth()
+	}
+	client, err := scw.NewClient(auth, scw.WithAPIURL(apiURL), scw.WithUserAgent("etcd-manager"), scw.WithHTTPClient(doer{api}))
 	if err != nil {
 		return nil, errors.New("setting up the Scaleway client: " + kit.Redact(err.Error(), secret))
 	}

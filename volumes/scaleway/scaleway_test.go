@@ -144,7 +144,7 @@ func TestOddRepliesProveNothing(t *testing.T) {
 	for _, g := range []garbled{
 		{status: 200}, {status: 200, body: "{}"}, {status: 200, body: `{"volumes":[],"ips":[],"total_count":3}`}, {status: 200, body: "<html>"},
 		{status: 404, body: "{}"}, {status: 404, body: `{"type":"unknown_resource","message":"?"}`}, {status: 403, body: `{"type":"permissions_denied"}`},
-		{status: 500, body: `{"message":"bad token ` + scalewaysim.SecretKey + `"}`},
+		{status: 404, body: `{"type":"not_found","resource":"volume"}`}, {status: 500, body: `{"message":"bad token ` + scalewaysim.SecretKey + `"}`},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			g.sim = scalewaysim.New(1)

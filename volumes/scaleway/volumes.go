@@ -187,6 +187,11 @@ func (p *provider) Read(ctx context.Context, id string) (volumes.Volume, error) 
 	if unknown != nil {
 		return volumes.Volume{}, unknown
 	}
+	// The key of another project may find nothing either.
+	own := &instance.GetServerRequest{Zone: scw.Zone(self.machine.Zone), ServerID: self.machine.ID}
+	if _, err := call(ctx, p, "get_server", p.instance.GetServer, own, func(r *instance.GetServerResponse) bool { return r.Server != nil }); err != nil {
+		return volumes.Volume{}, fmt.Errorf("volume %s is not found, nor can this server be read: %w", id, err)
+	}
 	return volumes.Volume{}, fmt.Errorf("volume %s: %w", id, volumes.ErrDeleted)
 }
 

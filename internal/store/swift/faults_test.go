@@ -42,7 +42,6 @@ func TestOpenRefuses(t *testing.T) {
 		{location: "me:hunter2@host/c", want: "OS_AUTH_URL"},
 		{location: "host:8080/c", want: "malformed"},
 		{location: "c/a/../b", want: `".."`},
-		{"c", "OS_AUTH_URL=", "found no OpenStack credentials"},
 		{"c", "OS_AUTH_URL=https://me:hunter2@127.0.0.1", "no password"},
 		{"c", "OS_CACERT=" + os.DevNull, "no PEM certificate"},
 	} {
@@ -50,6 +49,12 @@ func TestOpenRefuses(t *testing.T) {
 		if storetest.WantFailure(t, err, c.want); strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("a secret is in %q", err)
 		}
+	}
+}
+
+func TestWithoutCredentialsItOpensAndEachCallSaysSo(t *testing.T) {
+	for _, err := range storetest.EveryCall(t.Context(), open(t, "c", append(swiftserver.Env("http://127.0.0.1:1"), "OS_AUTH_URL=")), "a") {
+		storetest.WantFailure(t, err, "found no OpenStack credentials")
 	}
 }
 

@@ -46,7 +46,7 @@ func Open(_, location string, env model.Env) (store.Store, error) {
 		return nil, err
 	}
 	credentials, err := openstackauth.ForStore(env)
-	if err != nil {
+	if err != nil && !openstackauth.IsAbsent(err) { // Each call says so, and etcd starts without its store.
 		return nil, err
 	}
 	tls, err := credentials.TLS()

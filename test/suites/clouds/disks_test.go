@@ -5,9 +5,12 @@ package clouds
 import (
 	"context"
 	"errors"
+	"maps"
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 
 	"etcd-manager/internal/model"
@@ -41,6 +44,27 @@ func TestRebootNeedsNeitherCloudNorStore(t *testing.T) {
 		need.NoError(t, errors.Join(os.Remove(store), os.Rename(store+".away", store)))
 		awaitSame(w, w.Main, before)
 		writer.Verify()
+	})
+}
+
+func TestAMemberRestartsWithoutItsCredentials(t *testing.T) {
+	keys := map[string]string{
+		"do": "DIGITALOCEAN_ACCESS_TOKEN", "exoscale": "EXOSCALE_API_KEY", "hetzner": "HCLOUD_TOKEN",
+		"linode": "LINODE_TOKEN", "openstack": "OS_AUTH_URL", "scaleway": "SCW_SECRET_KEY",
+	}
+	onClouds(t, slices.Sorted(maps.Keys(keys)), 13, func(t *testing.T, w *machines.Cloud) {
+		mainOnly(w)
+		w.Sim.SetFaults(fakecloud.Faults{})
+		w.Members = 1
+		w.Form()
+		n, key, before := w.Nodes[0], keys[w.Adapter.Provider()], w.Main.Await(rig.Healthy())
+		n.PowerOff()
+		w.Env = append(w.Env, key+"=")
+		n.Start()
+		expectSame(t, before, w.Main.Await(rig.Voters(1)))
+		if log := n.Daemon(w.Main).Log(); !strings.Contains(log, key) {
+			t.Errorf("the log does not name %s", key)
+		}
 	})
 }
 

@@ -21,20 +21,23 @@ const maxReply = 32 << 20
 
 // APIClient reaches a cloud's API, through the proxy if there is one. TLS may be nil.
 func APIClient(s volumes.Settings, secret string, tls *tls.Config) *http.Client {
-	return newClient(s, secret, &http.Transport{
+	return newClient(s, secret, s.NoKeys, &http.Transport{
 		Proxy: http.ProxyFromEnvironment, TLSClientConfig: tls,
 		TLSHandshakeTimeout: 10 * time.Second, IdleConnTimeout: 30 * time.Second, MaxIdleConnsPerHost: 4,
 	})
 }
 
+// NoKeys says which credentials to set.
+func NoKeys(advice string) error { return Reword(volumes.ErrNoKeys, advice) }
+
 // MetadataClient uses no proxy, which would answer for its own machine.
 func MetadataClient(s volumes.Settings) *http.Client {
-	return newClient(s, "", &http.Transport{DisableKeepAlives: true})
+	return newClient(s, "", nil, &http.Transport{DisableKeepAlives: true})
 }
 
-func newClient(s volumes.Settings, secret string, network http.RoundTripper) *http.Client {
+func newClient(s volumes.Settings, secret string, noKeys error, network http.RoundTripper) *http.Client {
 	return &http.Client{
-		Transport: transport{cmp.Or(s.Transport, network), secret},
+		Transport: transport{cmp.Or(s.Transport, network), secret, noKeys},
 		// A key travels in a header that Go would pass on to wherever a redirect led.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
@@ -86,9 +89,13 @@ func (o outcome) result(err error) model.CallResult {
 type transport struct {
 	next   http.RoundTripper
 	secret string
+	noKeys error
 }
 
 func (t transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	if t.noKeys != nil {
+		return nil, t.noKeys
+	}
 	seen, ok := req.Context().Value(outcomeKey{}).(*outcome)
 	if !ok {
 		seen = &outcome{caller: new(Caller)}

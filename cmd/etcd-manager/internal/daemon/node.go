@@ -3,6 +3,7 @@ package daemon
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"syscall"
 	"time"
@@ -68,6 +69,11 @@ func newNode(cfg config.Cluster, daemon config.Daemon, registry *metrics.Registr
 		settings := daemon.ProviderSettings(cfg)
 		settings.Observe = n.metrics.CloudCall
 		n.provider, err = cfg.Provider.Kind().New(settings)
+		// A member restarts from its attached disk without the cloud.
+		if errors.Is(err, volumes.ErrNoKeys) && ClaimOptions(cfg, daemon).HasNote() {
+			settings.NoKeys = fmt.Errorf("%w, and restart the daemon", err)
+			n.provider, err = cfg.Provider.Kind().New(settings)
+		}
 	}
 	return n, err
 }

@@ -51,8 +51,8 @@ func findContainer(proc string) (c container) {
 	return c
 }
 
-// meant are the clusters among which a command with no --cluster-name has to choose.
-func (n *Node) meant() []string {
+// Meant are the clusters among which a command with no --cluster-name has to choose.
+func (n *Node) Meant() []string {
 	// A daemon that is just starting may not yet hold the locks of all in its file.
 	if len(n.own.clusters) > 0 && len(n.file.Clusters) < 2 && sameFile(n.own.stateDir, n.StateDir) {
 		return n.own.clusters

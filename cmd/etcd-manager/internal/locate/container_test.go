@@ -23,7 +23,7 @@ func TestACommandInAContainerMeansThatContainersClusters(t *testing.T) {
 	expect := func(stateDir string, want ...string) {
 		t.Helper()
 		n := Node{StateDir: stateDir, ran: []string{"cilium", "events", "main"}, own: findContainer(proc)}
-		if got := n.meant(); !slices.Equal(got, want) {
+		if got := n.Meant(); !slices.Equal(got, want) {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}

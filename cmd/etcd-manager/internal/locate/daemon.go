@@ -7,16 +7,15 @@ import (
 	"etcd-manager/cmd/etcd-manager/internal/config"
 )
 
-// Daemon finds all the settings of this node's daemon, for a command that takes the
+// Daemon finds all the settings of the named clusters of this node, for a command that takes the
 // daemon's flags, and exports their environment. The config file comes first, since it
 // may be about to be put to use, unless the daemon that runs has flags besides.
-func (n *Node) Daemon(ctx context.Context, flags *config.Flags) (config.Daemon, error) {
+func (n *Node) Daemon(ctx context.Context, flags *config.Flags, names []string) (config.Daemon, error) {
 	given, only := flags.Locator()
 	if !only {
 		flags.Fallback(config.DefaultFile)
 		return flags.Load()
 	}
-	names := n.Clusters()
 	if given.Cluster != "" {
 		names = []string{given.Cluster}
 	}

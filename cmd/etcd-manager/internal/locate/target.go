@@ -41,7 +41,7 @@ func (n *Node) Target(ctx context.Context) (Target, error) {
 	}
 	name := n.flags.Cluster
 	if name == "" {
-		switch names := n.meant(); {
+		switch names := n.Meant(); {
 		case len(names) > 1:
 			return Target{}, several(names)
 		case len(names) == 1:

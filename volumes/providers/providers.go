@@ -47,6 +47,8 @@ type Kind struct {
 	// NewPools is nil unless the pool commands work on this cloud.
 	NewPools  func(context.Context, volumes.Settings) (volumes.Pools, error)
 	Variables model.Variables
+	// BareNameTagSelects means that a name tag with no value selects the whole cluster's volumes.
+	BareNameTagSelects bool
 	// AccessFix is what doctor advises when the volumes cannot be listed.
 	AccessFix string
 }
@@ -66,7 +68,7 @@ func All() []Kind {
 			AccessFix: "give this machine a managed identity with the role Contributor on its resource group, and let it reach the API",
 		},
 		{
-			Name: "do", Storage: CloudDisks, New: digitalocean.New,
+			Name: "do", Storage: CloudDisks, New: digitalocean.New, BareNameTagSelects: true,
 			Variables: model.Variables{Prefixes: []string{"DIGITALOCEAN_"}, Keys: []string{"DIGITALOCEAN_ACCESS_TOKEN"}},
 			AccessFix: "set DIGITALOCEAN_ACCESS_TOKEN (or --env-file) to a token that may read volumes, Droplets and tags and attach volumes, and let this machine reach the API",
 		},

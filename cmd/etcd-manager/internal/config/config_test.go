@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"etcd-manager/internal/model"
+	"etcd-manager/test/need"
 )
 
 const (
@@ -362,4 +363,13 @@ func FuzzEnvFile(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestOnDigitalOceanANameTagTellsClustersApart(t *testing.T) {
+	a := Cluster{Name: "a", BackupStore: "/a", Provider: "do", VolumeTags: []string{"k8s-index"}, NameTag: "etcdCluster-main"}
+	b := a
+	b.Name, b.BackupStore = "b", "/b"
+	need.Error(t, collision(a, b), "same volumes")
+	b.NameTag = "etcdCluster-events"
+	need.NoError(t, collision(a, b))
 }

@@ -142,10 +142,18 @@ func collision(a, b Cluster) error {
 	case a.DataDir != "" && b.DataDir != "" && overlap(a.DataDir, b.DataDir):
 		return fmt.Errorf("%s share a --data-dir, or one lies inside the other: give each a directory of its own", both)
 	case a.Provider != "" && a.Provider == b.Provider && a.VolumeRoot == b.VolumeRoot &&
-		(subset(a.VolumeTags, b.VolumeTags) || subset(b.VolumeTags, a.VolumeTags)):
+		(subset(a.selectingTags(), b.selectingTags()) || subset(b.selectingTags(), a.selectingTags())):
 		return fmt.Errorf("%s would match the same volumes: give each a --volume-tag that the other lacks", both)
 	}
 	return nil
+}
+
+// selectingTags are those by which a cluster tells its volumes from another's.
+func (c Cluster) selectingTags() []string {
+	if c.Provider.Kind().BareNameTagSelects && c.NameTag != "" && !strings.ContainsAny(c.NameTag, ":=") {
+		return append(slices.Clone(c.VolumeTags), c.NameTag)
+	}
+	return c.VolumeTags
 }
 
 // listener is a port that a flag asks for. An invalid address is not known yet.

@@ -53,7 +53,7 @@ func BenchmarkIdle(b *testing.B) {
 		memory = append(memory, float64(n.AnonymousMemory())/(1<<20))
 	}
 	record(b, figure{Name: "An idle daemon's CPU", Unit: "% of a core", Ours: cpu, Target: "at most 0.5%", Met: slices.Max(cpu) <= 0.5})
-	record(b, figure{Name: "An idle daemon's anonymous memory", Unit: "MiB", Ours: memory, Target: "at most 20 MiB", Met: slices.Max(memory) <= 20})
+	record(b, figure{Name: "An idle daemon's anonymous memory", Unit: "MiB", Ours: memory, Target: "under 15 MiB", Met: slices.Max(memory) < 15})
 }
 
 // writeRate has 32 clients write 256 bytes each as fast as they can,

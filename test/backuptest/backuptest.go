@@ -10,6 +10,7 @@ import (
 	"io"
 	"io/fs"
 	"maps"
+	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
@@ -280,8 +281,9 @@ func WantRefusal(t testing.TB, err error, cause string) {
 	}
 }
 
+// FreeURL has an address of its own, since the kernel may give a port out again before etcd listens on it.
 func FreeURL() string {
-	l := Must(net.Listen("tcp", "127.0.77.1:0"))
+	l := Must(net.Listen("tcp", fmt.Sprintf("127.77.%d.%d:0", rand.IntN(256), 1+rand.IntN(254))))
 	defer l.Close()
 	return "http://" + l.Addr().String()
 }

@@ -223,7 +223,8 @@ func (w *storeWatch) addSurvey(ctx context.Context, view plan.StoreView) (_ plan
 		return view, nil
 	}
 	if view.Latest == nil && !view.Created && view.Backups.Newest == "" {
-		if view.CopyInUse = old.CopyInUse; time.Since(w.copiesRead) >= surveyInterval {
+		view.CopyInUse = old.CopyInUse
+		if time.Since(w.copiesRead) >= surveyInterval {
 			view.CopyInUse, w.copiesRead = w.opts.Mirror.InUse(ctx, w.opts.Policy.Cluster), time.Now()
 		}
 	}

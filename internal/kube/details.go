@@ -73,7 +73,8 @@ func ReadDetails(plain []byte) (Details, error) {
 	spec, status := stored.Spec, stored.Status
 	d := Details{Claim: spec.ClaimRef, ReclaimPolicy: spec.PersistentVolumeReclaimPolicy, Phase: status.Phase, VolumeName: spec.VolumeName, SecretType: stored.Type}
 	d.Selector = meta.Kind == "Service" && len(spec.Selector) > 0
-	if d.Paused = spec.Paused; meta.Kind == "StatefulSet" {
+	d.Paused = spec.Paused
+	if meta.Kind == "StatefulSet" {
 		d.Replicas, d.ScaleDeletesClaims = spec.Replicas, spec.PersistentVolumeClaimRetentionPolicy.WhenScaled == "Delete"
 	}
 	for _, address := range append(spec.ClusterIPs, spec.ClusterIP) {

@@ -129,7 +129,8 @@ func (c *Catalog) Losses(stored []StoredSet) []string {
 		names = append(names, s.Key())
 	}
 	for _, s := range stored {
-		if seen[s.Set] = true; s.Verdict.Damaged {
+		seen[s.Set] = true
+		if s.Verdict.Damaged {
 			names = append(names, s.Set.Key())
 		}
 	}

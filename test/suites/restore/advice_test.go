@@ -101,6 +101,12 @@ func TestOnlyTheOperatorChoosesAfterAFork(t *testing.T) {
 	start(c.Nodes...)
 	rig.Put(t, client, "/k/a", "on the survivor")
 	holds(t, c.Client(survivor), map[string]string{"a": "on the survivor"})
+	// That an entry is committed reaches the disk only with the next, and until then the store overrules it.
+	rig.Try(t, "a Raft entry that changes no key", func(ctx context.Context) error {
+		_, err := client.Grant(ctx, 600)
+		return err
+	})
+	holds(t, c.Client(survivor), map[string]string{"a": "on the survivor"})
 	kill(c.Nodes...)
 	need.NoError(t, os.Remove(c.Store))
 	need.NoError(t, os.Rename(c.Store+".away", c.Store))

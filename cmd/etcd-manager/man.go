@@ -33,7 +33,7 @@ func manualPage(root *cobra.Command) string {
 	fmt.Fprintf(&page, ".TH ETCD-MANAGER 1 \"\" \"etcd-manager %s\"\n.nh\n.ad l\n", roff(root.Version))
 	fmt.Fprintf(&page, ".SH NAME\netcd-manager \\- %s\n.SH SYNOPSIS\n.B etcd\\-manager\n[COMMAND] [flags]\n.SH DESCRIPTION\n", roff(root.Short))
 	page.describe(root)
-	page.WriteString(".SH OPTIONS\nEvery command takes these.\n")
+	page.WriteString(".SH OPTIONS\nEvery command but copy-store takes these.\n")
 	root.PersistentFlags().VisitAll(page.flag)
 
 	daemonFlags := pflag.NewFlagSet("", pflag.ContinueOnError)

@@ -47,7 +47,7 @@ are dropped, and nothing is expanded. Quote a value that has a space before a ~#
 
 ## How a command finds its cluster
 
-Every command takes these five flags, and the variables of all but ~--config~. On a node with one cluster and the default state directory it needs none.
+Every command but ~copy-store~, which [names both stores](../guides/stores.md#copying-a-store-once), takes these five flags, and the variables of all but ~--config~. On a node with one cluster and the default state directory it needs none.
 
 | Flag | Meaning |
 |---|---|

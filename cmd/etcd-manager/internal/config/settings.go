@@ -140,7 +140,7 @@ func clusterSettings(c *Cluster) []group {
 			{"backup-copy-hourly-retention", kindDuration, "", "How long copies keep one snapshot an hour; as the store if this is absent", one(&c.Copies.HourlyRetention, optional(parseDuration))},
 			{"backup-copy-daily-retention", kindDuration, "", "How long copies keep one snapshot a day; as the store if this is absent", one(&c.Copies.DailyRetention, optional(parseDuration))},
 			{"backup-copy-log-retention", kindDuration, "", "How long copies keep the change log; as the store if this is absent", one(&c.Copies.LogRetention, optional(parseInterval))},
-			{"backup-recipient", kindRepeated, "", "age public key to which backups are encrypted", each(&c.BackupRecipients, parseRecipient)},
+			{"backup-recipient", kindRepeated, "", "age or SSH public key to which backups are encrypted", each(&c.BackupRecipients, parseRecipient)},
 			{"backup-identity-file", kindPath, "", "File of age private keys that decrypt backups", one(&c.BackupIdentityFile, parsePath)},
 			{"backup-unencrypted", kindBool, "", "Write plain backups although there is an identity file, or the store's are encrypted", one(&c.BackupUnencrypted, parseBool)},
 			{"backup-include", kindRepeated, "", "File or folder of the host to keep with the backups, encrypted; at most 8 MiB and 2,000 files in all", each(&c.BackupIncludes, parseInclude)},

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -24,10 +25,17 @@ func (m *Machine) Plug(d *Disk, link string) {
 	if m.sockets[d] != nil {
 		return
 	}
-	m.sockets[d] = &socket{link: link}
+	m.sockets[d], m.plugged = &socket{link: link}, time.Now()
 	if m.powered {
 		m.report(m.connect(d))
 	}
+}
+
+// LastPlugged is when the latest of its devices appeared.
+func (m *Machine) LastPlugged() time.Time {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.plugged
 }
 
 // unplug pulls a disk out, even if it is mounted: the link goes, and all I/O fails.

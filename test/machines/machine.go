@@ -14,6 +14,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 
 	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
@@ -37,6 +38,7 @@ type Machine struct {
 	mu      sync.Mutex
 	powered bool
 	sockets map[*Disk]*socket
+	plugged time.Time
 	loops   []*os.File
 }
 

@@ -58,7 +58,7 @@ func BenchmarkRestartAll(b *testing.B) {
 		e := startBare(b, 5)
 		hand = append(hand, restart(e.Cluster, func(n *rig.Node) { e.start(n) }))
 	}
-	record(b, figure{Name: "Five members serve again after all were killed", Unit: "s", Ours: ours, Bare: hand})
+	record(b, level("Five members serve again after all were killed", ours, hand, 25))
 }
 
 // BenchmarkKilledEtcd kills each follower once, since a second crash within ten

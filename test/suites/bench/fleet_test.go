@@ -38,12 +38,14 @@ func scrap(f *machines.Fleet) {
 
 // recordBoots boots a fleet for each sample, and replaces one of its machines.
 func recordBoots(b *testing.B, where string, count int, limit float64, build func(sample int) (f *machines.Fleet, replace func(*machines.Node) *machines.Node)) {
-	var boots, rejoins, bareBoots, bareRejoins []float64
+	var boots, rejoins, afterDevice, bareBoots, bareRejoins []float64
 	for i := range count {
 		f, replace := build(i)
 		boots = append(boots, untilBothServe(b, f, f.Nodes...))
 		f.AwaitHealthy()
-		rejoins = append(rejoins, untilBothServe(b, f, replace(f.Nodes[i%3])))
+		n := replace(f.Nodes[i%3])
+		rejoins = append(rejoins, untilBothServe(b, f, n))
+		afterDevice = append(afterDevice, time.Since(n.LastPlugged()).Seconds())
 		scrap(f)
 
 		boot, rejoin := bareBoot(b, i%3)
@@ -52,6 +54,7 @@ func recordBoots(b *testing.B, where string, count int, limit float64, build fun
 	target := fmt.Sprintf("within %g s", limit)
 	record(b, figure{Name: "Both clusters serve after boot, " + where, Unit: "s", Ours: boots, Bare: bareBoots, Target: target, Met: slices.Max(boots) <= limit})
 	record(b, figure{Name: "A replacement machine votes in both, " + where, Unit: "s", Ours: rejoins, Bare: bareRejoins, Target: target, Met: slices.Max(rejoins) <= limit})
+	record(b, figure{Name: "A replacement machine votes after its second device appears, " + where, Unit: "s", Ours: afterDevice, Target: "at most 0.5 s", Met: median(afterDevice) <= 0.5})
 }
 
 // bareBoot is the floor under recordBoots, with no disk to attach, format or mount:

@@ -2,7 +2,6 @@ package bench
 
 import (
 	"path/filepath"
-	"slices"
 	"testing"
 	"time"
 
@@ -47,7 +46,7 @@ func BenchmarkReplaceBlankDisk(b *testing.B) {
 		}))
 		_ = admin.Close()
 	}
-	record(b, figure{Name: "Three voters again after a blank disk's start", Unit: "s", Ours: ours, Bare: hand, Target: "within 10 s", Met: slices.Max(ours) <= 10})
+	record(b, level("Three voters again after a blank disk's start", ours, hand, 10))
 }
 
 func BenchmarkGrow(b *testing.B) {
@@ -76,7 +75,7 @@ func BenchmarkGrow(b *testing.B) {
 		}))
 		_ = admin.Close()
 	}
-	record(b, figure{Name: "From three voters to five", Unit: "s", Ours: ours, Bare: hand, Target: "within 25 s", Met: slices.Max(ours) <= 25})
+	record(b, level("From three voters to five", ours, hand, 25))
 }
 
 // BenchmarkRecover has two members return on blank disks. By hand, all three restore
@@ -115,5 +114,5 @@ func BenchmarkRecover(b *testing.B) {
 		}))
 		expectPods(b, client, podKeys)
 	}
-	record(b, figure{Name: "recover has three voters, with 50,000 keys of 2 KiB", Unit: "s", Ours: ours, Bare: hand, Target: "within 25 s", Met: slices.Max(ours) <= 25})
+	record(b, noSlower("recover has three voters, with 50,000 keys of 2 KiB", ours, hand))
 }

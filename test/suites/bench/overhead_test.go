@@ -52,8 +52,8 @@ func BenchmarkIdle(b *testing.B) {
 		cpu = append(cpu, 100*float64(cpuTime(b, n.PID())-before[i])/float64(window))
 		memory = append(memory, float64(n.AnonymousMemory())/(1<<20))
 	}
-	record(b, figure{Name: "An idle daemon's CPU", Unit: "% of a core", Ours: cpu, Target: "at most 0.5%", Met: slices.Max(cpu) <= 0.5})
-	record(b, figure{Name: "An idle daemon's anonymous memory", Unit: "MiB", Ours: memory, Target: "under 15 MiB", Met: slices.Max(memory) < 15})
+	record(b, figure{Name: "An idle daemon's CPU", Unit: "% of a core", Ours: cpu, Target: "at most 0.3%", Met: slices.Max(cpu) <= 0.3})
+	record(b, figure{Name: "An idle daemon's anonymous memory", Unit: "MiB", Ours: memory, Target: "at most 13 MiB", Met: slices.Max(memory) <= 13})
 }
 
 // writeRate has 32 clients write 256 bytes each as fast as they can,

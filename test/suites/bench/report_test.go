@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"testing"
 
@@ -24,6 +25,16 @@ func samples(usual int) int {
 }
 
 func median(s figures.Samples) float64 { return s.Median() }
+
+// level is a time in seconds that must be level with bare etcd's. Limit bounds each sample besides.
+func level(name string, ours, hand []float64, limit float64) figure {
+	met := median(ours) <= max(1.5*median(hand), median(hand)+0.25) && slices.Max(ours) <= limit
+	return figure{Name: name, Unit: "s", Ours: ours, Bare: hand, Target: fmt.Sprintf("at most 1.5 times, or 0.25 s more; within %g s", limit), Met: met}
+}
+
+func noSlower(name string, ours, hand []float64) figure {
+	return figure{Name: name, Unit: "s", Ours: ours, Bare: hand, Target: "no slower", Met: median(ours) <= median(hand)}
+}
 
 // record prints a figure, and appends it to the file that BENCH_OUT names. A
 // missed target fails the benchmark.

@@ -22,7 +22,7 @@ const restored = "50,000 keys of 2 KiB are restored to three members"
 func BenchmarkRestore(b *testing.B) {
 	c := rig.NewCluster(b, 3, noLog)
 	ours, hand := restores(b, c, 250*time.Millisecond, func(key string) (io.ReadCloser, error) { return os.Open(filepath.Join(c.Store, key)) })
-	record(b, atMostTwice(restored+", from a directory", ours, hand))
+	record(b, noSlower(restored+", from a directory", ours, hand))
 }
 
 func BenchmarkRestoreFromS3(b *testing.B) {
@@ -36,11 +36,7 @@ func BenchmarkRestoreFromS3(b *testing.B) {
 		}
 		return object.Body, nil
 	})
-	record(b, atMostTwice(restored+", from S3", ours, hand))
-}
-
-func atMostTwice(name string, ours, hand []float64) figure {
-	return figure{Name: name, Unit: "s", Ours: ours, Bare: hand, Target: "at most twice as long", Met: median(ours) <= 2*median(hand)}
+	record(b, noSlower(restored+", from S3", ours, hand))
 }
 
 // restores starts from blank disks, and gives its commands at points spread between

@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"slices"
 	"testing"
 
 	"etcd-manager/test/etcdbin"
@@ -51,6 +50,6 @@ func BenchmarkUpkeepStalls(b *testing.B) {
 		measure(e.Cluster, hand, func(i int) { jobs[i].byHand(e) })
 	}
 	for i, job := range jobs {
-		record(b, figure{Name: "Longest write stall in " + job.name, Unit: "s", Ours: ours[i], Bare: hand[i], Target: "at most 1 s", Met: slices.Max(ours[i]) <= 1})
+		record(b, level("Longest write stall in " + job.name, ours[i], hand[i], 1))
 	}
 }

@@ -38,7 +38,9 @@ type Fleet struct {
 	// Members is the --member-count, which is 3 at first. With 0 there is none.
 	Members int
 	// Flags and Env are added to every daemon's.
-	Flags, Env           []string
+	Flags, Env []string
+	// CommandEnv is added to that of commands, which run outside the machines.
+	CommandEnv           []string
 	Binary, PKI, EtcdDir string
 }
 
@@ -70,8 +72,7 @@ func newFleet(t testing.TB) *Fleet {
 			Name: name, Role: role, Store: filepath.Join(stores, role), f: f,
 			ClientPort: rig.ClientPort + i, PeerPort: rig.PeerPort + i, ManagerPort: rig.ManagerPort + i, MetricsPort: 9300 + i,
 		}
-		// Commands run outside the machines.
-		c.Driver = rig.NewDriver(t, c.daemons, func() (env, argv []string) { return nil, []string{f.Binary, "--backup-store=" + c.Store} })
+		c.Driver = rig.NewDriver(t, c.daemons, func() (env, argv []string) { return f.CommandEnv, []string{f.Binary, "--backup-store=" + c.Store} })
 		return c
 	}
 	f.Main, f.Events = cluster("etcd", "main", 0), cluster("etcd-events", "events", 1)

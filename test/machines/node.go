@@ -3,6 +3,7 @@
 package machines
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -32,6 +33,8 @@ type Node struct {
 	ClusterFlags map[*Cluster][]string
 	// Follows gives a separate events daemon --volume-follows-tag.
 	Follows bool
+	// Binary, if set, replaces the fleet's.
+	Binary string
 
 	f       *Fleet
 	daemons map[*Cluster]*rig.Process
@@ -72,7 +75,7 @@ func (n *Node) startDaemon(c *Cluster) {
 	if n.f.OneDaemon {
 		label = "daemon"
 	}
-	n.daemons[c] = n.Exec(label, n.Environ(), append([]string{n.f.Binary}, n.Args(c)...)...)
+	n.daemons[c] = n.Exec(label, n.Environ(), append([]string{cmp.Or(n.Binary, n.f.Binary)}, n.Args(c)...)...)
 }
 
 // Reboot cuts the power, and starts the node again.

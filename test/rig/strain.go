@@ -20,15 +20,23 @@ import (
 
 // SlowSyncs delays each fdatasync of the node's etcd, until the function that it returns is called.
 func (n *Node) SlowSyncs(delay time.Duration) (heal func()) {
-	t, pid := n.c.T, n.EtcdPID()
+	n.c.T.Helper()
+	return SlowSyncs(n.c.T, n.EtcdPID(), delay)
+}
+
+// SlowSyncs does the same to any process, unless that ends first.
+func SlowSyncs(t testing.TB, pid int, delay time.Duration) (heal func()) {
 	t.Helper()
 	need.Root(t)
-	tracer := Start(t, filepath.Join(n.c.logs, "strace.log"), Env(), need.Program(t, "strace"), "-f", "-qq", "-o", os.DevNull,
+	tracer := Start(t, filepath.Join(t.TempDir(), "strace.log"), Env(), need.Program(t, "strace"), "-f", "-qq", "-o", os.DevNull,
 		"-e", "trace=fdatasync", "-e", fmt.Sprint("inject=fdatasync:delay_enter=", delay.Microseconds()), "-p", strconv.Itoa(pid))
 	Try(t, "strace to attach", func(context.Context) error {
 		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+		if gone(pid) {
+			return nil
+		}
 		if err == nil && strings.Contains(string(status), "TracerPid:\t0\n") {
-			return errors.New("etcd is not traced")
+			return fmt.Errorf("it is not traced: %s", tracer.Log())
 		}
 		return err
 	})

@@ -5,6 +5,7 @@ package faults
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -43,12 +44,32 @@ func (s *soak) export(c *cluster, name string, flags ...string) (state, error) {
 // while it must be a state that the cluster had.
 func (s *soak) checkLatest(c *cluster, revision int64) {
 	s.T.Helper()
-	need.Eventually(s.T, rig.Patience, fmt.Sprintf("the latest backup of %s to reach revision %d", c.Name, revision), func(ctx context.Context) error {
-		got, err := s.export(c, model.LatestBackup)
+	s.checkLatestIn(c.Store, c, revision)
+}
+
+// checkCopy is checkLatest for the copy, which has no backup at first.
+func (s *soak) checkCopy(c *cluster, revision int64) {
+	s.T.Helper()
+	if c.copy == "" {
+		return
+	}
+	if s.rounds == 0 {
+		rig.Try(s.T, "a backup in "+c.copy, func(context.Context) error {
+			_, err := s.export(c, model.LatestBackup, "--backup-store="+c.copy)
+			return err
+		})
+	}
+	s.checkLatestIn(c.copy, c, revision)
+}
+
+func (s *soak) checkLatestIn(store string, c *cluster, revision int64) {
+	s.T.Helper()
+	need.Eventually(s.T, rig.Patience, fmt.Sprintf("the latest backup in %s to reach revision %d", store, revision), func(ctx context.Context) error {
+		got, err := s.export(c, model.LatestBackup, "--backup-store="+store)
 		need.NoError(s.T, err)
 		live, err := c.states.judge(got)
-		if err != nil {
-			s.T.Fatalf("the latest backup of %s restores %v", c.Name, err)
+		if err != nil && !errors.Is(err, errUnseen) {
+			s.T.Fatalf("the latest backup in %s restores %v", store, err)
 		}
 		if live && got.revision >= revision {
 			return nil
@@ -66,6 +87,9 @@ func (s *soak) checkEarlierPoint(c *cluster, all []backup.Info) {
 	}
 	b := all[rand.N(len(all))]
 	revision := b.Revision + rand.N(b.ToRevision-b.Revision+1)
+	if c.states.record(); c.states.unseen[revision] {
+		return
+	}
 	got, err := s.export(c, b.Name, fmt.Sprint("--to-revision=", revision))
 	if err != nil && !slices.ContainsFunc(s.backups(c), func(still backup.Info) bool { return still.Name == b.Name && still.ToRevision >= revision }) {
 		return // It was pruned meanwhile.

@@ -41,7 +41,15 @@ func (s *soak) settle() {
 		s.checkForks(c, all)
 		s.checkEarlierPoint(c, all)
 		s.checkLatest(c, reached[c])
+		s.checkCopy(c, reached[c])
+		if slices.ContainsFunc(c.last.Members, func(m model.MemberStatus) bool { return m.Role == model.RoleLeader && runsRelease(s.nodeAt(m.Address)) }) {
+			s.releaseLed++
+		}
 	}
+	for _, check := range s.afterRound {
+		check()
+	}
+	s.afterRound = nil
 	s.logf("  whole; the checks took %s", time.Since(mended).Round(time.Millisecond))
 }
 
@@ -75,7 +83,7 @@ func (s *soak) awaitWhole(c *cluster) {
 
 func (c *cluster) whole() []rig.Condition {
 	return []rig.Condition{
-		rig.Voters(c.spec.MemberCount), rig.Runs(c.spec.EtcdVersion.String()), rig.Healthy(),
+		rig.Voters(c.spec.MemberCount), rig.Runs(c.spec.EtcdVersion.String()), c.hasItsQuota(), rig.Healthy(),
 		rig.That("it is the same cluster", func(now model.Status) bool {
 			return now.ClusterID == c.founded.ClusterID && now.Generation == c.founded.Generation
 		}),
@@ -192,8 +200,11 @@ func (s *soak) report(took time.Duration) {
 		fmt.Fprintf(&out, "%5d %s\n", s.injected[k.name], k.name)
 	}
 	for _, c := range s.clusters {
-		fmt.Fprintf(&out, "%s: %d operations checked for linearizability (%d with no answer), %d acknowledged writes found, and again after a restore; %d restore points checked\n",
-			c.Role, c.load.checked, c.load.unanswered, len(c.load.acked), c.exported)
+		fmt.Fprintf(&out, "%s: %d operations checked for linearizability (%d with no answer), %d acknowledged writes found, and again after a restore; %d restore points checked; %d revisions were compacted unseen\n",
+			c.Role, c.load.checked, c.load.unanswered, len(c.load.acked), c.exported, len(c.states.unseen))
+	}
+	if s.release {
+		fmt.Fprintf(&out, "the release led a cluster after a round %d times\n", s.releaseLed)
 	}
 	s.T.Log(out.String())
 }

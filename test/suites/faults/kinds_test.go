@@ -25,8 +25,12 @@ func kinds() []kind {
 		{"backup", operation, false, func(s *soak, at target) func() { return s.request(at, "backup") }},
 		{"defrag", operation, false, func(s *soak, at target) func() { return s.request(at, "defrag") }},
 		{"wrong-clock", operation, false, (*soak).wrongClock},
+		{"quota", operation, false, (*soak).changeQuota},
+		{"full-database", operation, false, (*soak).fillDatabase},
+		{"restore-objects", operation, false, (*soak).restoreObjects},
 		{"cloud-outage", outage, false, (*soak).cloudOutage},
 		{"store-outage", outage, false, (*soak).storeOutage},
+		{"copy-outage", outage, false, (*soak).copyOutage},
 		{"partition", network, false, (*soak).partition},
 		{"one-way-partition", network, false, (*soak).oneWayPartition},
 		{"managers-partition", network, false, (*soak).managersPartition},
@@ -40,6 +44,7 @@ func kinds() []kind {
 		{"deleted-volume", machine, true, (*soak).deleteVolume},
 		{"wiped-disk", machine, true, (*soak).wipeDisk},
 		{"full-disk", machine, false, (*soak).fillDisk},
+		{"slow-disk", machine, false, (*soak).slowDisk},
 		{"corrupted-disk", machine, true, (*soak).corruptDisk},
 		{"damaged-file", machine, true, (*soak).damageFile},
 		{"rolled-back-disk", solitary, true, (*soak).rollBackDisk},
@@ -102,12 +107,6 @@ func (s *soak) cloudOutage(at target) func() {
 		{Outage: http.StatusServiceUnavailable, MetadataOutage: http.StatusServiceUnavailable}, {Hang: true}, {Throttle: 1},
 	}[at.variant(3)])
 	return func() { s.Sim.SetFaults(fakecloud.Faults{}) }
-}
-
-// storeOutage leaves each store a link to nowhere, like a share that is not mounted.
-func (s *soak) storeOutage(target) func() {
-	need.NoError(s.T, os.Rename(s.share, s.share+".away"))
-	return func() { need.NoError(s.T, os.Rename(s.share+".away", s.share)) }
 }
 
 func (s *soak) partition(at target) func() {

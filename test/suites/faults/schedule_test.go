@@ -59,12 +59,12 @@ func (r round) String() string {
 	return strings.Join(names, " + ")
 }
 
-// chooseKinds finds the kinds in a list of names. An empty list means all.
-func chooseKinds(list string) (chosen []int, err error) {
+// chooseKinds finds the kinds in a list of names. An empty list means all but those that are lacking.
+func chooseKinds(list string, lacking []string) (chosen []int, err error) {
 	var names []string
 	for i, k := range kinds() {
 		names = append(names, k.name)
-		if list == "" {
+		if list == "" && !slices.Contains(lacking, k.name) {
 			chosen = append(chosen, i)
 		}
 	}
@@ -156,7 +156,7 @@ func (s *schedule) survivable(n [disaster + 1]int) bool {
 
 func TestScheduleRepeatsItselfAndVisitsEveryKindInTurn(t *testing.T) {
 	t.Parallel()
-	all, err := chooseKinds("")
+	all, err := chooseKinds("", nil)
 	need.NoError(t, err)
 	for seed := range uint64(50) {
 		a, b, dealt := newSchedule(seed, 5, all), newSchedule(seed, 5, all), make([]int, len(kinds()))

@@ -3,19 +3,17 @@
 package faults
 
 import (
-	"errors"
 	"fmt"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
+	"strings"
 	"testing"
 	"time"
 
 	"etcd-manager/internal/controlfile"
 	"etcd-manager/internal/model"
-	"etcd-manager/internal/store/stores"
 	"etcd-manager/internal/wait"
 	"etcd-manager/test/etcdbin"
 	"etcd-manager/test/fakecloud"
@@ -23,6 +21,7 @@ import (
 	"etcd-manager/test/machines"
 	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
+	"etcd-manager/test/s3server"
 )
 
 const group = "pool"
@@ -30,9 +29,12 @@ const group = "pool"
 // soak is one instance pool, with a machine and a slot more than it has voters.
 type soak struct {
 	*machines.Cloud
+	layout
 	clusters []*cluster
-	// share holds the stores, which the daemons reach through links.
-	share string
+	// share holds the stores and copies holds their copies. The daemons reach both through links.
+	share, copies string
+	// bucket stands before the stores instead, if they are on S3.
+	bucket *s3server.Proxy
 	// scratch is on the stores' filesystem.
 	scratch string
 	// redated has the snapshots and segments that a wrong clock has written.
@@ -44,6 +46,12 @@ type soak struct {
 	usage    map[*rig.Process]*lifetime
 	injected map[string]int
 	rounds   int
+	// slowed has the daemons whose etcd has had a slow disk.
+	slowed map[*rig.Process]bool
+	// afterRound has the checks that the round's faults have asked for.
+	afterRound []func()
+	// releaseLed counts how often a round ended with the release's manager beside a leader.
+	releaseLed int
 	// missed is set by a fault that found nothing to strike, and so does not count.
 	missed bool
 }
@@ -53,7 +61,11 @@ type cluster struct {
 	*machines.Cluster
 	load  *workload
 	files *controlfile.Files
-	spec  model.Spec
+	// copy is the --backup-copy, if there is one.
+	copy string
+	spec model.Spec
+	// quota is 0 until one is configured.
+	quota int64
 	// founded is its status when its generation began, and last after the last round.
 	founded, last model.Status
 	states        *states
@@ -68,25 +80,19 @@ type cluster struct {
 // TestSoak runs for SOAK_DURATION, and at least until it has injected every kind.
 func TestSoak(t *testing.T) {
 	t.Parallel()
-	duration := setting(t, "SOAK_DURATION", time.Minute, time.ParseDuration)
-	members := setting(t, "SOAK_MEMBERS", 3, strconv.Atoi)
-	seed := setting[uint64](t, "SOAK_SEED", 3, func(s string) (uint64, error) { return strconv.ParseUint(s, 10, 64) })
-	if members != 3 && members != 5 && members != 7 {
-		t.Fatalf("SOAK_MEMBERS is %d: use 3, 5 or 7", members)
-	}
-	chosen, err := chooseKinds(os.Getenv("SOAK_KINDS"))
+	l := readLayout(t)
+	duration, members, seed := l.duration, l.members, l.seed
+	chosen, err := chooseKinds(os.Getenv("SOAK_KINDS"), l.lacks())
 	if err != nil {
 		t.Fatalf("SOAK_KINDS: %v", err)
 	}
-	replay := func() {
-		t.Logf("to replay: SOAK_SEED=%d SOAK_MEMBERS=%d SOAK_DURATION=%s SOAK_KINDS='%s' make soak", seed, members, duration, os.Getenv("SOAK_KINDS"))
-	}
+	replay := func() { t.Logf("to replay: %s SOAK_KINDS='%s' make soak", l, os.Getenv("SOAK_KINDS")) }
 	replay()
 	t.Cleanup(replay)
 
 	// Disasters end every daemon, so they are kept for the last part of the run.
 	ordinary := slices.DeleteFunc(slices.Clone(chosen), func(k int) bool { return kinds()[k].class == disaster })
-	disasters, s, begun := len(chosen)-len(ordinary), newSoak(t, seed, members), time.Now()
+	disasters, s, begun := len(chosen)-len(ordinary), newSoak(t, l), time.Now()
 	calm := duration
 	if disasters > 0 {
 		calm = duration * 2 / 3
@@ -109,37 +115,26 @@ func TestSoak(t *testing.T) {
 	s.report(took)
 }
 
-func setting[T any](t *testing.T, name string, value T, parse func(string) (T, error)) T {
-	t.Helper()
-	if text := os.Getenv(name); text != "" {
-		var err error
-		if value, err = parse(text); err != nil {
-			t.Fatalf("%s: %v", name, err)
-		}
+func newSoak(t *testing.T, l layout) *soak {
+	for _, program := range []string{"nft", "blkdiscard", "script", "strace"} {
+		need.Program(t, program)
 	}
-	return value
-}
-
-func newSoak(t *testing.T, seed uint64, members int) *soak {
-	need.Program(t, "nft")
-	need.Program(t, "blkdiscard")
-	need.Program(t, "script")
-	s := &soak{share: filepath.Join(t.TempDir(), "share"), scratch: t.TempDir(), redated: map[string]bool{}, usage: map[*rig.Process]*lifetime{}, injected: map[string]int{}}
-	etcdDir := etcdbin.Dir(t, etcdbin.V36)
-	s.Cloud = machines.NewCloud(t, scalewaysim.New(seed))
-	s.Members, s.EtcdDir, s.OneDaemon, s.ByAddress = 0, etcdDir, seed&1 != 0, seed&2 != 0
+	s := &soak{
+		layout: l, share: filepath.Join(t.TempDir(), "share"), copies: filepath.Join(t.TempDir(), "copies"), scratch: t.TempDir(),
+		redated: map[string]bool{}, usage: map[*rig.Process]*lifetime{}, injected: map[string]int{}, slowed: map[*rig.Process]bool{},
+	}
+	etcdDir, members := etcdbin.Dir(t, etcdbin.V36), l.members
+	s.Cloud = machines.NewCloud(t, scalewaysim.New(l.seed))
+	s.Members, s.EtcdDir, s.OneDaemon, s.ByAddress = 0, etcdDir, l.seed&1 != 0, l.seed&2 != 0
+	// The release lacks this flag, and SCW_API_URL says the same.
+	s.Flags = slices.DeleteFunc(s.Flags, func(flag string) bool { return strings.HasPrefix(flag, "--cloud-api-url") })
 	s.Flags = append(s.Flags, "--backup-interval=1m", "--change-log-interval=1s", "--set-aside-retention=1m")
+	s.Env = append(s.Env, fmt.Sprint("ETCD_QUOTA_BACKEND_BYTES=", l.smallQuota()))
 	for slot := range members + 1 {
 		s.AddSlot(group, slot+1)
 		s.addServer()
 	}
-	for _, c := range s.Clusters {
-		dir := s.storeDir(&cluster{Cluster: c})
-		need.NoError(t, errors.Join(os.MkdirAll(dir, 0o700), os.Symlink(dir, c.Store)))
-		opened, err := stores.Open(c.Store, nil)
-		need.NoError(t, err)
-		s.clusters = append(s.clusters, &cluster{Cluster: c, files: controlfile.New(opened)})
-	}
+	s.makeStores()
 	s.Start()
 	for _, c := range s.clusters {
 		for _, n := range s.Nodes {
@@ -161,8 +156,6 @@ func newSoak(t *testing.T, seed uint64, members int) *soak {
 	return s
 }
 
-func (s *soak) storeDir(c *cluster) string { return filepath.Join(s.share, c.Role) }
-
 // addServer takes the addresses in turn, and in a long run comes round again.
 func (s *soak) addServer() *machines.Node {
 	for host := len(s.ever); ; host++ {
@@ -171,10 +164,15 @@ func (s *soak) addServer() *machines.Node {
 		if address := netip.AddrFrom4(b); s.nodeAt(address) == nil {
 			n := s.AddServerAs(group, fakecloud.Machine{Private: address})
 			n.Follows, s.ever = true, append(s.ever, n)
+			if s.release && !slices.ContainsFunc(s.Nodes, runsRelease) {
+				n.Binary = rig.Release(s.T)
+			}
 			return n
 		}
 	}
 }
+
+func runsRelease(n *machines.Node) bool { return n.Binary != "" }
 
 func (s *soak) nodeAt(address netip.Addr) *machines.Node {
 	if i := slices.IndexFunc(s.Nodes, func(n *machines.Node) bool { return n.Address == address }); i >= 0 {

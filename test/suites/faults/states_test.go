@@ -72,11 +72,13 @@ type states struct {
 	branch int
 	// passed has the last branch in which each state occurred.
 	passed map[state]int
+	// unseen has the revisions that the managers compacted first, as a full database has them do.
+	unseen map[int64]bool
 }
 
 func recordStates(t testing.TB, client *clientv3.Client) *states {
 	t.Helper()
-	h := &states{t: t, client: client, passed: map[state]int{}}
+	h := &states{t: t, client: client, passed: map[state]int{}, unseen: map[int64]bool{}}
 	h.branchAt(1)
 	return h
 }
@@ -84,6 +86,12 @@ func recordStates(t testing.TB, client *clientv3.Client) *states {
 // branchAt starts a branch at a revision, or at the oldest that etcd still has, and
 // returns the state there.
 func (h *states) branchAt(revision int64) state {
+	h.t.Helper()
+	h.branch++
+	return h.resumeAt(revision)
+}
+
+func (h *states) resumeAt(revision int64) state {
 	h.t.Helper()
 	rig.Try(h.t, fmt.Sprint("the keys at revision ", revision), func(ctx context.Context) error {
 		r, err := h.client.Get(ctx, "\x00", clientv3.WithFromKey(), clientv3.WithRev(revision))
@@ -96,13 +104,11 @@ func (h *states) branchAt(revision int64) state {
 		h.now = keyspaceOf(rig.Keyspace{Revision: revision, Keys: r.Kvs})
 		return nil
 	})
-	h.branch++
 	h.passed[h.now.state] = h.branch
 	return h.now.state
 }
 
-// record catches up with the cluster, and returns its state. It must run before
-// etcd compacts what it has not seen.
+// record catches up with the cluster, and returns its state.
 func (h *states) record() state {
 	h.t.Helper()
 	rig.Try(h.t, "the cluster's changes", func(ctx context.Context) error {
@@ -114,6 +120,12 @@ func (h *states) record() state {
 			h.t.Fatalf("the cluster went back from revision %d to %d", h.now.revision, r.Header.Revision)
 		}
 		for changes := range h.client.Watch(ctx, "\x00", clientv3.WithFromKey(), clientv3.WithRev(h.now.revision+1)) {
+			if changes.CompactRevision > 0 {
+				seen := h.now.revision
+				for revision := h.resumeAt(changes.CompactRevision).revision - 1; revision > seen; revision-- {
+					h.unseen[revision] = true
+				}
+			}
 			if err := changes.Err(); err != nil {
 				return err
 			}
@@ -133,7 +145,10 @@ func (h *states) record() state {
 	return h.now.state
 }
 
-var errNeverWas = errors.New("the cluster never had that state")
+var (
+	errNeverWas = errors.New("the cluster never had that state")
+	errUnseen   = errors.New("that revision was compacted before it was recorded")
+)
 
 // judge reports whether a state is of the present branch. It is an error if it is of none.
 func (h *states) judge(s state) (live bool, err error) {
@@ -143,6 +158,9 @@ func (h *states) judge(s state) (live bool, err error) {
 	}
 	if branch, ok := h.passed[s]; ok {
 		return branch == h.branch, nil
+	}
+	if h.unseen[s.revision] {
+		return false, errUnseen
 	}
 	var had []state
 	for other := range h.passed {

@@ -67,8 +67,8 @@ func (s *soak) sampleUsage() {
 			rig.Try(s.T, "the metrics of "+n.Name, func(ctx context.Context) error {
 				code, body, err := n.Get(ctx, c, "/metrics")
 				if err == nil && code == http.StatusOK {
-					// All machines share one disk, so none is ever the slower.
-					if strings.Contains(body, `rule="slow-disk"`) {
+					// All machines share one disk, so none is the slower unless a fault made it so.
+					if strings.Contains(body, `rule="slow-disk"`) && !s.slowed[p] {
 						s.T.Fatalf("the manager of %s on %s has moved leadership between equal disks", c.Name, n.Name)
 					}
 					_, value, _ := strings.Cut(body, "\ngo_goroutines ")

@@ -50,6 +50,11 @@ func (p *provider) addressOf(ctx context.Context, c *client, instance *v2.Instan
 		if networks[i], err = p.networks.Get(ctx, id, func() (*v2.PrivateNetwork, error) { return c.getNetwork(ctx, id) }); err != nil {
 			return netip.Addr{}, err
 		}
+		for _, l := range networks[i].Leases {
+			if value(l.InstanceID) == value(instance.ID) && l.IPAddress == nil {
+				return netip.Addr{}, fmt.Errorf("reading private network %.40q: %w", id, lacks("the address of the instance's lease"))
+			}
+		}
 	}
 	return privateAddress(value(instance.ID), networks, p.options)
 }

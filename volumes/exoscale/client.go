@@ -143,7 +143,11 @@ func (c *client) getInstance(ctx context.Context, id string) (*v2.Instance, erro
 		return nil, fmt.Errorf("%.40q is not the ID of an Exoscale instance", id)
 	}
 	instance, err := kit.Call(ctx, c.caller, "get-instance", func(ctx context.Context) (*v2.Instance, error) {
-		return c.compute.GetInstance(ctx, c.zone, id)
+		r, err := c.compute.GetInstanceWithResponse(ctx, id)
+		if err != nil {
+			return nil, err
+		}
+		return readInstance(id, value(r.JSON200))
 	})
 	if isNotFound(err) {
 		return nil, fmt.Errorf("%s knows no instance %s: unless it was deleted, check that EXOSCALE_ZONE and EXOSCALE_API_ENDPOINT name its zone, and that the API key is of its organization: %w", c.host, id, err)
@@ -153,7 +157,11 @@ func (c *client) getInstance(ctx context.Context, id string) (*v2.Instance, erro
 
 func (c *client) getNetwork(ctx context.Context, id string) (*v2.PrivateNetwork, error) {
 	return kit.Call(ctx, c.caller, "get-private-network", func(ctx context.Context) (*v2.PrivateNetwork, error) {
-		return c.compute.GetPrivateNetwork(ctx, c.zone, id)
+		r, err := c.compute.GetPrivateNetworkWithResponse(ctx, id)
+		if err != nil {
+			return nil, err
+		}
+		return readNetwork(id, value(r.JSON200))
 	})
 }
 

@@ -72,6 +72,9 @@ func (c pools) Instance(ctx context.Context, id string) (volumes.Instance, error
 	} else if err != nil {
 		return volumes.Instance{}, err
 	}
+	if raw.State == nil {
+		return volumes.Instance{}, fmt.Errorf("reading instance %s: %w", id, lacks("the state"))
+	}
 	i := volumes.Instance{ID: id, Name: value(raw.Name), State: value(raw.State)}
 	i.Running = i.State == "running" || i.State == "migrating"
 	i.Leaving = isGoing(i.State)
@@ -83,7 +86,9 @@ func (c pools) Instance(ctx context.Context, id string) (volumes.Instance, error
 		if err != nil {
 			return volumes.Instance{}, err
 		}
-		i.Pool = value(nodepool.InstancePoolID)
+		if i.Pool = value(value(nodepool.InstancePool).Id); i.Pool == "" {
+			return volumes.Instance{}, fmt.Errorf("reading nodepool %.40q: %w", manager.ID, lacks("the Instance Pool"))
+		}
 	}
 	return i, nil
 }
@@ -101,7 +106,11 @@ func (c pools) Pool(ctx context.Context, id string) (volumes.Pool, error) {
 
 func (c pools) target(ctx context.Context, id string) (target, error) {
 	raw, err := kit.Call(ctx, c.caller, "get-instance-pool", func(ctx context.Context) (*v2.InstancePool, error) {
-		return c.compute.GetInstancePool(ctx, c.zone, id)
+		r, err := c.compute.GetInstancePoolWithResponse(ctx, id)
+		if err != nil {
+			return nil, err
+		}
+		return readPool(value(r.JSON200))
 	})
 	if err != nil {
 		return target{}, err
@@ -117,9 +126,12 @@ func (c pools) target(ctx context.Context, id string) (target, error) {
 		if err != nil {
 			return target{}, err
 		}
+		if cluster == "" || nodepool.Size == nil {
+			return target{}, fmt.Errorf("reading nodepool %.40q: %w", manager.ID, lacks("the size or the cluster's ID"))
+		}
 		t.cluster, t.nodepool = cluster, manager.ID
 		t.Kind, t.Name, t.Size = nodepoolManager, value(nodepool.Name), int(value(nodepool.Size))
-		if state := value(nodepool.State); state != "running" {
+		if state := string(value(nodepool.State)); state != "running" {
 			t.State = state
 		}
 	default:
@@ -130,17 +142,24 @@ func (c pools) target(ctx context.Context, id string) (target, error) {
 }
 
 // findNodepool searches, since nothing points from a nodepool to its cluster.
-func (c pools) findNodepool(ctx context.Context, id string) (cluster string, nodepool *v2.SKSNodepool, err error) {
-	clusters, err := kit.Call(ctx, c.caller, "list-sks-clusters", func(ctx context.Context) ([]*v2.SKSCluster, error) {
-		return c.compute.ListSKSClusters(ctx, c.zone)
+func (c pools) findNodepool(ctx context.Context, id string) (cluster string, nodepool *oapi.SksNodepool, err error) {
+	clusters, err := kit.Call(ctx, c.caller, "list-sks-clusters", func(ctx context.Context) ([]oapi.SksCluster, error) {
+		r, err := c.compute.ListSksClustersWithResponse(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if value(r.JSON200).SksClusters == nil {
+			return nil, lacks("the list")
+		}
+		return *r.JSON200.SksClusters, nil
 	})
 	if err != nil {
 		return "", nil, err
 	}
 	for _, cluster := range clusters {
-		for _, nodepool := range cluster.Nodepools {
-			if value(nodepool.ID) == id {
-				return value(cluster.ID), nodepool, nil
+		for _, nodepool := range value(cluster.Nodepools) {
+			if value(nodepool.Id) == id {
+				return value(cluster.Id), &nodepool, nil
 			}
 		}
 	}

@@ -1,6 +1,7 @@
 package azureblob
 
 import (
+	"net/http"
 	"time"
 
 	"etcd-manager/internal/wait"
@@ -16,7 +17,10 @@ var ParsePage = parsePage
 
 func (c *container) Hurry() {
 	c.client.Backoff = wait.Backoff{Min: time.Millisecond, Max: time.Millisecond}
+	c.client.Patience = 0
 }
+
+func (c *container) SetTransport(t http.RoundTripper) { c.client.HTTP.Transport = t }
 
 func (c *container) SetBlockSize(size int) { c.blockSize = size }
 

@@ -41,6 +41,12 @@ func (c *container) put(key string, query url.Values, data []byte) rest.Request 
 	return r
 }
 
+func (c *container) putPart(key string, query url.Values, data []byte) rest.Request {
+	r := c.put(key, query, data)
+	r.Patient = true
+	return r
+}
+
 func (c *container) putBlob(key string, data []byte) rest.Request {
 	r := c.put(key, nil, data)
 	r.Header.Set("X-Ms-Blob-Type", "BlockBlob")
@@ -106,7 +112,7 @@ func (c *container) putInBlocks(ctx context.Context, key string, first []byte, r
 	if err != nil {
 		return err
 	}
-	return c.change(ctx, c.put(key, url.Values{"comp": {"blocklist"}}, append([]byte(xml.Header), list...)))
+	return c.change(ctx, c.putPart(key, url.Values{"comp": {"blocklist"}}, append([]byte(xml.Header), list...)))
 }
 
 // sendBlocks reads the next block while the earlier ones are on their way. The reader is one
@@ -120,7 +126,7 @@ func (c *container) sendBlocks(ctx context.Context, key string, first []byte, r 
 		id := base64.StdEncoding.EncodeToString(fmt.Appendf(nil, "%.24s-%05d", upload, len(ids)))
 		ids = append(ids, id)
 		group.Go(func() error {
-			err := c.change(ctx, c.put(key, url.Values{"comp": {"block"}, "blockid": {id}}, data))
+			err := c.change(ctx, c.putPart(key, url.Values{"comp": {"block"}, "blockid": {id}}, data))
 			if err == nil {
 				free <- data[:0]
 			}

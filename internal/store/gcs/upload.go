@@ -198,7 +198,7 @@ func (u *upload) send(ctx context.Context, chunk []byte, last bool) error {
 			span = fmt.Sprintf("%d-%d", u.sent, end-1)
 		}
 		header.Set("Content-Range", "bytes "+span+"/"+total)
-		reply, err := u.client.Do(ctx, rest.Request{Method: http.MethodPut, URL: u.url, Header: header, Body: chunk})
+		reply, err := u.client.Do(ctx, rest.Request{Method: http.MethodPut, URL: u.url, Header: header, Body: chunk, Patient: true})
 		refusal, refused := errors.AsType[*rest.Refusal](err)
 		switch {
 		case err == nil && last:

@@ -38,6 +38,8 @@ type Client struct {
 	// Limit bounds each try of a small request, and the wait for a download's start.
 	Limit   time.Duration
 	Backoff wait.Backoff
+	// Patience is how long a Patient request is repeated, if the usual tries take less.
+	Patience time.Duration
 	// Authorize, if set, signs each try. The secret that it returns is taken out of refusals.
 	Authorize func(*http.Request) (secret string, err error)
 	// Rejected, if set, hears of a 401 so that it can drop a token. The request is then repeated once.
@@ -54,7 +56,7 @@ func NewClient(limit time.Duration, tls *tls.Config) *Client {
 			// A token travels in a header that Go would pass on to wherever a redirect led.
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		},
-		Limit: limit, Backoff: wait.Backoff{Min: 100 * time.Millisecond, Max: time.Second},
+		Limit: limit, Patience: 30 * time.Second, Backoff: wait.Backoff{Min: 100 * time.Millisecond, Max: time.Second},
 	}
 }
 
@@ -65,6 +67,8 @@ type Request struct {
 	Body        []byte
 	// Stream, if set, replaces Body. It cannot be read twice, so the request gets one try.
 	Stream io.Reader
+	// Patient marks a part of a large upload, whose failure would waste all the other parts.
+	Patient bool
 }
 
 // Reply is a success that was read whole.
@@ -100,6 +104,11 @@ type reader[T any] func(resp *http.Response, limit *time.Timer, release func()) 
 
 func retry[T any](ctx context.Context, c *Client, r Request, read reader[T]) (T, error) {
 	backoff, renewed := c.Backoff, false
+	deadline := time.Now()
+	if r.Patient {
+		deadline = deadline.Add(c.Patience)
+		backoff.Max *= 4 // Each try sends megabytes to a server that is struggling.
+	}
 	for try := 1; ; try++ {
 		reply, err := attempt(ctx, c, r, read)
 		_, again := errors.AsType[*Unreachable](err)
@@ -115,7 +124,7 @@ func retry[T any](ctx context.Context, c *Client, r Request, read reader[T]) (T,
 		} else if login, ok := errors.AsType[loginError](err); ok {
 			return reply, login.error
 		}
-		if !again || try == tries || r.Stream != nil {
+		if !again || try >= tries && !time.Now().Before(deadline) || r.Stream != nil {
 			return reply, err
 		}
 		if ended := wait.For(ctx, pause); ended != nil {

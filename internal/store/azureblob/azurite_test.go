@@ -3,6 +3,7 @@ package azureblob_test
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -126,6 +127,26 @@ func TestOnAzurite(t *testing.T) {
 			storetest.Put(t, s, key, key)
 		}
 		storetest.WantKeys(t, s, "", keys...)
+	})
+
+	t.Run("a broken download is resumed under the account's key", func(t *testing.T) {
+		target, err := url.Parse(server.URL)
+		need.NoError(t, err)
+		proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: target.Scheme, Host: target.Host})
+		s := fresh(t, serve(t, func(w http.ResponseWriter, r *http.Request) {
+			if r.Method != http.MethodGet || r.Header.Get("Range") != "" {
+				proxy.ServeHTTP(w, r)
+				return
+			}
+			whole := httptest.NewRecorder()
+			proxy.ServeHTTP(whole, r)
+			maps.Copy(w.Header(), whole.Header())
+			_, _ = w.Write(whole.Body.Next(3))
+		})+target.Path)
+		storetest.Put(t, s, "a", "all of it")
+		if got := storetest.Get(t, s, "a"); got != "all of it" {
+			t.Errorf("got %q", got)
+		}
 	})
 
 	t.Run("every first reply is lost", func(t *testing.T) {

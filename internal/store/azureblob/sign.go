@@ -98,7 +98,7 @@ func stringToSign(r *http.Request, account string) string {
 		length = strconv.FormatInt(r.ContentLength, 10)
 	}
 	// The empty lines are those of headers that we never send.
-	lines := []string{r.Method, "", "", length, h.Get("Content-Md5"), h.Get("Content-Type"), "", "", h.Get("If-Match"), h.Get("If-None-Match"), "", ""}
+	lines := []string{r.Method, "", "", length, h.Get("Content-Md5"), h.Get("Content-Type"), "", "", h.Get("If-Match"), h.Get("If-None-Match"), "", h.Get("Range")}
 	for _, name := range slices.Sorted(maps.Keys(h)) {
 		if strings.HasPrefix(name, "X-Ms-") {
 			lines = append(lines, strings.ToLower(name)+":"+h.Get(name))

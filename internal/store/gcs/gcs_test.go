@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -91,6 +92,22 @@ func TestOnTheEmulator(t *testing.T) {
 		need.NoError(t, s.Create(t.Context(), "a", []byte("ours")))
 		if err := s.Create(t.Context(), "a", []byte("ours")); !errors.Is(err, store.ErrExists) {
 			t.Fatalf("the second create: %v", err)
+		}
+	})
+	t.Run("a broken download is resumed", func(t *testing.T) {
+		s := serve(t, server.Bucket(t), func(w http.ResponseWriter, r *http.Request) {
+			if !r.URL.Query().Has("alt") || r.Header.Get("Range") != "" {
+				proxy.ServeHTTP(w, r)
+				return
+			}
+			whole := httptest.NewRecorder()
+			proxy.ServeHTTP(whole, r)
+			maps.Copy(w.Header(), whole.Header())
+			_, _ = w.Write(whole.Body.Next(3))
+		})
+		storetest.Put(t, s, "a", "all of it")
+		if got := storetest.Get(t, s, "a"); got != "all of it" {
+			t.Errorf("got %q", got)
 		}
 	})
 	t.Run("damage on the way", func(t *testing.T) {

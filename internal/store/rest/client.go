@@ -90,15 +90,6 @@ func (c *Client) Do(ctx context.Context, r Request) (Reply, error) {
 	})
 }
 
-// Open is Do for a download, which may take as long as it keeps moving. Its reads never fail
-// with io.ErrUnexpectedEOF, and their errors start with the words in doing.
-func (c *Client) Open(ctx context.Context, r Request, doing string) (*Download, error) {
-	return retry(ctx, c, r, func(resp *http.Response, limit *time.Timer, release func()) (*Download, error) {
-		limit.Stop()
-		return &Download{resp.Header, resp.Body, doing, release}, nil
-	})
-}
-
 // reader takes over a success. It must call release when it is done with the body.
 type reader[T any] func(resp *http.Response, limit *time.Timer, release func()) (T, error)
 

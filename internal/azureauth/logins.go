@@ -16,10 +16,14 @@ import (
 
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/store/rest"
+	"etcd-manager/internal/wait"
 )
 
 // MetadataURL is where a machine's metadata service answers.
 const MetadataURL = "http://169.254.169.254"
+
+// updateTries last about seven seconds, which fits in the ten that the provider gives a request.
+const updateTries = 5
 
 // managedIdentity logs in as the machine, or as the one of its identities that AZURE_CLIENT_ID names.
 func managedIdentity(o Options) (login, error) {
@@ -41,13 +45,29 @@ func managedIdentity(o Options) (login, error) {
 		if id := o.Env.Get("AZURE_CLIENT_ID"); id != "" {
 			query.Set("client_id", id)
 		}
-		t, err := ask(ctx, client, rest.Request{Method: http.MethodGet, URL: endpoint + "?" + query.Encode(), Header: header}, secret)
+		r := rest.Request{Method: http.MethodGet, URL: endpoint + "?" + query.Encode(), Header: header}
+		t, err := ask(ctx, client, r, secret)
+		// An update can outlast these tries, but every caller waits for the login, and comes back by itself.
+		pace := wait.Backoff{Min: time.Second / 2, Max: 4 * time.Second}
+		for try := 1; setting != "IDENTITY_ENDPOINT" && mayBeUpdating(err); try++ {
+			if try == updateTries || wait.For(ctx, pace.Next()) != nil {
+				return t, fmt.Errorf("the metadata service gave no token for a managed identity (%w), as happens while Azure updates it: try again in a minute or two. "+
+					"If this machine is not on Azure, set AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_CLIENT_SECRET, or use `az login`", err)
+			}
+			t, err = ask(ctx, client, r, secret)
+		}
 		if err != nil {
 			return t, fmt.Errorf("found no Azure credentials, as this machine's managed identity gave no token (%s): give it one (AZURE_CLIENT_ID chooses among several), "+
 				"or set AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_CLIENT_SECRET, or use `az login`", err.Error())
 		}
 		return t, nil
 	}, nil
+}
+
+// mayBeUpdating knows the answers of a metadata service under update. A machine without an identity gets 400.
+func mayBeUpdating(err error) bool {
+	r, ok := errors.AsType[refusedError](err)
+	return ok && (r.status == http.StatusNotFound || r.status == http.StatusGone)
 }
 
 // servicePrincipal logs in as the application that the variables name. It is nil if they name none.
@@ -88,6 +108,16 @@ func servicePrincipal(o Options) (login, error) {
 	}, nil
 }
 
+// refusedError is a login's refusal, without its secret.
+type refusedError struct {
+	status int
+	text   string
+}
+
+func (r refusedError) Error() string {
+	return fmt.Sprintf("the server answered %d %.300q", r.status, r.text)
+}
+
 // ask requests a token, and words a refusal.
 func ask(ctx context.Context, client *rest.Client, r rest.Request, secret string) (token, error) {
 	reply, err := client.Do(ctx, r)
@@ -101,7 +131,7 @@ func ask(ctx context.Context, client *rest.Client, r rest.Request, secret string
 		if secret != "" {
 			text = strings.NewReplacer(secret, "[secret]", url.QueryEscape(secret), "[secret]").Replace(text)
 		}
-		return token{}, fmt.Errorf("the server answered %d %.300q", refusal.Status, strings.TrimSpace(text))
+		return token{}, refusedError{refusal.Status, strings.TrimSpace(text)}
 	}
 	if err != nil {
 		return token{}, err

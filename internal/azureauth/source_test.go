@@ -122,6 +122,28 @@ func TestATokenIsKeptAndOutlastsAFailedRenewal(t *testing.T) {
 	})
 }
 
+func TestAnUpdateOfTheMetadataServiceIsWaitedFor(t *testing.T) {
+	for _, status := range []int{http.StatusNotFound, http.StatusGone} {
+		synctest.Test(t, func(t *testing.T) {
+			back := time.Now().Add(5 * time.Second)
+			s := source(t, func(w http.ResponseWriter, _ *http.Request) {
+				if time.Now().Before(back) {
+					w.WriteHeader(status)
+					return
+				}
+				fmt.Fprint(w, `{"access_token":"t","expires_in":3600}`)
+			})
+			wantToken(t, s, "t")
+			s.Forget()
+			back = time.Now().Add(time.Hour)
+			_, err := s.Token(t.Context(), resource)
+			if need.Error(t, err, fmt.Sprint(status), "try again"); strings.Contains(err.Error(), "give it one") {
+				t.Errorf("wrong advice: %v", err)
+			}
+		})
+	}
+}
+
 func TestARefusalNamesTheCauseAndNoSecret(t *testing.T) {
 	_, err := source(t, func(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusUnauthorized)

@@ -71,6 +71,24 @@ func TestTheProviderPrefersTheFileAndTheStoreTheVariables(t *testing.T) {
 		`"scope":{"project":{"name":"p","domain":{"id":"e"}}}}}`, true)
 }
 
+func TestGophercloudsSettings(t *testing.T) {
+	clouds := file(t, "clouds: {a: {auth: {auth_url: 'http://127.0.0.1:1', user_id: u, project_id: p}}}")
+	need.NoError(t, os.WriteFile(filepath.Join(filepath.Dir(clouds), "secure.yaml"), []byte("clouds: {a: {auth: {password: beside}}}"), 0o600))
+	named := file(t, "clouds: {a: {auth: {password: named}}}")
+	for want, env := range map[string]model.Env{
+		`"id":"joined"`:       variables("OS_USERNAME=", "OS_USERID=joined"),
+		`"id":"apart"`:        variables("OS_USERID=joined", "OS_USER_ID=apart"),
+		`"password":"beside"`: variables("OS_CLOUD=a", "OS_CLIENT_CONFIG_FILE="+clouds, "OS_CLIENT_SECURE_FILE="),
+		`"password":"named"`:  variables("OS_CLOUD=a", "OS_CLIENT_CONFIG_FILE="+clouds, "OS_CLIENT_SECURE_FILE="+named),
+	} {
+		c, err := ForStore(env)
+		need.NoError(t, err)
+		if body, err := json.Marshal(c.Request()); err != nil || !strings.Contains(string(body), want) {
+			t.Errorf("want %s in %s, %v", want, body, err)
+		}
+	}
+}
+
 func TestRefusals(t *testing.T) {
 	for want, env := range map[string]model.Env{
 		"incomplete":            variables("OS_PASSWORD="),

@@ -1,6 +1,7 @@
 package openstackauth
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -97,6 +98,7 @@ func fromVariables(env model.Env) (string, settings, error) {
 			s[strings.ToLower(key)] = env.Get(name)
 		}
 	}
+	s["user_id"] = cmp.Or(s["user_id"], s["userid"]) // The second is gophercloud's spelling.
 	return "the OS_ variables", s, nil
 }
 
@@ -153,7 +155,9 @@ func fromCloudsYAML(env model.Env) (string, settings, error) {
 	if cloud["auth_url"] == "" {
 		return "", nil, fmt.Errorf("OS_CLOUD is %.80q, and no clouds.yaml gives that cloud an auth_url: correct it, or set OS_CLIENT_CONFIG_FILE", name)
 	}
-	_, secure, err := readCloud(name, env.Get("OS_CLIENT_SECURE_FILE"), usual("secure.yaml"))
+	// gophercloud looks beside clouds.yaml, and the openstack command in the usual places.
+	beside := filepath.Join(filepath.Dir(path), "secure.yaml")
+	_, secure, err := readCloud(name, env.Get("OS_CLIENT_SECURE_FILE"), append([]string{beside}, usual("secure.yaml")...))
 	s := settings{"password": env.Get("OS_PASSWORD")} // The dashboard's file leaves it out.
 	maps.Copy(s, cloud)
 	maps.Copy(s, secure)

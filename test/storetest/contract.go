@@ -216,3 +216,16 @@ var contract = map[string]func(*testing.T, store.Store){
 		WantKeys(t, s, "")
 	},
 }
+
+// WantTooMany expects every kind of listing to be refused for its length, with no part of it returned.
+func WantTooMany(t testing.TB, s store.Store) {
+	t.Helper()
+	if objects, err := s.List(t.Context(), ""); len(objects) > 0 || !errors.Is(err, store.ErrTooMany) {
+		t.Errorf("listed %d objects, %v", len(objects), err)
+	}
+	if bucket, ok := s.(store.Versioner); ok {
+		if versions, err := bucket.Versions(t.Context(), ""); len(versions) > 0 || !errors.Is(err, store.ErrTooMany) {
+			t.Errorf("listed %d versions, %v", len(versions), err)
+		}
+	}
+}

@@ -21,3 +21,5 @@ func (c *container) Hurry() {
 func (c *container) SetBlockSize(size int) { c.blockSize = size }
 
 func (c *container) Where() string { return c.url + " " + c.prefix }
+
+func (c *container) SetMaxListed(n int) { c.maxListed = n }

@@ -58,21 +58,24 @@ func (c *container) List(ctx context.Context, prefix string) ([]store.Object, er
 }
 
 // list follows a listing to its end. A page may be short, or even empty.
-func (c *container) list(ctx context.Context, prefix string, query url.Values) (all []blob, err error) {
+func (c *container) list(ctx context.Context, prefix string, query url.Values) ([]blob, error) {
 	if err := store.CheckPrefix(prefix); err != nil {
 		return nil, err
 	}
+	all := store.Pages[blob]{Max: c.maxListed}
 	for seen := map[string]bool{}; ; {
 		p, err := c.page(ctx, prefix, query)
 		if err == nil && seen[p.NextMarker] {
 			err = errors.New("the server's pages go round in a circle")
 		}
+		if err == nil {
+			err = all.Add(p.Blobs)
+		}
 		if err != nil {
 			return nil, c.failure("listing", prefix, err)
 		}
-		all = append(all, p.Blobs...)
 		if p.NextMarker == "" {
-			return all, nil
+			return all.All(), nil
 		}
 		seen[p.NextMarker] = true
 		query.Set("marker", p.NextMarker)

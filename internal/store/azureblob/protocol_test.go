@@ -226,3 +226,11 @@ func FuzzParsePage(f *testing.F) {
 		}
 	})
 }
+
+func TestAListingPastTheLimitIsRefused(t *testing.T) {
+	s := openOn(t, func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprintf(w, "<EnumerationResults><Blobs><Blob><Name>a</Name></Blob></Blobs><NextMarker>%.9sa</NextMarker></EnumerationResults>", r.FormValue("marker"))
+	})
+	s.SetMaxListed(3)
+	storetest.WantTooMany(t, s)
+}

@@ -3,6 +3,7 @@ package directory
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,8 +22,14 @@ import (
 	"etcd-manager/internal/store"
 )
 
+// pageSize is how many names of a folder are read at once.
+const pageSize = 4096
+
 // directory keeps each key as a file below root, which the first write makes.
-type directory struct{ root string }
+type directory struct {
+	root      string
+	maxListed int // Only tests set it.
+}
 
 // Open returns the store at a path, which need not exist yet.
 func Open(path string) (store.Store, error) {
@@ -192,25 +199,26 @@ func (d *directory) files(ctx context.Context, prefix string) ([]store.Object, e
 		return nil, err
 	}
 	start, _ := path.Split(prefix)
-	found, err := d.walk(ctx, start, prefix, nil)
-	if err != nil {
+	all := store.Pages[store.Object]{Max: d.maxListed}
+	if err := d.walk(ctx, &all, start, prefix, nil); err != nil {
 		return nil, fmt.Errorf("listing %s: %w", d, err)
 	}
-	return found, nil
+	return all.All(), nil
 }
 
 // walk follows links as Get does, so that nothing readable seems absent.
 // Dir is empty or ends in a slash; parents are the folders that led to it.
-func (d *directory) walk(ctx context.Context, dir, prefix string, parents []fs.FileInfo) (found []store.Object, err error) {
+func (d *directory) walk(ctx context.Context, all *store.Pages[store.Object], dir, prefix string, parents []fs.FileInfo) error {
 	if err := ctx.Err(); err != nil {
-		return nil, err
+		return err
 	}
-	entries, err := os.ReadDir(d.path(dir))
+	names, err := d.readNames(dir)
 	if err != nil {
-		return nil, d.unlessAbsent(dir, err)
+		return d.unlessAbsent(dir, err)
 	}
-	for _, entry := range entries {
-		key := dir + entry.Name()
+	var found []store.Object
+	for _, name := range names {
+		key := dir + name
 		if !strings.HasPrefix(key, prefix) || key == "lost+found" || store.CheckKey(key) != nil {
 			continue
 		}
@@ -218,18 +226,35 @@ func (d *directory) walk(ctx context.Context, dir, prefix string, parents []fs.F
 		switch {
 		case errors.Is(err, fs.ErrNotExist): // Deleted meanwhile, or a stray link.
 		case err != nil:
-			return nil, err
+			return err
 		case info.Mode().IsRegular():
 			found = append(found, store.Object{Key: key, Size: info.Size(), Modified: info.ModTime()})
 		case info.IsDir() && !slices.ContainsFunc(parents, func(p fs.FileInfo) bool { return os.SameFile(p, info) }):
-			below, err := d.walk(ctx, key+"/", prefix, append(parents, info))
-			if err != nil {
-				return nil, err
+			if err := d.walk(ctx, all, key+"/", prefix, append(parents, info)); err != nil {
+				return err
 			}
-			found = append(found, below...)
 		}
 	}
-	return found, nil
+	return all.Add(found)
+}
+
+// readNames refuses a folder that alone is past the limit, before any of its files is looked at.
+func (d *directory) readNames(dir string) ([]string, error) {
+	folder, err := os.OpenFile(d.path(dir), os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer folder.Close()
+	all := store.Pages[string]{Max: d.maxListed}
+	for {
+		names, err := folder.Readdirnames(pageSize)
+		if errors.Is(err, io.EOF) {
+			return all.All(), nil
+		}
+		if err := cmp.Or(err, all.Add(names)); err != nil {
+			return nil, err
+		}
+	}
 }
 
 func (d *directory) Delete(ctx context.Context, key string) error {

@@ -86,3 +86,15 @@ func TestCreateWithoutHardLinks(t *testing.T) {
 		t.Fatalf("got %v, and the key holds %q", err, storetest.Get(t, s, "key"))
 	}
 }
+
+func TestAListingPastTheLimitIsRefused(t *testing.T) {
+	for _, keys := range [][]string{{"a/1", "a/2", "a/3", "a/4"}, {"a/1", "a/2", "b/1", "b/2"}} {
+		s := &directory{root: t.TempDir(), maxListed: 3}
+		for _, key := range keys[:3] {
+			storetest.Put(t, s, key, "x")
+		}
+		storetest.WantKeys(t, s, "", keys[:3]...)
+		storetest.Put(t, s, keys[3], "x")
+		storetest.WantTooMany(t, s)
+	}
+}

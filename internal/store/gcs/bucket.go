@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -112,7 +113,8 @@ func (b *bucket) describe(o object) store.Object {
 	return store.Object{Key: strings.TrimPrefix(o.Name, b.prefix), Size: o.Size, Modified: cmp.Or(o.TimeCreated, o.Updated)}
 }
 
-func (b *bucket) list(ctx context.Context, prefix string, query url.Values) (all []object, err error) {
+func (b *bucket) list(ctx context.Context, prefix string, query url.Values) ([]object, error) {
+	var all store.Pages[object]
 	query.Set("prefix", b.prefix+prefix)
 	query.Set("fields", "kind,nextPageToken,items(name,size,generation,timeCreated,updated,timeDeleted)")
 	for seen := map[string]bool{}; ; {
@@ -128,14 +130,16 @@ func (b *bucket) list(ctx context.Context, prefix string, query url.Values) (all
 		case seen[page.NextPageToken]:
 			return nil, errors.New("the server cut the listing short, and gave no way to go on")
 		}
-		for _, o := range page.Items {
-			if key, ok := strings.CutPrefix(o.Name, b.prefix); ok && store.CheckKey(key) == nil {
-				all = append(all, o)
-			}
+		ours := slices.DeleteFunc(page.Items, func(o object) bool {
+			key, ok := strings.CutPrefix(o.Name, b.prefix)
+			return !ok || store.CheckKey(key) != nil
+		})
+		if err := all.Add(ours); err != nil {
+			return nil, err
 		}
 		if page.NextPageToken == "" {
 			b.listed.Store(new(time.Now()))
-			return all, nil
+			return all.All(), nil
 		}
 		seen[page.NextPageToken] = true
 		query.Set("pageToken", page.NextPageToken)

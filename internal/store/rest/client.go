@@ -16,6 +16,8 @@ import (
 	"strconv"
 	"time"
 
+	"etcd-manager/internal/fsutil"
+	"etcd-manager/internal/store"
 	"etcd-manager/internal/wait"
 )
 
@@ -28,8 +30,6 @@ const (
 	maxPause = 5 * time.Second
 	// smallBody is the most that a request may carry and still be bounded as a whole.
 	smallBody = 64 << 10
-	// maxReply bounds a reply that is read whole, such as a page of a listing.
-	maxReply = 32 << 20
 )
 
 // Client sends requests that are safe to repeat. It honours the proxy variables, and follows no redirect.
@@ -78,10 +78,7 @@ type Reply struct {
 func (c *Client) Do(ctx context.Context, r Request) (Reply, error) {
 	return retry(ctx, c, r, func(resp *http.Response, _ *time.Timer, release func()) (Reply, error) {
 		defer release()
-		body, err := io.ReadAll(io.LimitReader(resp.Body, maxReply+1))
-		if len(body) > maxReply {
-			err = fmt.Errorf("the answer is longer than %d MiB", maxReply>>20)
-		}
+		body, err := fsutil.ReadAll(resp.Body, "the answer", store.MaxReply)
 		return Reply{resp.StatusCode, resp.Header, body}, err
 	})
 }
@@ -165,7 +162,9 @@ func attempt[T any](parent context.Context, c *Client, r Request, read reader[T]
 		}
 		return reply, &Refusal{Reply: Reply{resp.StatusCode, resp.Header, body}}
 	}
-	if reply, err = read(resp, limit, release); err != nil {
+	if reply, err = read(resp, limit, release); errors.Is(err, fsutil.ErrTooLarge) {
+		err = fmt.Errorf("%w: check the store's endpoint", err) // Another try would get the same.
+	} else if err != nil {
 		err = unreachable(parent, err)
 	}
 	return reply, err

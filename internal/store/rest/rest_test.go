@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"etcd-manager/internal/store"
 	"etcd-manager/internal/wait"
 	"etcd-manager/test/need"
 )
@@ -81,5 +82,18 @@ func TestABrokenDownloadIsNoShortObject(t *testing.T) {
 			t.Errorf("got %v, want %v", err, want)
 		}
 		need.NoError(t, body.Close())
+	}
+}
+
+func TestAReplyPastTheLimitIsRefusedAndNotAskedForAgain(t *testing.T) {
+	var requests atomic.Int32
+	c, r := serve(t, Timeout, func(w http.ResponseWriter, _ *http.Request) {
+		requests.Add(1)
+		fmt.Fprint(w, strings.Repeat(" ", store.MaxReply+1))
+	})
+	_, err := c.Do(t.Context(), r)
+	need.Error(t, err, "the answer is larger than the limit of 33554432 bytes", "check the store's endpoint")
+	if n := requests.Load(); n != 1 {
+		t.Errorf("%d requests", n)
 	}
 }

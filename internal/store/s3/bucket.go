@@ -25,6 +25,7 @@ type bucket struct {
 	prefix       string // Empty, or ends in a slash.
 	timeout      time.Duration
 	partSize     int  // Of the first parts of an upload.
+	maxListed    int  // Only tests set it.
 	onAWS        bool // No S3_ENDPOINT names another provider.
 	acl          types.ObjectCannedACL
 
@@ -70,7 +71,7 @@ func (b *bucket) get(ctx context.Context, key string, version *string) (io.ReadC
 		return nil, b.failure("reading", key, err)
 	}
 	// The timeout covers the reply's start. The body may take as long as it keeps moving.
-	ctx, cancel := context.WithCancelCause(ctx)
+	ctx, cancel := context.WithCancelCause(context.WithValue(ctx, downloadKey{}, true))
 	timer := time.AfterFunc(b.timeout, func() { cancel(context.DeadlineExceeded) })
 	out, err := client.GetObject(ctx, &s3.GetObjectInput{Bucket: &b.name, Key: b.object(key), VersionId: version})
 	timer.Stop()

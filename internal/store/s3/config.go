@@ -161,5 +161,5 @@ func (b *bucket) httpClient(configured aws.HTTPClient) aws.HTTPClient {
 	if !ok {
 		client = awshttp.NewBuildableClient()
 	}
-	return client.WithTransportOptions(func(t *http.Transport) { rest.WatchTransport(t, b.timeout) }).Freeze()
+	return boundedClient{client.WithTransportOptions(func(t *http.Transport) { rest.WatchTransport(t, b.timeout) }).Freeze()}
 }

@@ -94,6 +94,8 @@ func (b *bucket) explain(err error) string {
 	switch {
 	case lacksCredentials(err):
 		return fmt.Sprintf("found no credentials: set %s (%v)", checkKeys, err)
+	case errors.As(err, new(*http.MaxBytesError)):
+		return fmt.Sprintf("the answer is larger than the limit of %d bytes: check that S3_ENDPOINT names an S3 service", store.MaxReply)
 	case code(err) == "NoSuchBucket":
 		return fmt.Sprintf("the bucket %s does not exist: create it, or correct the URL or S3_ENDPOINT", b.name)
 	case refused:

@@ -43,7 +43,8 @@ func (b *bucket) list(ctx context.Context, prefix string) ([]store.Object, error
 	return all, err
 }
 
-func (b *bucket) listByToken(ctx context.Context, prefix string) (all []store.Object, err error) {
+func (b *bucket) listByToken(ctx context.Context, prefix string) ([]store.Object, error) {
+	all := store.Pages[store.Object]{Max: b.maxListed}
 	in, seen := s3.ListObjectsV2Input{Bucket: &b.name, Prefix: b.object(prefix)}, map[string]bool{"": true}
 	for {
 		page, err := call(ctx, b, (*s3.Client).ListObjectsV2, &in)
@@ -54,10 +55,12 @@ func (b *bucket) listByToken(ctx context.Context, prefix string) (all []store.Ob
 		if page.Name == nil && page.IsTruncated == nil {
 			return nil, errNoListing
 		}
-		all = b.appendObjects(all, page.Contents)
+		if err := all.Add(b.objects(page.Contents)); err != nil {
+			return nil, err
+		}
 		next := aws.ToString(page.NextContinuationToken)
 		if !goesOn(page.IsTruncated, next) {
-			return all, nil
+			return all.All(), nil
 		}
 		if seen[next] {
 			return nil, errCutShort
@@ -66,7 +69,8 @@ func (b *bucket) listByToken(ctx context.Context, prefix string) (all []store.Ob
 	}
 }
 
-func (b *bucket) listByMarker(ctx context.Context, prefix string) (all []store.Object, err error) {
+func (b *bucket) listByMarker(ctx context.Context, prefix string) ([]store.Object, error) {
+	all := store.Pages[store.Object]{Max: b.maxListed}
 	in, seen := s3.ListObjectsInput{Bucket: &b.name, Prefix: b.object(prefix)}, map[string]bool{"": true}
 	for {
 		page, err := call(ctx, b, (*s3.Client).ListObjects, &in)
@@ -76,10 +80,12 @@ func (b *bucket) listByMarker(ctx context.Context, prefix string) (all []store.O
 		if page.Name == nil && page.IsTruncated == nil {
 			return nil, errNoListing
 		}
-		all = b.appendObjects(all, page.Contents)
+		if err := all.Add(b.objects(page.Contents)); err != nil {
+			return nil, err
+		}
 		next := aws.ToString(page.NextMarker)
 		if !goesOn(page.IsTruncated, next) {
-			return all, nil
+			return all.All(), nil
 		}
 		if n := len(page.Contents); n > 0 {
 			next = cmp.Or(next, aws.ToString(page.Contents[n-1].Key))
@@ -96,7 +102,8 @@ func goesOn(truncated *bool, next string) bool {
 	return aws.ToBool(truncated) || truncated == nil && next != ""
 }
 
-func (b *bucket) appendObjects(all []store.Object, page []types.Object) []store.Object {
+func (b *bucket) objects(page []types.Object) []store.Object {
+	all := make([]store.Object, 0, len(page))
 	for _, o := range page {
 		if key, ok := b.key(o.Key); ok {
 			all = append(all, store.Object{Key: key, Size: aws.ToInt64(o.Size), Modified: aws.ToTime(o.LastModified)})

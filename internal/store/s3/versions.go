@@ -55,12 +55,14 @@ func (b *bucket) confirmNoVersions(ctx context.Context, prefix string) ([]store.
 	return all, err
 }
 
-func (b *bucket) listVersions(ctx context.Context, prefix string) (all []store.Version, err error) {
+func (b *bucket) listVersions(ctx context.Context, prefix string) ([]store.Version, error) {
+	all := store.Pages[store.Version]{Max: b.maxListed}
+	var found []store.Version
 	add := func(object, id *string, modified *time.Time, v store.Version) {
 		var ours bool
 		if v.Key, ours = b.key(object); ours {
 			v.ID, v.Modified = cmp.Or(aws.ToString(id), nullVersion), aws.ToTime(modified)
-			all = append(all, v)
+			found = append(found, v)
 		}
 	}
 	in, seen := s3.ListObjectVersionsInput{Bucket: &b.name, Prefix: b.object(prefix)}, map[[2]string]bool{{}: true}
@@ -74,16 +76,20 @@ func (b *bucket) listVersions(ctx context.Context, prefix string) (all []store.V
 		case page.Name == nil && page.IsTruncated == nil:
 			return nil, errNoListing
 		}
+		found = found[:0]
 		for _, m := range page.DeleteMarkers {
 			add(m.Key, m.VersionId, m.LastModified, store.Version{Current: aws.ToBool(m.IsLatest), Marker: true})
 		}
 		for _, v := range page.Versions {
 			add(v.Key, v.VersionId, v.LastModified, store.Version{Current: aws.ToBool(v.IsLatest), Object: store.Object{Size: aws.ToInt64(v.Size)}})
 		}
+		if err := all.Add(found); err != nil {
+			return nil, err
+		}
 		next := [2]string{aws.ToString(page.NextKeyMarker), aws.ToString(page.NextVersionIdMarker)}
 		switch {
 		case !goesOn(page.IsTruncated, next[0]):
-			return all, nil
+			return all.All(), nil
 		case seen[next]:
 			return nil, errCutShort
 		}

@@ -221,3 +221,11 @@ func FuzzParsePage(f *testing.F) {
 		}
 	})
 }
+
+func TestAListingPastTheLimitIsRefused(t *testing.T) {
+	c := scripted(t, func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprintf(w, `[{"name": "%.9sa", "last_modified": "2001-01-01T00:00:00"}]`, r.FormValue("marker"))
+	})
+	c.maxListed = 3
+	storetest.WantTooMany(t, c)
+}

@@ -64,7 +64,8 @@ func (c *container) Versions(ctx context.Context, prefix string) ([]store.Versio
 }
 
 // list goes on until a page is empty, since a short one need not be the last.
-func (c *container) list(ctx context.Context, prefix string, versions bool) (all []store.Version, err error) {
+func (c *container) list(ctx context.Context, prefix string, versions bool) ([]store.Version, error) {
+	all := store.Pages[store.Version]{Max: c.maxListed}
 	query := url.Values{"format": {"json"}, "prefix": {c.prefix + prefix}}
 	if versions {
 		query.Set("versions", "")
@@ -76,16 +77,18 @@ func (c *container) list(ctx context.Context, prefix string, versions bool) (all
 			return nil, err
 		}
 		if reply.Status == http.StatusNoContent {
-			return all, nil
+			return all.All(), nil
 		}
 		page, last, err := parsePage(reply.Body, c.prefix, prefix)
 		if err != nil {
 			return nil, err
 		}
 		if last.Name == "" {
-			return all, nil
+			return all.All(), nil
 		}
-		all = append(all, page...)
+		if err := all.Add(page); err != nil {
+			return nil, err
+		}
 		query.Set("marker", last.Name)
 		if last.Version != "" {
 			query.Set("version_marker", last.Version)

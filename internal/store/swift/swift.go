@@ -31,6 +31,7 @@ type container struct {
 
 	// Tests shrink these.
 	smallSize   int
+	maxListed   int
 	segmentSize int64
 	rivalLimit  time.Duration
 }

@@ -88,6 +88,9 @@ func unpack(ctx context.Context, r *backup.Repository, path string, w *work) (of
 	if err != nil {
 		return offline.Result{}, backup.Refuse("%w", err)
 	}
+	if err := w.checkSpace(head.Size); err != nil {
+		return offline.Result{}, err
+	}
 	checker := dbstream.NewChecker()
 	err = w.create(head.Size, func(file io.Writer) error {
 		_, err := io.Copy(io.MultiWriter(checker, file), store.ContextReader(ctx, in))

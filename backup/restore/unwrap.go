@@ -41,11 +41,16 @@ func unwrap(r *backup.Repository, f *os.File) (*bufio.Reader, dbstream.Head, err
 			return nil, dbstream.Head{}, dbstream.Damage(err)
 		}
 		head, notDatabase := dbstream.ParseHead(first)
-		starts := func(magic string) bool { return layer < maxLayers && bytes.HasPrefix(first, []byte(magic)) }
+		starts := func(magic string) bool { return bytes.HasPrefix(first, []byte(magic)) }
 		var inner io.Reader
 		switch {
 		case notDatabase == nil:
+			if layer == 0 { // All of the file is copied, whatever its first page says.
+				head.Size = max(head.Size, info.Size())
+			}
 			return in, head, nil
+		case layer == maxLayers:
+			err = fmt.Errorf("it has no snapshot within the limit of %d layers of compression or encryption: unpack it, and give the snapshot inside", maxLayers)
 		case starts("\x1f\x8b"):
 			if inner, err = gzip.NewReader(in); err != nil {
 				err = dbstream.Damage(err)

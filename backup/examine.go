@@ -17,7 +17,6 @@ import (
 	"etcd-manager/backup/internal/dbstream"
 	"etcd-manager/backup/internal/offline"
 	"etcd-manager/backup/internal/segment"
-	"etcd-manager/internal/fsutil"
 )
 
 // depth is how far a file could be checked.
@@ -42,7 +41,7 @@ func (r *reading) Write(p []byte) (int, error) {
 }
 
 // examine reads an object to its end, and has decode judge its plain content if there is a key.
-// It refuses only bytes that the store has delivered whole. Size is the listed one, or negative.
+// It refuses only bytes that the store has delivered whole. Size is the listed one, or negative for a segment.
 func (r *Repository) examine(ctx context.Context, key string, size int64, encrypted bool, decode func(io.Reader) error) (read reading, err error) {
 	ctx, watch := watchStalls(ctx)
 	defer watch.stop()
@@ -56,7 +55,7 @@ func (r *Repository) examine(ctx context.Context, key string, size int64, encryp
 	if encrypted {
 		tee = io.MultiWriter(&read, sum)
 	}
-	in := bufio.NewReaderSize(io.TeeReader(body, tee), 64<<10)
+	in := bufio.NewReaderSize(io.TeeReader(io.LimitReader(body, max(size, segment.MaxSize)+1), tee), 64<<10)
 	plain, problem := r.Decrypt(in, encrypted)
 	if errors.Is(problem, ErrNoIdentity) {
 		_, problem = age.Decrypt(in, &noteFinder{})
@@ -74,6 +73,8 @@ func (r *Repository) examine(ctx context.Context, key string, size int64, encryp
 	switch err = cmp.Or(body.err, err); {
 	case err != nil:
 		return read, err
+	case size < 0 && read.bytes > segment.MaxSize:
+		return read, refusal{segment.ErrTooLarge}
 	case size >= 0 && read.bytes != size:
 		return read, fmt.Errorf("the store lists %d bytes, and sent %d", size, read.bytes)
 	case problem != nil && !lacksKey(problem):
@@ -120,11 +121,7 @@ func (r *Repository) examineSnapshot(ctx context.Context, s catalog.Snapshot) (r
 
 func (r *Repository) examineSegment(ctx context.Context, s catalog.Segment) (reading, error) {
 	return r.examine(ctx, s.Key(), -1, s.Encrypted, func(compressed io.Reader) error {
-		data, err := fsutil.ReadAll(compressed, "it", segment.MaxSize)
-		if err != nil {
-			return dbstream.Damage(err)
-		}
-		_, err = offline.DecodeSegment(s.Key(), data)
+		err := offline.CheckSegment(s.Key(), compressed)
 		return cmp.Or(errors.Unwrap(err), err) // The finding names the file.
 	})
 }

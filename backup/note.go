@@ -5,6 +5,8 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"fmt"
+	"io"
 
 	"filippo.io/age"
 	"github.com/klauspost/compress/gzip"
@@ -45,20 +47,23 @@ func (r *Repository) PutSegment(ctx context.Context, s catalog.Segment, to Recip
 	return r.put(ctx, s.Key(), &data)
 }
 
-// readNote refuses a segment that has none, as those of the first release.
+// readNote reads only the header. It refuses a segment that has no note, as those of the first release.
 func (r *Repository) readNote(ctx context.Context, s catalog.Segment) (n Note, err error) {
-	data, err := r.get(ctx, s.Key(), segment.MaxSize)
+	err = r.stream(ctx, s.Key(), func(body io.Reader) error {
+		header := io.LimitReader(body, maxSmallFile)
+		var found noteFinder
+		if s.Encrypted {
+			_, _ = age.Decrypt(header, &found) // It has no key, so this always fails.
+		} else if z, err := gzip.NewReader(header); err == nil {
+			found.text = []byte(z.Comment)
+		}
+		if err := json.Unmarshal(found.text, &n); err != nil {
+			return fmt.Errorf("%s has no note: %w", s.Key(), err)
+		}
+		return nil
+	})
 	if err != nil {
-		return n, err
-	}
-	var found noteFinder
-	if s.Encrypted {
-		_, _ = age.Decrypt(bytes.NewReader(data), &found) // It has no key, so this always fails.
-	} else if z, err := gzip.NewReader(bytes.NewReader(data)); err == nil {
-		found.text = []byte(z.Comment)
-	}
-	if err := json.Unmarshal(found.text, &n); err != nil {
-		return Note{}, Refuse("%s has no note: %w", s.Key(), err)
+		return Note{}, err
 	}
 	return n, nil
 }

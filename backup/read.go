@@ -15,6 +15,7 @@ import (
 	"etcd-manager/backup/internal/dbstream"
 	"etcd-manager/backup/internal/offline"
 	"etcd-manager/backup/internal/segment"
+	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/store"
 )
 
@@ -143,7 +144,10 @@ func (d *Download) Close() {
 
 // fetchSegment returns a segment decrypted, but still compressed.
 func (r *Repository) fetchSegment(ctx context.Context, s catalog.Segment) ([]byte, error) {
-	data, err := r.get(ctx, s.Key(), segment.MaxSize)
+	data, err := r.get(ctx, s.Key(), segment.UsualSize)
+	if errors.Is(err, fsutil.ErrTooLarge) {
+		data, err = r.getLargeSegment(ctx, s)
+	}
 	if err != nil || !s.Encrypted {
 		return data, err
 	}
@@ -155,6 +159,24 @@ func (r *Repository) fetchSegment(ctx context.Context, s catalog.Segment) ([]byt
 		return nil, Refuse("change log segment %s cannot be used: %w", s.Key(), err)
 	}
 	return data, nil
+}
+
+// getLargeSegment reads it twice, so that only a sound one is ever held.
+func (r *Repository) getLargeSegment(ctx context.Context, s catalog.Segment) ([]byte, error) {
+	err := r.stream(ctx, s.Key(), func(body io.Reader) error {
+		plain, err := r.Decrypt(bufio.NewReaderSize(body, readBuffer), s.Encrypted)
+		if err != nil {
+			return fmt.Errorf("change log segment %s cannot be used: %w", s.Key(), err)
+		}
+		if err := offline.CheckSegment(s.Key(), plain); err != nil {
+			return fmt.Errorf("%w; `etcd-manager verify-backup --all` marks it, so that no restore is planned on it", err)
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return r.get(ctx, s.Key(), segment.MaxSize)
 }
 
 // SendSegments writes segments in order for an offline.Finish job, fetching a few ahead.

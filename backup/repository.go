@@ -130,15 +130,42 @@ func (r *Repository) Catalog(ctx context.Context) (*catalog.Catalog, error) {
 	return c, nil
 }
 
-// get reads a whole object.
-func (r *Repository) get(ctx context.Context, key string, limit int64) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, callLimit)
-	defer cancel()
+func (r *Repository) open(ctx context.Context, key string) (io.ReadCloser, error) {
 	body, err := r.store.Get(ctx, key)
 	if errors.Is(err, store.ErrNotFound) {
 		return nil, Refuse("%s is missing from the store: %w", key, err)
 	} else if err != nil {
 		return nil, fmt.Errorf("reading %s: %w", key, err)
+	}
+	return body, nil
+}
+
+// stream has judge read as much of an object as it needs. Its error is a refusal, unless the store failed.
+func (r *Repository) stream(ctx context.Context, key string, judge func(io.Reader) error) error {
+	ctx, watch := watchStalls(ctx)
+	defer watch.stop()
+	object, err := r.open(ctx, key)
+	if err != nil {
+		return err
+	}
+	defer object.Close()
+	body := &storeBody{ReadCloser: object, watch: watch}
+	switch err := judge(body); {
+	case body.err != nil:
+		return fmt.Errorf("reading %s: %w", key, body.err)
+	case err != nil:
+		return refusal{err}
+	}
+	return nil
+}
+
+// get reads a whole object.
+func (r *Repository) get(ctx context.Context, key string, limit int64) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, callLimit)
+	defer cancel()
+	body, err := r.open(ctx, key)
+	if err != nil {
+		return nil, err
 	}
 	defer body.Close()
 	data, err := fsutil.ReadAll(body, key, limit)

@@ -50,14 +50,27 @@ func DecodeSegment(key string, compressed []byte) (*segment.Segment, error) {
 	if err != nil {
 		return nil, fmt.Errorf("change log segment %s: %w", key, err)
 	}
+	return s, checkPlace(key, s)
+}
+
+// CheckSegment judges a segment as DecodeSegment does, in fixed memory.
+func CheckSegment(key string, compressed io.Reader) error {
+	s, err := segment.Skim(compressed)
+	if err != nil {
+		return fmt.Errorf("change log segment %s: %w", key, err)
+	}
+	return checkPlace(key, s)
+}
+
+func checkPlace(key string, s *segment.Segment) error {
 	first, last := s.Txns[0], s.Txns[len(s.Txns)-1]
 	own := catalog.Segment{Token: s.Token, First: first.Revision, Last: last.Revision, FirstTime: first.Time, LastTime: last.Time}
 	sealed := own
 	sealed.Encrypted = true
 	if key != own.Key() && key != sealed.Key() {
-		return nil, fmt.Errorf("change log segment %s is corrupt: its content belongs at %s", key, own.Key())
+		return fmt.Errorf("change log segment %s is corrupt: its content belongs at %.200s", key, own.Key())
 	}
-	return s, nil
+	return nil
 }
 
 // replayer writes transactions into etcd's buckets just as etcd wrote them, so

@@ -3,10 +3,8 @@
 package segment
 
 import (
-	"bytes"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"io"
 	"maps"
 	"slices"
@@ -24,6 +22,8 @@ const (
 	// MaxSize bounds a segment, compressed or not. Only one huge transaction,
 	// such as a delete of millions of keys, can come near it.
 	MaxSize = 1 << 30
+	// UsualSize is above that of a segment without one. No more is held before Skim has found it sound.
+	UsualSize = 4 << 20
 )
 
 // What stands in for a lease's granted TTL when that is not known.
@@ -122,87 +122,4 @@ func appendBool(p []byte, v bool) []byte {
 
 func appendBytes(p, v []byte) []byte {
 	return append(binary.AppendVarint(p, int64(len(v))), v...)
-}
-
-// Decode reads what Encode wrote.
-func Decode(compressed []byte) (*Segment, error) {
-	z, err := gzip.NewReader(bytes.NewReader(compressed))
-	if err != nil {
-		return nil, fmt.Errorf("not gzip data: %w", err)
-	}
-	data, err := io.ReadAll(io.LimitReader(z, MaxSize+1))
-	switch {
-	case err != nil:
-		return nil, fmt.Errorf("truncated or corrupt: %w", err)
-	case len(data) > MaxSize:
-		return nil, fmt.Errorf("larger than the limit of %d bytes", MaxSize)
-	}
-	return parse(data)
-}
-
-func parse(data []byte) (*Segment, error) {
-	rest, ok := bytes.CutPrefix(data, []byte(magic))
-	if !ok {
-		return nil, errors.New("not a change log segment")
-	}
-	r := reader{rest: rest}
-	v := r.number()
-	if v > version {
-		return nil, &model.NewerFormatError{File: "the segment", Format: int(v)}
-	}
-	s := &Segment{Token: model.Token(r.bytes()), Leases: map[int64]int64{}}
-	first, last := r.number(), r.number()
-	for n := r.number(); n > 0 && !r.bad; n-- {
-		id := r.number()
-		s.Leases[id] = r.number()
-	}
-	r.bad = r.bad || v < 1 || first < 1 || last < first
-	for i := int64(0); i <= last-first && !r.bad; i++ {
-		s.Txns = append(s.Txns, r.txn(first+i))
-	}
-	if r.bad || len(r.rest) > 0 {
-		return nil, errors.New("corrupt: its records do not match its header")
-	}
-	return s, nil
-}
-
-// reader yields zeros once it has met bad data.
-type reader struct {
-	rest []byte
-	bad  bool
-}
-
-func (r *reader) number() int64 {
-	v, n := binary.Varint(r.rest)
-	r.bad = r.bad || n <= 0
-	if r.bad {
-		return 0
-	}
-	r.rest = r.rest[n:]
-	return v
-}
-
-func (r *reader) bytes() []byte {
-	n := r.number()
-	r.bad = r.bad || n < 0 || n > int64(len(r.rest))
-	if r.bad {
-		return nil
-	}
-	v := r.rest[:n:n]
-	r.rest = r.rest[n:]
-	return v
-}
-
-func (r *reader) txn(revision int64) Txn {
-	t := Txn{Revision: revision, Time: time.Unix(0, r.number()).UTC(), Late: r.number() != 0}
-	for n := r.number(); n > 0 && !r.bad; n-- {
-		c := Change{Delete: r.number() != 0, Key: r.bytes()}
-		if !c.Delete {
-			c.Value, c.CreateRevision, c.Version, c.Lease = r.bytes(), r.number(), r.number(), r.number()
-		}
-		r.bad = r.bad || len(c.Key) == 0
-		t.Changes = append(t.Changes, c)
-	}
-	r.bad = r.bad || len(t.Changes) == 0
-	return t
 }

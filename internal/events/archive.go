@@ -107,6 +107,8 @@ func Read(ctx context.Context, s store.Store, q Query) (events []model.Event, wa
 			data, err := get(ctx, s, r.key)
 			if err == nil {
 				r.batch, r.damage = fsutil.DecodeJSON[batch](r.key, data)
+			} else if errors.Is(err, fsutil.ErrTooLarge) {
+				r.damage = err
 			} else if !errors.Is(err, store.ErrNotFound) { // Else it was pruned just now.
 				return err
 			}

@@ -195,3 +195,15 @@ func FuzzAStoredFile(f *testing.F) {
 		}
 	})
 }
+
+func TestAFilePastTheLimitHidesNoOther(t *testing.T) {
+	b := newBucket()
+	b.files[prefix+"20010101T000000.000Z-0123456789abcdef.json"] = make([]byte, maxFile+1)
+	if err := Append(t.Context(), b, model.Event{ID: "sound", Time: time.Now()}); err != nil {
+		t.Fatal(err)
+	}
+	events, warnings, err := Read(t.Context(), b, Query{})
+	if err != nil || len(events) != 1 || len(warnings) != 1 || !strings.Contains(warnings[0], "abcdef.json is larger than the limit") {
+		t.Errorf("got %v, the warnings %q, and %v", events, warnings, err)
+	}
+}

@@ -8,7 +8,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 	"sync"
 	"time"
@@ -81,12 +80,11 @@ func (f *Files) get(ctx context.Context, key string) ([]byte, error) {
 		return nil, err
 	}
 	defer r.Close()
-	data, err := io.ReadAll(io.LimitReader(r, sizeLimit(key)+1))
-	if err != nil {
-		return nil, fmt.Errorf("reading %s: %w", f.name(key), err)
-	}
-	if int64(len(data)) > sizeLimit(key) {
+	data, err := fsutil.ReadAll(r, key, sizeLimit(key))
+	if errors.Is(err, fsutil.ErrTooLarge) {
 		return nil, f.tooLarge(key)
+	} else if err != nil {
+		return nil, fmt.Errorf("reading %s: %w", f.name(key), err)
 	}
 	if mayBeBuried(key) && string(data) == tombstone {
 		return nil, fmt.Errorf("%s: %w", f.name(key), store.ErrNotFound)

@@ -13,6 +13,8 @@ import (
 	"net/url"
 	"sync"
 	"time"
+
+	"etcd-manager/internal/fsutil"
 )
 
 // RemoteError is a peer's own answer that a call failed. After any other error
@@ -94,7 +96,7 @@ func post[Req any](ctx context.Context, t *Transport, to netip.AddrPort, route s
 		return nil, fmt.Errorf("encoding the request: %w", err)
 	}
 	if len(body) > maxRequest {
-		return nil, fmt.Errorf("the request is %w of %d bytes", errTooLarge, maxRequest)
+		return nil, fmt.Errorf("the request is %w of %d bytes", fsutil.ErrTooLarge, maxRequest)
 	}
 	target := url.URL{Scheme: "http", Host: to.String(), Path: routePrefix + route} // TLS is added by dial.
 	r, err := http.NewRequestWithContext(ctx, http.MethodPost, target.String(), bytes.NewReader(body))

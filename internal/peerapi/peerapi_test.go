@@ -16,6 +16,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/pki"
 	"etcd-manager/test/need"
 )
@@ -268,7 +269,7 @@ func FuzzDecode(f *testing.F) {
 	f.Add([]byte(`{"a":["`+strings.Repeat("b", 64)+`"]}`), int64(-1))
 	f.Fuzz(func(t *testing.T, data []byte, length int64) {
 		_, err := decode[map[string][]string](bytes.NewReader(data), length, 64)
-		if (len(data) > 64 || length > 64) != errors.Is(err, errTooLarge) {
+		if (len(data) > 64 || length > 64) != errors.Is(err, fsutil.ErrTooLarge) {
 			t.Fatalf("%d bytes, declared as %d: %v", len(data), length, err)
 		}
 	})

@@ -17,6 +17,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/wait"
 )
 
@@ -79,7 +80,7 @@ func handle[Req any](t *Transport, route string, answer func(context.Context, *r
 		if err != nil {
 			w.Header().Set("Connection", "close")
 			status := http.StatusBadRequest
-			if errors.Is(err, errTooLarge) {
+			if errors.Is(err, fsutil.ErrTooLarge) {
 				status = http.StatusRequestEntityTooLarge
 			}
 			out.fail(status, fmt.Errorf("reading the request: %w", err))
@@ -99,18 +100,14 @@ func handle[Req any](t *Transport, route string, answer func(context.Context, *r
 	})
 }
 
-var errTooLarge = errors.New("larger than the limit")
-
 // decode reads one JSON message. Its length is -1 if not declared.
 func decode[T any](r io.Reader, length, limit int64) (value T, err error) {
-	var data []byte
-	if length <= limit {
-		if data, err = io.ReadAll(io.LimitReader(r, limit+1)); err != nil {
-			return value, err
-		}
+	if length > limit {
+		return value, fmt.Errorf("it is %w of %d bytes", fsutil.ErrTooLarge, limit)
 	}
-	if max(length, int64(len(data))) > limit {
-		return value, fmt.Errorf("%w of %d bytes", errTooLarge, limit)
+	data, err := fsutil.ReadAll(r, "it", limit)
+	if err != nil {
+		return value, err
 	}
 	err = json.Unmarshal(data, &value)
 	return value, err

@@ -2,6 +2,8 @@ package controlfile
 
 import (
 	"errors"
+	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -34,4 +36,22 @@ func TestAScriptStaysAsLongAsItsCommandOrResult(t *testing.T) {
 	if _, err := f.Script(ctx, withdrawn.ID); !errors.Is(err, store.ErrNotFound) {
 		t.Errorf("the script of a command that was withdrawn days ago: %v", err)
 	}
+}
+
+func TestAScriptPastTheLimitIsNeitherStoredNorRead(t *testing.T) {
+	dir := t.TempDir()
+	s, err := stores.Open(dir, nil)
+	need.NoError(t, err)
+	f, ctx, command := New(s), t.Context(), model.Command{Kind: model.CommandRestoreObjects}
+	_, err = f.QueueWithScript(ctx, command, make([]byte, scriptLimit+1))
+	need.Error(t, err, "larger than the limit of 96 MiB", "select fewer")
+	if left, err := s.List(ctx, ""); err != nil || len(left) > 0 {
+		t.Errorf("the store has %v, %v", left, err)
+	}
+
+	c, err := f.QueueWithScript(ctx, command, []byte("script"))
+	need.NoError(t, err)
+	need.NoError(t, os.Truncate(filepath.Join(dir, scriptsDir, string(c.ID)+scriptSuffix), scriptLimit+1))
+	_, err = f.Script(ctx, c.ID)
+	wantInvalid(t, err, "larger than the limit")
 }

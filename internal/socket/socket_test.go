@@ -80,3 +80,22 @@ func TestHungThenDeadThenRestarted(t *testing.T) {
 	defer serve(t, dir, "etcd")()
 	await(t, dir, "etcd=healthy ")
 }
+
+func TestAnAnswerPastTheLimitIsRefused(t *testing.T) {
+	const topic = Topic[model.Status]("long")
+	dir := t.TempDir()
+	ctx, cancel := context.WithCancel(t.Context())
+	done := make(chan error, 1)
+	go func() {
+		long := func(context.Context) model.Status { return model.Status{Summary: strings.Repeat("a", maxReply)} }
+		done <- topic.Answer(long)(ctx, dir, "etcd")
+	}()
+	need.Eventually(t, 20*readLimit, "the refusal", func(ctx context.Context) error {
+		if _, err := topic.Ask(ctx, dir, "etcd"); !errors.Is(err, fsutil.ErrTooLarge) {
+			return errors.Join(errors.New("it is not refused for its size"), err)
+		}
+		return nil
+	})
+	cancel()
+	need.NoError(t, <-done)
+}

@@ -111,3 +111,11 @@ func TestCacheSharesSuccessesUntilTheyExpire(t *testing.T) {
 		}
 	})
 }
+
+func TestAReplyPastTheLimitIsRefusedAndNotAskedForAgain(t *testing.T) {
+	huge := &answer{status: http.StatusOK, body: strings.Repeat(" ", maxReply+1)}
+	_, err := Call(t.Context(), caller(), "get", huge.request)
+	if !errors.Is(err, ErrBadReply) || !strings.Contains(err.Error(), "larger than 32 MiB") || huge.requests != 1 {
+		t.Errorf("%d requests: %v", huge.requests, err)
+	}
+}

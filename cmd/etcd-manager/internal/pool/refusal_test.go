@@ -46,6 +46,11 @@ func TestBadInputChangesNothing(t *testing.T) {
 			need.NoError(w.t, err)
 		}
 	}
+	longJournal := func(w *world) {
+		for _, c := range w.clusters {
+			need.NoError(w.t, c.Store.Create(w.t.Context(), "control/etcd-manager/pool.json", make([]byte, 64<<10+1)))
+		}
+	}
 	tests := map[string]func(*testing.T){}
 	for name, c := range map[string]struct {
 		setup   setup
@@ -53,6 +58,7 @@ func TestBadInputChangesNothing(t *testing.T) {
 		request pool.Request
 		want    string
 	}{
+		"JournalPastItsLimit":       {three(), longJournal, grow, "pool.json: it is larger than the limit of 65536 bytes"},
 		"EvictCostsMainItsQuorum":   {three(), sicken(0, 2), evict, "would cost cluster main its quorum"},
 		"EvictCostsEventsItsQuorum": {three(), sicken(1, 3), evict, "would cost cluster events its quorum"},
 		"RollCostsQuorum":           {three(), sicken(1, 2), roll, "would cost cluster events its quorum"},

@@ -52,8 +52,7 @@ func view(path string, read func(*bolt.Tx) error) error {
 // facts are what a database says of itself.
 type facts struct {
 	Result
-	lastKey int64 // Below Revision if a compaction removed the last changes.
-	term    uint64
+	term uint64
 }
 
 func inspect(path string) (f facts, err error) {
@@ -71,9 +70,8 @@ func inspect(path string) (f facts, err error) {
 			return errors.New("the database is not etcd's")
 		}
 		last, _ := keys.Cursor().Last()
-		f.lastKey = int64(leading(last))
 		f.Compacted = int64(max(leading(meta.Get(schema.ScheduledCompactKeyName)), leading(meta.Get(schema.FinishedCompactKeyName))))
-		f.Revision = max(1, f.lastKey, f.Compacted)
+		f.Revision = max(1, int64(leading(last)), f.Compacted) // A compaction may have removed the last changes.
 		f.Index, f.term = leading(meta.Get(schema.MetaConsistentIndexKeyName)), leading(meta.Get(schema.MetaTermKeyName))
 		version := meta.Get(schema.MetaStorageVersionName)
 		if cluster := tx.Bucket(schema.Cluster.Name()); len(version) == 0 && cluster != nil {

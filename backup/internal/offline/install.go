@@ -4,12 +4,16 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
 
 	bolt "go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
 	"go.etcd.io/etcd/etcdutl/v3/snapshot"
+	"go.etcd.io/etcd/server/v3/storage/backend"
 	"go.etcd.io/etcd/server/v3/storage/datadir"
 	"go.etcd.io/etcd/server/v3/storage/schema"
 	"go.uber.org/zap"
@@ -50,23 +54,65 @@ func (j *Install) run() (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	// etcd's bump is relative to the last key.
 	f.Revision = max(j.StartAbove, f.Revision) + 1
-	return f.Result, j.restore(j.File, f, f.Revision-f.lastKey)
+	return f.Result, j.restore(j.File, f, f.Revision)
 }
 
-func (j *Install) restore(file string, f facts, bump int64) error {
+// restore makes the data directory of a database. Unless startAt is zero, that becomes
+// its revision, and all earlier ones count as compacted.
+//
+// etcdutl opens a database four times, and walks every page each time. So it gets an
+// empty one, and what it has written there moves into the real one.
+func (j *Install) restore(file string, f facts, startAt int64) error {
 	if err := CheckVersion(f.Version, j.Target); err != nil {
 		return err
 	}
 	if err := CheckSpace(filepath.Dir(j.DataDir), f.Size+WALSpace, j.Reserve); err != nil {
 		return err
 	}
-	cfg := snapshot.RestoreConfig{
-		SnapshotPath: file, OutputDataDir: j.DataDir, SkipHashCheck: true,
-		Name: string(j.Name), InitialClusterToken: string(j.Token),
-		RevisionBump: uint64(bump), MarkCompacted: bump > 0,
+	if err := j.foundEmpty(); err != nil {
+		return err
 	}
+	path := datadir.ToBackendFileName(j.DataDir)
+	return view(path, func(founded *bolt.Tx) error {
+		if err := os.Remove(path); err != nil { // It stays open.
+			return err
+		}
+		if err := copyHead(file, path, f.Size); err != nil {
+			return err
+		}
+		db, err := open(path, false)
+		if err != nil {
+			return err
+		}
+		return errors.Join(db.Update(func(tx *bolt.Tx) error {
+			if err := takeIdentity(tx, founded); err != nil {
+				return err
+			}
+			return errors.Join(j.forgetOldCluster(tx), skipTo(tx, startAt))
+		}), db.Sync(), db.Close())
+	})
+}
+
+// foundEmpty has etcdutl make DataDir, with the founders' log and no keys.
+func (j *Install) foundEmpty() (err error) {
+	empty := j.DataDir + ".empty"
+	if err := errors.Join(fsutil.MkdirAll(filepath.Dir(empty)), os.RemoveAll(empty)); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(empty)) }()
+	err = write(empty, 0, func(w *writer) error {
+		for _, bucket := range schema.AllBuckets {
+			if _, err := w.bucket(bucket.Name()); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	cfg := snapshot.RestoreConfig{SnapshotPath: empty, OutputDataDir: j.DataDir, SkipHashCheck: true, Name: string(j.Name), InitialClusterToken: string(j.Token)}
 	var cluster []string
 	for _, founder := range j.Founders {
 		if founder.Name == j.Name {
@@ -77,32 +123,64 @@ func (j *Install) restore(file string, f facts, bump int64) error {
 		}
 	}
 	cfg.InitialCluster = strings.Join(cluster, ",")
-	if err := snapshot.NewV3(zap.NewNop()).Restore(cfg); err != nil {
-		return err
-	}
-	db, err := open(datadir.ToBackendFileName(j.DataDir), false)
+	return snapshot.NewV3(zap.NewNop()).Restore(cfg)
+}
+
+// copyHead copies the pages of a database, without a checksum or spare room after them.
+func copyHead(from, to string, size int64) error {
+	in, err := os.Open(from)
 	if err != nil {
 		return err
 	}
-	return errors.Join(db.Update(j.forgetOldCluster), db.Sync(), db.Close())
+	defer in.Close()
+	out, err := os.OpenFile(to, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = io.CopyN(out, in, size)
+	return errors.Join(err, out.Close())
 }
 
-// forgetOldCluster replaces what etcdutl leaves of the cluster that the data came
-// from: its alarms, version, pending downgrade and Raft configuration.
-func (j *Install) forgetOldCluster(tx *bolt.Tx) error {
-	stale := [][]byte{schema.Cluster.Name()}
-	if j.Survivor == "" {
-		stale = append(stale, schema.Alarm.Name())
+// takeIdentity gives a database the members of a founded one, and its place in the log.
+func takeIdentity(tx, founded *bolt.Tx) error {
+	if err := emptyBuckets(tx, schema.Members, schema.MembersRemoved); err != nil {
+		return err
 	}
-	for _, name := range stale {
-		if tx.Bucket(name) != nil {
-			if err := tx.DeleteBucket(name); err != nil {
-				return err
-			}
-		}
-		if _, err := tx.CreateBucket(name); err != nil {
+	return errors.Join(
+		founded.Bucket(schema.Members.Name()).ForEach(tx.Bucket(schema.Members.Name()).Put),
+		founded.Bucket(schema.Meta.Name()).ForEach(tx.Bucket(schema.Meta.Name()).Put))
+}
+
+func emptyBuckets(tx *bolt.Tx, buckets ...backend.Bucket) error {
+	for _, bucket := range buckets {
+		if err := tx.DeleteBucket(bucket.Name()); err != nil && !errors.Is(err, bolterrors.ErrBucketNotFound) {
 			return err
 		}
+		if _, err := tx.CreateBucket(bucket.Name()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// skipTo raises the revision as etcdutl's --bump-revision and --mark-compacted do.
+func skipTo(tx *bolt.Tx, revision int64) error {
+	if revision == 0 {
+		return nil
+	}
+	key := revisionKey(revision, 0)
+	return errors.Join(tx.Bucket(schema.Key.Name()).Put(key, []byte{}), tx.Bucket(schema.Meta.Name()).Put(schema.ScheduledCompactKeyName, key))
+}
+
+// forgetOldCluster replaces what is left of the cluster that the data came
+// from: its alarms, version, pending downgrade and Raft configuration.
+func (j *Install) forgetOldCluster(tx *bolt.Tx) error {
+	stale := []backend.Bucket{schema.Cluster}
+	if j.Survivor == "" {
+		stale = append(stale, schema.Alarm)
+	}
+	if err := emptyBuckets(tx, stale...); err != nil {
+		return err
 	}
 	confState, err := encodeConfState(tx.Bucket(schema.Members.Name()))
 	if err != nil {

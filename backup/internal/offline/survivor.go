@@ -57,11 +57,14 @@ func (j *Install) continueSurvivor() (Result, error) {
 		entries = slices.DeleteFunc(entries, unsure)
 	}
 	f.Unsure = slices.ContainsFunc(entries, unsure)
-	room := f
+	room := f.Size + WALSpace
 	for _, e := range entries {
-		room.Size += 3 * int64(len(e.Data)) // Once in the log, and with slack in the database.
+		room += 3 * int64(len(e.Data)) // Once in the log, and with slack in the database.
 	}
-	if err := j.restore(file, room, 0); err != nil {
+	if err := CheckSpace(filepath.Dir(j.DataDir), room, j.Reserve); err != nil {
+		return Result{}, err
+	}
+	if err := j.restore(file, f, 0); err != nil {
 		return Result{}, err
 	}
 	f.Index, err = appendCommitted(datadir.ToWALDir(j.DataDir), entries)

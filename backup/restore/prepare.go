@@ -19,6 +19,7 @@ import (
 	"etcd-manager/backup/internal/dbstream"
 	"etcd-manager/backup/internal/offline"
 	"etcd-manager/internal/etcd"
+	"etcd-manager/internal/fsutil"
 	"etcd-manager/internal/model"
 )
 
@@ -42,6 +43,14 @@ func Prepare(ctx context.Context, r *backup.Repository, point model.RestorePoint
 		if quota := etcd.Quota(w.Env); quota > 0 && snapshot.Size > quota {
 			return backup.Refuse("backup %s holds %d MiB of live data, above etcd's quota of %d MiB: run `etcd-manager configure-cluster --quota %dGiB`, or if none is configured, raise ETCD_QUOTA_BACKEND_BYTES on every node",
 				rec.Base.Name, snapshot.Size>>20, quota>>20, (snapshot.Size*5/4)>>30+1)
+		}
+		if w.Built != nil {
+			if err := fsutil.SyncDir(w.file()); err != nil {
+				return err
+			}
+			if err := w.Built(snapshot); err != nil {
+				return err
+			}
 		}
 		if _, err := w.prove(ctx, snapshot.Revision); err != nil {
 			return fmt.Errorf("backup %s cannot be used: %w", rec.Base.Name, err)

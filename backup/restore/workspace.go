@@ -36,6 +36,8 @@ type Workspace struct {
 	Secret []byte
 	// Progress, if set, hears of rising percentages, one call at a time.
 	Progress func(percent int)
+	// Built, if set, hears that Prepare's file is whole and synced, before it is proved.
+	Built func(model.Snapshot) error
 }
 
 // work is a Workspace in use.

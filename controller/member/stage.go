@@ -83,8 +83,7 @@ func (m *Member) Stage(job model.JobID, source model.Source, version model.Versi
 		}
 		var snapshot model.Snapshot
 		var err error
-		progress := func(percent int) { update(func(j *model.Job) { j.Percent = percent }) }
-		if wait.LogPanic(ctx, func() { snapshot, err = m.makeSnapshot(ctx, source, version, from, progress) }) {
+		if wait.LogPanic(ctx, func() { snapshot, err = m.makeSnapshot(ctx, source, version, from, update) }) {
 			err = fmt.Errorf("%w: the manager of %s failed, and its log has the cause", errRefused, m.opts.Name)
 		}
 		if err != nil && ctx.Err() == nil {
@@ -101,11 +100,26 @@ func (m *Member) Stage(job model.JobID, source model.Source, version model.Versi
 	})
 }
 
-func (m *Member) makeSnapshot(ctx context.Context, source model.Source, version model.Version, from Sources, progress func(int)) (s model.Snapshot, err error) {
+func (m *Member) makeSnapshot(ctx context.Context, source model.Source, version model.Version, from Sources, update func(func(*model.Job))) (s model.Snapshot, err error) {
 	if err := m.opts.Mounted(); err != nil {
 		return s, err
 	}
-	w := restore.Workspace{Dir: m.dir.own("work"), Env: m.env(m.State()), Progress: progress}
+	w := restore.Workspace{Dir: m.dir.own("work"), Env: m.env(m.State())}
+	w.Progress = func(percent int) { update(func(j *model.Job) { j.Percent = percent }) }
+	w.Built = func(s model.Snapshot) error {
+		// The proof needs the file where it is, so it gets a second name.
+		link := filepath.Join(w.Dir, "offered")
+		if err := os.Link(filepath.Join(w.Dir, restore.SnapshotFile), link); err != nil {
+			m.log().V(1).Info("The peers get the snapshot only after its proof", "err", err)
+			return nil
+		}
+		if err := m.keepStaged(link, s); err != nil {
+			return err
+		}
+		update(func(j *model.Job) { j.Unproven = &s })
+		m.opts.OnChange()
+		return nil
+	}
 	defer func() { _ = os.RemoveAll(w.Dir) }()
 	switch {
 	case source.Snapshot != nil:
@@ -122,10 +136,15 @@ func (m *Member) makeSnapshot(ctx context.Context, source model.Source, version 
 	if err != nil {
 		return s, err
 	}
+	return s, m.keepStaged(filepath.Join(w.Dir, restore.SnapshotFile), s)
+}
+
+// keepStaged moves a synced file among the staged snapshots.
+func (m *Member) keepStaged(file string, s model.Snapshot) error {
 	if err := fsutil.MkdirAll(m.dir.own("staged")); err != nil {
-		return s, err
+		return err
 	}
-	return s, fsutil.Rename(filepath.Join(w.Dir, restore.SnapshotFile), m.dir.snapshot(s.SHA256))
+	return fsutil.Rename(file, m.dir.snapshot(s.SHA256))
 }
 
 // replayOwn makes a snapshot of this member's data, which a promise keeps still.

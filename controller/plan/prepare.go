@@ -40,6 +40,7 @@ func (p *planner) prepare(c *model.Command) *Step {
 }
 
 // stage has one member make the command's snapshot. It returns nil once it has.
+// The others copy it while it is being proved.
 func (p *planner) stage(c *model.Command, id model.JobID, on *model.Report, from model.Source, doing string) *Step {
 	switch job := on.Stage; {
 	case job.Succeeded(id) && on.Holds(job.Snapshot):
@@ -47,6 +48,9 @@ func (p *planner) stage(c *model.Command, id model.JobID, on *model.Report, from
 	case job.ID == id && job.Hopeless():
 		return finish(c, model.CommandFailed, "%s: %s", doing, job.Error)
 	case job.ID == id && !mayRetry(on, job):
+		if s := p.spread(ruleOf(c.Kind), job.Unproven, p.participants()); s != nil && !s.Waits() && on.Holds(job.Unproven) {
+			return s.at(job.Percent * percentPrepared / 100)
+		}
 		return waitStep(ruleOf(c.Kind), "%s%s", doing, after(": ", job.Error)).at(job.Percent * percentPrepared / 100)
 	}
 	return step(Stage{To: to(on.Name), Job: id, Source: from, Version: p.spec.EtcdVersion}, ruleOf(c.Kind), "%s", doing)

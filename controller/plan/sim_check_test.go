@@ -100,6 +100,9 @@ func (w *world) checkFounding(g *model.Generation) {
 	} else if w.store.marker || len(w.store.backups) > 0 || len(w.store.records) > 0 {
 		w.violate("rule 2", "generation %s is empty, although the store knows of data", g.Token)
 	}
+	if g.Snapshot != nil && w.snapshots[g.Snapshot.SHA256].unproven {
+		w.violate("rule 1", "generation %s starts from a snapshot that no etcd has opened", g.Token)
+	}
 	for _, e := range w.owed[g.Command] {
 		if g.Snapshot == nil || !w.snapshots[g.Snapshot.SHA256].last.holds(e) {
 			w.violate("rule 12", "the advised command %s drops revision %d, which a survivor or the store held", g.Command, e.revision)

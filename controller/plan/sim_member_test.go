@@ -74,14 +74,24 @@ func (w *world) work(n *node) {
 			n.backup.Backup = w.backUp(n, n.disk.data.last)
 		}
 	}
+	if offered := n.stage.Unproven; offered != nil {
+		w.snapshots[offered.SHA256].unproven = false
+		n.stage = n.stage.End(w.now, nil)
+		n.stage.Snapshot = offered
+	}
 	if n.stage.Running() {
 		s := w.makeSnapshot(n)
 		if s == nil {
 			n.stage = n.stage.End(w.now, errors.New(n.stage.Error))
 			return
 		}
+		n.disk.staged = append(n.disk.staged, s)
+		if n.staging.Source.Restore.Backup != "" {
+			s.unproven, n.stage.Unproven = true, &s.Snapshot
+			return
+		}
 		n.stage = n.stage.End(w.now, nil)
-		n.disk.staged, n.stage.Snapshot = append(n.disk.staged, s), &s.Snapshot
+		n.stage.Snapshot = &s.Snapshot
 	}
 }
 

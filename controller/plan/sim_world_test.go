@@ -105,7 +105,8 @@ func (d disk) clone() *disk {
 
 type snapshot struct {
 	model.Snapshot
-	last *entry
+	last     *entry
+	unproven bool
 }
 
 func newWorld(seed uint64) *world {

@@ -22,6 +22,9 @@ type Job struct {
 	Failures     int       `json:"failures,omitempty"`
 	FailingSince time.Time `json:"failingSince,omitzero"`
 
+	// Unproven is what staging has made and is still proving. Peers may copy it meanwhile, and nothing may start from it.
+	Unproven *Snapshot `json:"unproven,omitempty"`
+
 	Snapshot *Snapshot `json:"snapshot,omitempty"` // What staging made.
 	Backup   string    `json:"backup,omitempty"`   // What a backup is called.
 	Summary  string    `json:"summary,omitempty"`  // What a request did.
@@ -47,6 +50,7 @@ func (j Job) End(now time.Time, err error) Job {
 	if err == nil {
 		return Job{ID: j.ID, Percent: j.Percent, Ended: now}
 	}
+	j.Unproven = nil
 	j.Ended, j.Error, j.Failures, j.FailingSince = now, err.Error(), j.Failures+1, cmp.Or(j.FailingSince, now)
 	return j
 }

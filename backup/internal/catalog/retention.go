@@ -3,11 +3,13 @@ package catalog
 import (
 	"cmp"
 	"maps"
+	"math"
 	"slices"
 	"sort"
 	"time"
 
 	"etcd-manager/internal/model"
+	"etcd-manager/internal/store"
 )
 
 // Policy says how long backups stay.
@@ -40,9 +42,31 @@ type Plan struct {
 	Segments  []Segment  // To remove, oldest first in each generation.
 }
 
+// maxSegments keeps the log at half of what a listing may hold.
+const maxSegments = store.MaxListed / 2
+
+// logSpan is the age beyond which the log has more than so many segments. It is at least a
+// day, since a wrong clock may have dated them.
+func (c *Catalog) logSpan(most int, now time.Time) time.Duration {
+	var ages []time.Duration
+	for _, runs := range c.Logs {
+		for _, run := range runs {
+			for _, s := range run.Segments {
+				ages = append(ages, now.Sub(s.LastTime))
+			}
+		}
+	}
+	if len(ages) <= most {
+		return math.MaxInt64
+	}
+	slices.Sort(ages)
+	return max(ages[most-1], 24*time.Hour)
+}
+
 // Retain applies a policy. As in kOps, every snapshot stays for an hour, then the
 // first of each hour, then the first of each day (UTC).
 func (c *Catalog) Retain(p Policy, now time.Time) Plan {
+	p.Log = min(p.Log, c.logSpan(maxSegments, now))
 	plan := Plan{Keep: thin(redate(c.Snapshots, now), p, now)}
 	maps.Copy(plan.Keep, thin(slices.Clone(c.Snapshots), p, now))
 	if p.Verified != "" {

@@ -77,7 +77,7 @@ func start(ctx context.Context, opts Options, probe time.Duration, dial dialFunc
 	config.TCPTimeout = streamTimeout
 	config.ProbeInterval = probe
 	config.ProbeTimeout = probe / 2
-	config.GossipInterval = probe / 2 // Joins and leaves are told directly, so this can be slow.
+	config.GossipInterval = 5 * probe // Joins and leaves are told directly, and other news rides on the probes.
 	config.GossipToTheDeadTime = rememberDead * probe
 	config.SuspicionMult = 3
 	config.SuspicionMaxTimeoutMult = 3
@@ -104,7 +104,7 @@ func (g *Gossip) Run(ctx context.Context) {
 func (g *Gossip) follow(ctx context.Context, joins *joiner) {
 	var alive []model.Peer
 	// Seeds is read often after a change, when more are likely to follow.
-	look := wait.Backoff{Min: 10 * time.Millisecond, Max: time.Second}
+	look := wait.Backoff{Min: 10 * time.Millisecond, Max: 10 * time.Second}
 	for ctx.Err() == nil {
 		arrived, changed := g.roster.takeNews()
 		if changed {
@@ -119,7 +119,7 @@ func (g *Gossip) follow(ctx context.Context, joins *joiner) {
 	}
 }
 
-// Wake makes Run read the seeds now, and not within the next second.
+// Wake makes Run read the seeds now, and not within the next ten seconds.
 func (g *Gossip) Wake() { g.wake.Send() }
 
 // Alive lists the other managers by name, each at its newest boot.

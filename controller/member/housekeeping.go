@@ -20,7 +20,7 @@ const (
 func (m *Member) keepHouse(ctx context.Context) {
 	m.removeLeftovers()
 	advanced, revision := time.Now(), m.State().Revision
-	for wait.For(ctx, housekeepingInterval) == nil {
+	for wait.Tick(ctx, housekeepingInterval) == nil {
 		if m.opts.Mounted() != nil {
 			continue
 		}

@@ -24,7 +24,7 @@ func (f *Files) Watch(ctx context.Context, urgent func() bool, changed func()) {
 		f.pollCommands(ctx, urgent, changed)
 		return
 	}
-	for last := ([2]time.Time{}); wait.For(ctx, hintInterval) == nil; {
+	for last := ([2]time.Time{}); wait.Tick(ctx, hintInterval) == nil; {
 		if now := [2]time.Time{s.LastChange(commandsDir), s.LastChange(specKey)}; now != last {
 			last = now
 			changed()
@@ -33,7 +33,7 @@ func (f *Files) Watch(ctx context.Context, urgent func() bool, changed func()) {
 }
 
 func (f *Files) pollCommands(ctx context.Context, urgent func() bool, changed func()) {
-	for last := []store.Object(nil); wait.For(ctx, urgentInterval) == nil; {
+	for last := []store.Object(nil); wait.Tick(ctx, urgentInterval) == nil; {
 		if !urgent() {
 			continue
 		}

@@ -12,6 +12,13 @@ func For(ctx context.Context, d time.Duration) error {
 	return Signal(nil).For(ctx, d)
 }
 
+// Tick pauses until the clock's next multiple of d, or until the context ends. Loops that tick
+// wake together, and most of what an idle daemon costs is in waking up.
+func Tick(ctx context.Context, d time.Duration) error {
+	now := time.Now()
+	return For(ctx, d-now.Sub(now.Truncate(d)))
+}
+
 // Signal wakes one waiter. Signals that arrive while nobody waits count as one.
 type Signal chan struct{}
 

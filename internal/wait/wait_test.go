@@ -50,3 +50,14 @@ func TestBackoffDoublesUpToItsLimit(t *testing.T) {
 		t.Errorf("only %d different pauses: nodes would stay in step", len(seen))
 	}
 }
+
+func TestTicksFallTogether(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		began := time.Now()
+		for _, want := range []time.Duration{time.Second, 2 * time.Second} {
+			if err := errors.Join(For(t.Context(), 300*time.Millisecond), Tick(t.Context(), time.Second)); err != nil || time.Since(began) != want {
+				t.Fatalf("woke after %s, not %s: %v", time.Since(began), want, err)
+			}
+		}
+	})
+}

@@ -139,7 +139,7 @@ var errVolumeLost = errors.New("the volume was lost, so etcd is stopped")
 
 // watchMount returns when the volume is lost, or nil when the context ends.
 func watchMount(ctx context.Context, p place) error {
-	for wait.For(ctx, mountCheckInterval) == nil {
+	for wait.Tick(ctx, mountCheckInterval) == nil {
 		if err := p.mounted(); err != nil {
 			return fmt.Errorf("%w: %w", errVolumeLost, err)
 		}

@@ -26,11 +26,34 @@ func underWrites(b *testing.B, c *rig.Cluster, prepare, change func()) float64 {
 	return took
 }
 
-// BenchmarkReplaceBlankDisk takes a follower's disk, so that no election is timed.
+// age has etcd compact its Raft log, if inUse is set, as it does every hundred entries. A new member
+// then needs a snapshot. It returns the words for that.
+func age(b *testing.B, inUse bool, clusters ...*rig.Cluster) string {
+	if !inUse {
+		return ", in a new cluster"
+	}
+	for _, c := range clusters {
+		client := c.Client(c.Nodes[0])
+		for range 300 {
+			rig.Put(b, client, "/aged", "")
+		}
+		_ = client.Close()
+	}
+	return ", after 300 writes"
+}
+
 func BenchmarkReplaceBlankDisk(b *testing.B) {
+	replaceBlankDisk(b, false)
+	replaceBlankDisk(b, true)
+}
+
+// replaceBlankDisk takes a follower's disk, so that no election is timed.
+func replaceBlankDisk(b *testing.B, inUse bool) {
+	var when string
 	var ours, hand []float64
 	for range samples(3) {
 		c, e := rig.StartCluster(b, 3), startBare(b, 3)
+		when = age(b, inUse, c, e.Cluster)
 		settle(b)
 		n := followers(b, c)[1]
 		ours = append(ours, underWrites(b, c, func() { n.Stop(); n.Wipe() }, func() {
@@ -46,10 +69,16 @@ func BenchmarkReplaceBlankDisk(b *testing.B) {
 		}))
 		_ = admin.Close()
 	}
-	record(b, level("Three voters again after a blank disk's start", ours, hand, 10))
+	record(b, level("Three voters again after a blank disk's start"+when, ours, hand, 10))
 }
 
 func BenchmarkGrow(b *testing.B) {
+	grow(b, false)
+	grow(b, true)
+}
+
+func grow(b *testing.B, inUse bool) {
+	var when string
 	var ours, hand []float64
 	for range samples(3) {
 		c, e := rig.NewCluster(b, 5), newBare(b, 5)
@@ -61,6 +90,7 @@ func BenchmarkGrow(b *testing.B) {
 			n.Start()
 			n.Await(rig.Voters(3))
 		}
+		when = age(b, inUse, c, e.Cluster)
 		admin := e.Client(leader(b, e.Cluster))
 		settle(b)
 		ours = append(ours, underWrites(b, c, func() {}, func() {
@@ -75,7 +105,7 @@ func BenchmarkGrow(b *testing.B) {
 		}))
 		_ = admin.Close()
 	}
-	record(b, level("From three voters to five", ours, hand, 25))
+	record(b, level("From three voters to five"+when, ours, hand, 25))
 }
 
 // BenchmarkRecover has two members return on blank disks. By hand, all three restore

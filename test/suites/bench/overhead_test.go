@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	clientv3 "go.etcd.io/etcd/client/v3"
+
 	"etcd-manager/internal/wait"
 	"etcd-manager/test/rig"
 )
@@ -82,12 +84,25 @@ func writeRate(b *testing.B, c *rig.Cluster) float64 {
 	return float64(done.Load()) / window.Seconds()
 }
 
+// BenchmarkThroughput also times bare etcd with one client that watches every key and drops what it
+// gets, which shows what a watch costs.
 func BenchmarkThroughput(b *testing.B) {
-	var ours, hand []float64
-	// Single runs differ by a fifth on a shared machine, and the margin is a tenth.
+	var ours, hand, watched []float64
+	// Single runs differ by a fifth on a shared machine.
 	for range samples(9) {
 		ours = append(ours, writeRate(b, rig.StartCluster(b, 3)))
 		hand = append(hand, writeRate(b, startBare(b, 3).Cluster))
+
+		e := startBare(b, 3)
+		watcher := e.Client(leader(b, e.Cluster))
+		changes := watcher.Watch(b.Context(), "\x00", clientv3.WithFromKey())
+		go func() {
+			for range changes {
+			}
+		}()
+		watched = append(watched, writeRate(b, e.Cluster))
+		_ = watcher.Close()
 	}
-	record(b, figure{Name: "Write throughput with the change log on", Unit: "puts/s", Ours: ours, Bare: hand, Target: "at least 90%", Met: median(ours) >= 0.9*median(hand)})
+	record(b, figure{Name: "Write throughput with the change log on", Unit: "puts/s", Ours: ours, Bare: hand, Target: "at least 97%", Met: median(ours) >= 0.97*median(hand)})
+	record(b, figure{Name: "The same, against bare etcd with one watcher", Unit: "puts/s", Ours: ours, Bare: watched})
 }

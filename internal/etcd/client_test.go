@@ -147,6 +147,11 @@ func TestTheStartUpCheckNeverDelaysAQuorum(t *testing.T) {
 		}
 		return nil
 	})
+	moved := n.Config
+	moved.PeerURLs = []string{"http://127.0.0.1:1"}
+	if urls, err := moved.storedPeerURLs(); err != nil || len(urls) != 2 {
+		t.Errorf("a member that has moved would wait for %v: %v", urls, err)
+	}
 	nodes[1].process.Kill()
 	if !n.checkStalls(t.Context()) {
 		t.Error("one peer is no quorum, but the check would wait for the other to start")

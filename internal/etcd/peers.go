@@ -58,11 +58,12 @@ func (c Config) checkStalls(ctx context.Context) bool {
 	return alive == 0 || starting
 }
 
-// storedPeerURLs has one URL of each other voter that the member's database lists.
+// storedPeerURLs has one URL of each other voter that the member's database lists. The
+// member itself may be listed at an address that it has left.
 func (c Config) storedPeerURLs() (urls []string, err error) {
 	members, err := StoredMembers(c.DataDir)
 	for _, m := range members {
-		if len(m.PeerURLs) > 0 && !m.Learner && !model.SharesURL(m.PeerURLs, c.PeerURLs) {
+		if len(m.PeerURLs) > 0 && !m.Learner && m.Name != c.Name && !model.SharesURL(m.PeerURLs, c.PeerURLs) {
 			urls = append(urls, m.PeerURLs[0])
 		}
 	}

@@ -64,6 +64,9 @@ type cluster struct {
 	// copy is the --backup-copy, if there is one.
 	copy string
 	spec model.Spec
+	// full is set for a round that fills the database. Making room costs a voter for a moment, so
+	// writes may wait until the round's other faults have ended.
+	full bool
 	// quota is 0 until one is configured.
 	quota int64
 	// founded is its status when its generation began, and last after the last round.
@@ -201,7 +204,7 @@ func (s *soak) play(r round) {
 	}
 	until := time.Now().Add(r.hold)
 	for _, c := range s.clusters {
-		if quorum {
+		if quorum && !c.full {
 			c.load.advance()
 		}
 	}

@@ -57,7 +57,8 @@ func (s *soak) fillDatabase(at target) func() {
 		}
 	}
 	// What history is left would have the managers compact at any moment of a later round.
-	s.afterRound = append(s.afterRound, func() {
+	at.full, s.afterRound = true, append(s.afterRound, func() {
+		at.full = false
 		revision := rig.Put(s.T, at.load.client, "/overwritten", "")
 		s.checkLatest(at.cluster, revision)
 		at.states.record()

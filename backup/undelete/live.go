@@ -59,12 +59,12 @@ func (g *gatherer) readLive(ctx context.Context) error {
 // checkPrefix fails if a key shows that what was taken for plain data is a cluster's objects, which none of the rules would guard.
 func (g *gatherer) checkPrefix(key string) error {
 	prefix, found := kube.PrefixOf(key)
-	if !found {
+	other := kube.NewCatalog(prefix)
+	if !found || other.Prefix() == g.Catalog.Prefix() {
 		return nil
 	}
-	other := kube.NewCatalog(prefix)
 	for key, o := range g.facts.Past {
-		if _, isObject := other.Parse(key); isObject && o.Name.Name == "" && other.Prefix() != g.Catalog.Prefix() {
+		if _, isObject := other.Parse(key); isObject && o.Name.Name == "" {
 			return fmt.Errorf("these keys are Kubernetes' objects, under another prefix: add --etcd-prefix %s", text.ShellQuote(text.Clean(prefix)))
 		}
 	}

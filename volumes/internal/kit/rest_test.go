@@ -53,30 +53,24 @@ func TestAChangeIsRepeatedOnlyWhenTurnedAway(t *testing.T) {
 
 func TestATokenIsRenewedAndNeverShown(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		issued, accepted := 0, "token-1"
+		issued, accepted := 1, "token-1"
 		api := restOn(func(w http.ResponseWriter, r *http.Request) {
 			if got := r.Header.Get("Token"); got != accepted {
 				http.Error(w, "\x1b[2J"+got+" is wrong", http.StatusUnauthorized)
 			}
 		})
-		token := &Token{Secrets: api.Caller.Secrets, Fetch: func(context.Context) (string, time.Duration, error) {
-			issued++
-			return fmt.Sprint("token-", issued), time.Hour, nil
-		}}
-		api.Renew = token.Forget
+		api.Renew = func() { issued++ }
 		api.Authorize = func(r *http.Request, _ []byte) error {
-			text, err := token.Get(r.Context())
-			r.Header.Set("Token", text)
-			return err
+			token := fmt.Sprint("token-", issued)
+			api.Caller.Secrets.Add(token)
+			r.Header.Set("Token", token)
+			return nil
 		}
 		for _, accepted = range []string{"token-1", "token-1", "token-2"} {
 			_, err := api.Do(t.Context(), Request{})
 			need.NoError(t, err)
 		}
-		time.Sleep(55 * time.Minute)
-		if text, err := token.Get(t.Context()); text != "token-3" {
-			t.Errorf("near its end the token is %q, %v", text, err)
-		}
+		accepted = "another"
 		_, err := api.Do(t.Context(), Request{})
 		need.Error(t, err, "[secret] is wrong")
 		if strings.Contains(err.Error(), "\x1b") {

@@ -30,7 +30,7 @@ func (m *Member) keepHouse(ctx context.Context) {
 		m.warn("authority", m.opts.Authority.Problem())
 		// Our own connection outlives a revocation list that goes bad, so no probe would tell.
 		m.warn("revocation", m.process().config.CheckCRLs())
-		m.dropStaged()
+		m.tidyStaging()
 		m.watchSilence(ctx)
 		m.readTimings()
 		if now := m.State().Revision; now != revision && time.Since(advanced) >= counterInterval {

@@ -22,6 +22,9 @@ import (
 const (
 	// stagedLifetime is how long a snapshot that was never proposed is kept.
 	stagedLifetime = time.Hour
+	// refusalLifetime is how long a refusal to copy a snapshot stands. Its job is named for the
+	// snapshot, and would fail the next command too, after the cause has been mended.
+	refusalLifetime = 10 * time.Second
 	// installReserve stays free for the write-ahead logs of the old and the new etcd.
 	installReserve = 192 << 20
 )
@@ -36,6 +39,8 @@ type staging struct {
 	cancel context.CancelFunc
 	done   chan struct{} // Closed when the job's goroutine is gone.
 	held   []string
+	// copies is true if the job fetches a peer's snapshot.
+	copies bool
 }
 
 // Sources are the places outside the member from which a snapshot can come.
@@ -67,6 +72,7 @@ func (m *Member) Stage(job model.JobID, source model.Source, version model.Versi
 	ctx, cancel := context.WithCancel(m.life)
 	previous, done := m.stage.done, make(chan struct{})
 	m.stage.job, m.stage.cancel, m.stage.done = m.stage.job.Begin(job), cancel, done
+	m.stage.copies = source.Snapshot != nil
 	update := func(change func(*model.Job)) {
 		m.mu.Lock()
 		defer m.mu.Unlock()
@@ -104,9 +110,13 @@ func (m *Member) makeSnapshot(ctx context.Context, source model.Source, version 
 	if err := m.opts.Mounted(); err != nil {
 		return s, err
 	}
+	m.dropStagedBut(source.Snapshot)
 	w := restore.Workspace{Dir: m.dir.own("work"), Env: m.env(m.State())}
 	w.Progress = func(percent int) { update(func(j *model.Job) { j.Percent = percent }) }
 	w.Built = func(s model.Snapshot) error {
+		if m.State().Vote != nil {
+			return nil // Nothing is dropped during a vote, so a failed proof would leave the file behind.
+		}
 		// The proof needs the file where it is, so it gets a second name.
 		link := filepath.Join(w.Dir, "offered")
 		if err := os.Link(filepath.Join(w.Dir, restore.SnapshotFile), link); err != nil {
@@ -214,20 +224,40 @@ func (m *Member) forgetStaging() {
 	m.stage.job = model.Job{}
 }
 
-// dropStaged deletes the snapshots that no founder can need any more.
-func (m *Member) dropStaged() {
+// tidyStaging forgets what the last job has left, once nobody will ask for it.
+func (m *Member) tidyStaging() {
 	m.change.Lock()
 	defer m.change.Unlock()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	state, job := m.state, m.stage.job
-	if len(m.stage.held) == 0 || state.Vote != nil || job.Running() {
+	switch job := m.stage.job; {
+	case job.Running():
+	case m.stage.copies && job.Hopeless() && time.Since(job.Ended) >= refusalLifetime:
+		m.stage.job = model.Job{}
+	case time.Since(job.Ended) < stagedLifetime:
+		m.dropUnneeded(job.Snapshot)
+	default:
+		m.dropUnneeded(nil)
+	}
+}
+
+// dropStagedBut makes room for a job, since an earlier one's snapshot may have failed its proof.
+func (m *Member) dropStagedBut(wanted *model.Snapshot) {
+	m.change.Lock()
+	defer m.change.Unlock()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.dropUnneeded(wanted)
+}
+
+// dropUnneeded deletes the snapshots that no founder can need, but for one, which may be nil.
+// The caller holds m.change and m.mu.
+func (m *Member) dropUnneeded(wanted *model.Snapshot) {
+	state := m.state
+	if len(m.stage.held) == 0 || state.Vote != nil {
 		return
 	}
-	var keep []*model.Snapshot
-	if time.Since(job.Ended) < stagedLifetime {
-		keep = append(keep, job.Snapshot)
-	}
+	keep := []*model.Snapshot{wanted}
 	// The membership has an ID once the generation has had a quorum.
 	if g := state.Known.Generation; state.Founding() || state.IsMember() && state.Membership.ID == 0 {
 		keep = append(keep, g.Snapshot)

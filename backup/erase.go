@@ -56,7 +56,9 @@ func (e *eraser) list(ctx context.Context, prefix string) (versions, error) {
 	ctx, cancel := context.WithTimeout(ctx, listLimit)
 	defer cancel()
 	all, err := e.bucket.Versions(ctx, prefix)
-	if err != nil {
+	if errors.Is(err, store.ErrTooMany) {
+		return nil, nil // The same files would be due again and again, so they are only hidden.
+	} else if err != nil {
 		return nil, e.fallBack(ctx, fmt.Errorf("listing versions: %w", err))
 	}
 	listed := versions{}

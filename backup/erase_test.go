@@ -76,6 +76,15 @@ func TestPruningFreesVersions(t *testing.T) {
 	}
 }
 
+func TestPruningGoesOnWhereVersionsAreTooManyToList(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		v := fillVault(t, storetest.Rules{Versioned: true}, 20)
+		v.SetMaxListed(10)
+		Check(v.prune())
+		v.want(0, 2*20)
+	})
+}
+
 func TestPruningNeverPurgesWhatAnotherHidOrOverwrote(t *testing.T) {
 	for name, harm := range map[string]func(v vault, key string){
 		"deleted":     func(v vault, key string) { Check(v.Delete(v.t.Context(), key)) },

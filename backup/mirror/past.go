@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -30,6 +31,8 @@ func newPast(ctx context.Context, s store.Store, at time.Time) (*past, error) {
 	if !ok {
 		return nil, unversioned
 	}
+	// A bucket may hold years of pruned versions, and the only backups among them.
+	versions.SetMaxListed(math.MaxInt)
 	all, err := versions.Versions(ctx, controlfile.SharedPrefix)
 	if errors.Is(err, errors.ErrUnsupported) {
 		return nil, unversioned

@@ -15,11 +15,11 @@ const (
 
 // ErrTooMany is the error of a listing past MaxListed.
 var ErrTooMany = fmt.Errorf("it has more than the limit of %d objects or versions: move away what is not this cluster's, "+
-	"expire old versions, or delete the oldest files under changelog/ and shorten --change-log-retention", MaxListed)
+	"or delete the oldest files under changelog/ and shorten --change-log-retention", MaxListed)
 
 // Pages collects a listing. It joins them only at the end, so one that is refused is held only once.
 type Pages[T any] struct {
-	// Max, if set, replaces MaxListed, which a test would take long to reach.
+	// Max, if set, replaces MaxListed.
 	Max int
 
 	pages [][]T

@@ -33,6 +33,8 @@ type Versioner interface {
 	// Versions is List with every version and marker, each key's oldest first. It
 	// fails with errors.ErrUnsupported if the server has no such listing.
 	Versions(ctx context.Context, prefix string) ([]Version, error)
+	// SetMaxListed replaces MaxListed. Call it before any listing.
+	SetMaxListed(n int)
 	// GetVersion opens a version, or fails with ErrNotFound.
 	GetVersion(ctx context.Context, key, id string) (io.ReadCloser, error)
 	// DeleteVersion removes a version or a marker for good, or fails with ErrLocked

@@ -26,11 +26,12 @@ type Rules struct {
 // Bucket is a store in memory with S3's versions, for tests that run on a fake clock. Like
 // Scaleway, it refuses a key's 1,001st version. It counts requests as a bill would.
 type Bucket struct {
-	mu       sync.Mutex
-	rules    Rules
-	keys     map[string][]content
-	written  int
-	requests map[string]int
+	mu        sync.Mutex
+	rules     Rules
+	keys      map[string][]content
+	written   int
+	maxListed int
+	requests  map[string]int
 }
 
 type content struct {
@@ -166,8 +167,14 @@ func (b *Bucket) Versions(_ context.Context, prefix string) ([]store.Version, er
 	}
 	all := b.all(prefix)
 	b.requests["list"] += (len(all) - 1) / 1000
+	if b.maxListed > 0 && len(all) > b.maxListed {
+		return nil, store.ErrTooMany
+	}
 	return all, nil
 }
+
+// SetMaxListed is as in store.Versioner, for versions alone.
+func (b *Bucket) SetMaxListed(n int) { b.maxListed = n }
 
 // GetVersion is as in store.Versioner.
 func (b *Bucket) GetVersion(_ context.Context, key, id string) (io.ReadCloser, error) {

@@ -27,7 +27,7 @@ type container struct {
 	client        *rest.Client
 	accessFix     string // What to do about a refusal of these credentials.
 	blockSize     int
-	maxListed     int // Only tests set it.
+	maxListed     int
 }
 
 func (c *container) String() string { return strings.TrimSuffix(c.root+"/"+c.prefix, "/") }

@@ -25,5 +25,3 @@ func (c *container) SetTransport(t http.RoundTripper) { c.client.HTTP.Transport 
 func (c *container) SetBlockSize(size int) { c.blockSize = size }
 
 func (c *container) Where() string { return c.url + " " + c.prefix }
-
-func (c *container) SetMaxListed(n int) { c.maxListed = n }

@@ -138,3 +138,5 @@ func answer(yes bool) store.Answer {
 	}
 	return store.No
 }
+
+func (c *container) SetMaxListed(n int) { c.maxListed = n }

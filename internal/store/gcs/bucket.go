@@ -28,7 +28,8 @@ type bucket struct {
 	chunkSize      int
 	client         *rest.Client
 
-	listed atomic.Pointer[time.Time]
+	listed    atomic.Pointer[time.Time]
+	maxListed int
 }
 
 // object is what we read of Google's description of one.
@@ -114,7 +115,7 @@ func (b *bucket) describe(o object) store.Object {
 }
 
 func (b *bucket) list(ctx context.Context, prefix string, query url.Values) ([]object, error) {
-	var all store.Pages[object]
+	all := store.Pages[object]{Max: b.maxListed}
 	query.Set("prefix", b.prefix+prefix)
 	query.Set("fields", "kind,nextPageToken,items(name,size,generation,timeCreated,updated,timeDeleted)")
 	for seen := map[string]bool{}; ; {

@@ -116,3 +116,5 @@ func answer(yes bool) store.Answer {
 	}
 	return store.No
 }
+
+func (b *bucket) SetMaxListed(n int) { b.maxListed = n }

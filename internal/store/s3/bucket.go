@@ -24,8 +24,8 @@ type bucket struct {
 	scheme, name string
 	prefix       string // Empty, or ends in a slash.
 	timeout      time.Duration
-	partSize     int  // Of the first parts of an upload.
-	maxListed    int  // Only tests set it.
+	partSize     int // Of the first parts of an upload.
+	maxListed    int
 	onAWS        bool // No S3_ENDPOINT names another provider.
 	acl          types.ObjectCannedACL
 

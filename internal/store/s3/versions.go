@@ -113,3 +113,5 @@ func (b *bucket) DeleteVersion(ctx context.Context, key, id string) error {
 	}
 	return b.delete(ctx, key, &id)
 }
+
+func (b *bucket) SetMaxListed(n int) { b.maxListed = n }

@@ -117,3 +117,5 @@ func parsePage(body []byte, root, prefix string) (page []store.Version, last ent
 	}
 	return page, last, nil
 }
+
+func (c *container) SetMaxListed(n int) { c.maxListed = n }

@@ -1,13 +1,11 @@
 package kit
 
 import (
-	"context"
 	"fmt"
 	"net/http"
 	"strings"
 	"testing"
 	"testing/synctest"
-	"time"
 
 	"etcd-manager/test/fakecloud"
 	"etcd-manager/test/need"

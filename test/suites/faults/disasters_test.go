@@ -107,7 +107,10 @@ func (s *soak) misleadOperator(at target) func() {
 	s.Isolate(at.node)
 	command := s.awaitAdvice(at.node, at.cluster, 1, func(page string) bool { return strings.Contains(page, "still reports") })
 	if command == "" {
-		command = "etcd-manager recover --backup-store=" + at.Store
+		command = "etcd-manager recover --state-dir=" + at.node.StateDir + " --cluster-name=" + at.Name
+		if os.Getenv("TEST_RELEASE") != "" {
+			command = "etcd-manager recover --backup-store=" + at.Store
+		}
 		for _, n := range s.voters(at)[1:] {
 			command += " --lost=" + string(s.VolumeOf(n, at.Cluster).Member())
 		}

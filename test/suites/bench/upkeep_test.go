@@ -50,6 +50,6 @@ func BenchmarkUpkeepStalls(b *testing.B) {
 		measure(e.Cluster, hand, func(i int) { jobs[i].byHand(e) })
 	}
 	for i, job := range jobs {
-		record(b, level("Longest write stall in " + job.name, ours[i], hand[i], 1))
+		record(b, level("Longest write stall in "+job.name, ours[i], hand[i], 1))
 	}
 }

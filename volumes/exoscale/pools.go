@@ -161,7 +161,13 @@ func (c pools) findNodepool(ctx context.Context, id string) (cluster string, nod
 			if value(nodepool.Id) == id {
 				return value(cluster.Id), &nodepool, nil
 			}
+			if value(nodepool.Id) == "" {
+				err = fmt.Errorf("looking for nodepool %.40q: %w", id, lacks("the ID of a nodepool"))
+			}
 		}
+	}
+	if err != nil {
+		return "", nil, err
 	}
 	return "", nil, fmt.Errorf("nodepool %.40q is in none of the SKS clusters that this API key can list: widen its IAM role", id)
 }

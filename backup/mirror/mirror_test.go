@@ -167,8 +167,9 @@ func newCluster(t *testing.T, name string, generation model.Token) *cluster {
 	return c
 }
 
-func (c *cluster) snapshot(size int) catalog.Snapshot {
-	now := time.Now().UTC()
+func (c *cluster) snapshot(size int) catalog.Snapshot { return c.snapshotOf(time.Now().UTC(), size) }
+
+func (c *cluster) snapshotOf(now time.Time, size int) catalog.Snapshot {
 	s := catalog.Snapshot{Name: catalog.NewName(now), Time: now, Order: now, Token: token, Revision: c.revision}
 	for _, key := range []string{s.DataKey(), s.FactsKey(), s.MetaKey()} {
 		need.NoError(c.t, c.Put(c.t.Context(), key, storetest.Noise(size)))
@@ -349,6 +350,38 @@ func TestACopyHasItsOwnRetention(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestBackdatedSnapshotsDisplaceNoneInACopy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, to := newCluster(t, "main", token), newBucket("far")
+		m := c.lead(to, Retention{Hourly: 6 * time.Hour, Daily: 168 * time.Hour, Log: time.Hour})
+		time.Sleep(time.Minute)
+		for range 30 {
+			c.snapshot(10)
+			c.write(1)
+			time.Sleep(time.Hour - 5*time.Second)
+		}
+		c.snapshot(10)
+		wantLevel(t, "before", c, m, to)
+		genuine := to.catalog().Snapshots
+		for _, s := range genuine {
+			c.snapshotOf(s.Time.Truncate(time.Hour), 10)
+		}
+		c.snapshot(10)
+		wantLevel(t, "after", c, m, to)
+		left := to.contents()
+		for _, s := range genuine {
+			if time.Since(s.Time) < 6*time.Hour || s.Time.Hour() == 0 {
+				if left[s.MetaKey()] == nil {
+					t.Errorf("%s was pruned", s.Name)
+				}
+			}
+		}
+		if len(genuine) < 7 || len(to.catalog().Snapshots) <= len(genuine) {
+			t.Errorf("the copy had %d snapshots, and has %d", len(genuine), len(to.catalog().Snapshots))
+		}
+	})
 }
 
 func TestKeepsAndIncludedFilesArriveAndDamageDoesNot(t *testing.T) {

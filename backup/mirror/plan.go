@@ -3,6 +3,7 @@
 package mirror
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -39,6 +40,14 @@ func (l listing) offered() (sound listing, damaged []string) {
 		})
 	}
 	return listing{only(l.snapshots), only(l.log), only(l.sets)}, c.Losses(sets)
+}
+
+// byArrival orders snapshots by when this store got them. Its clock may count whole seconds.
+func (l listing) byArrival(snapshots []catalog.Snapshot) []catalog.Snapshot {
+	arrived := func(s catalog.Snapshot) time.Time { meta, _ := find(l.snapshots, s.MetaKey()); return meta.Modified }
+	return slices.SortedFunc(slices.Values(snapshots), func(a, b catalog.Snapshot) int {
+		return cmp.Or(arrived(a).Compare(arrived(b)), a.Time.Compare(b.Time))
+	})
 }
 
 func find(objects []store.Object, key string) (store.Object, bool) {
@@ -122,7 +131,8 @@ func makePlan(from, to listing, latest *model.Generation, keep *Retention, now t
 		newest, found := both.NewestOf(live)
 		note(newest, found)
 		if found && keep != nil { // Until then, older backups may be all there is to go back to.
-			both, p.expired = retain(both, to, catalog.Policy{Hourly: keep.Hourly, Daily: keep.Daily, Log: keep.Log, Current: live}, now)
+			policy := catalog.Policy{Hourly: keep.Hourly, Daily: keep.Daily, Log: keep.Log, Current: live, Arrivals: to.byArrival(held.Snapshots)}
+			both, p.expired = retain(both, to, policy, now)
 		}
 	}
 	sets := catalog.StoredSets(from.sets)

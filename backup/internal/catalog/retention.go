@@ -18,6 +18,9 @@ type Policy struct {
 	// Current is the running generation, and Verified the last backup that passed a drill.
 	Current  model.Token
 	Verified string
+	// Arrivals are a copy's snapshots, in the order in which it got them. The first to arrive for
+	// each hour and day stays too, or a backdated one in the source could take its place.
+	Arrivals []Snapshot
 }
 
 // Reason says why a snapshot stays.
@@ -68,6 +71,7 @@ func (c *Catalog) logSpan(most int, now time.Time) time.Duration {
 func (c *Catalog) Retain(p Policy, now time.Time) Plan {
 	p.Log = min(p.Log, c.logSpan(maxSegments, now))
 	plan := Plan{Keep: thin(redate(c.Snapshots, now), p, now)}
+	maps.Copy(plan.Keep, firstOfEach(p.Arrivals, p, now))
 	maps.Copy(plan.Keep, thin(slices.Clone(c.Snapshots), p, now))
 	if p.Verified != "" {
 		plan.Keep[p.Verified] = Verified
@@ -163,15 +167,20 @@ func redate(snapshots []Snapshot, now time.Time) (redated []Snapshot) {
 // thin sorts the snapshots by time.
 func thin(snapshots []Snapshot, p Policy, now time.Time) map[string]Reason {
 	slices.SortStableFunc(snapshots, func(a, b Snapshot) int { return a.Time.Compare(b.Time) })
+	return firstOfEach(snapshots, p, now)
+}
+
+// firstOfEach keeps the last hour's snapshots, and of each hour and day the one that comes first in the list.
+func firstOfEach(snapshots []Snapshot, p Policy, now time.Time) map[string]Reason {
 	keep := map[string]Reason{}
-	var hour, day time.Time // The last that were given a snapshot.
+	hours, days := map[int64]bool{}, map[int64]bool{} // Those that were given a snapshot.
 	for _, s := range snapshots {
-		age, h, d := now.Sub(s.Time), s.Time.Truncate(time.Hour), s.Time.Truncate(24*time.Hour)
-		if age <= p.Daily && !d.Equal(day) {
-			keep[s.Name], day = Daily, d
+		age, hour, day := now.Sub(s.Time), s.Time.Truncate(time.Hour).Unix(), s.Time.Truncate(24*time.Hour).Unix()
+		if age <= p.Daily && !days[day] {
+			keep[s.Name], days[day] = Daily, true
 		}
-		if age <= p.Hourly && !h.Equal(hour) {
-			keep[s.Name], hour = Hourly, h
+		if age <= p.Hourly && !hours[hour] {
+			keep[s.Name], hours[hour] = Hourly, true
 		}
 		if age <= time.Hour {
 			keep[s.Name] = Recent

@@ -21,6 +21,8 @@ const (
 	// The shares of a core that count as work. Clients' calls pile up in an etcd that
 	// is deadlocked, so more is asked of one that has been serving.
 	startingShare, servingShare = 0.03, 0.25
+	// An etcd is starved if it queues for a processor for this share of the time, and this many times as long as it runs.
+	starvedShare, starvedRatio = 0.75, 3
 )
 
 // Sample is what can be seen of a process from outside. What cannot be read stays
@@ -34,8 +36,9 @@ type Sample struct {
 	// database leaves out the log, which grows under a deadlocked database too.
 	database, log            files
 	defragmenting, receiving bool
-	cpu                      time.Duration
 	faults, read             int64
+	// queued is how long its threads were ready to run, and had no processor.
+	cpu, queued time.Duration
 }
 
 // files changes whenever a directory's files do.
@@ -63,6 +66,8 @@ func (p *Process) Sample() Sample {
 	for _, thread := range threads {
 		stat, _ := thread.Stat()
 		states += stat.State
+		schedule, _ := thread.Schedstat()
+		s.queued += time.Duration(schedule.WaitingNanoseconds)
 	}
 	s.waiting = strings.ContainsAny(states, "Dt")
 	s.Stopped = strings.Contains(states, "T") || s.waiting && strings.Trim(states, "Dt") == ""
@@ -103,13 +108,15 @@ func (a Activity) Note(s Sample, served bool) Activity {
 	if served {
 		share = servingShare
 	}
+	elapsed, ran, queued := float64(s.Time.Sub(before.Time)), float64(s.cpu-before.cpu), float64(s.queued-before.queued)
 	// A loop that leads nowhere uses the processor too, but touches no new memory.
-	computing := float64(s.cpu-before.cpu) >= share*float64(s.Time.Sub(before.Time)) && s.faults-before.faults >= minFaults
+	computing := ran >= share*elapsed && s.faults-before.faults >= minFaults
+	starved := queued >= starvedShare*elapsed && queued >= starvedRatio*ran
 	waiting := s.waiting && before.waiting && s.log == before.log
 	switch {
 	case s.database != before.database || s.read-before.read >= minRead:
 		a.moved = s.Time
-	case s.Stopped || s.Time.Sub(a.moved) >= unprovenLimit || !computing && !waiting && !s.defragmenting:
+	case s.Stopped || s.Time.Sub(a.moved) >= unprovenLimit || !computing && !starved && !waiting && !s.defragmenting:
 		return a
 	}
 	a.worked = s.Time
@@ -120,6 +127,8 @@ func (a Activity) Note(s Sample, served bool) Activity {
 		a.work = "taking in a snapshot"
 	case waiting:
 		a.work = "waiting for its disk"
+	case starved:
+		a.work = "waiting for a processor"
 	case served:
 		a.work = "working on its database"
 	default:

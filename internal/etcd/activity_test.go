@@ -18,6 +18,8 @@ func TestProgressIsToldFromAHang(t *testing.T) {
 		"an index that is being built":     {func(s *Sample) { s.cpu += step; s.faults += 5000 }, unprovenLimit + IdleLimit},
 		"a defragmentation that waits":     {func(s *Sample) { s.defragmenting = true }, unprovenLimit + IdleLimit},
 		"a defragmentation that is halted": {func(s *Sample) { s.defragmenting, s.Stopped = true, true }, step},
+		"a starved process":                {func(s *Sample) { s.cpu += step / 100; s.queued += step; s.faults += 20 }, unprovenLimit + IdleLimit},
+		"an endless loop on a busy core":   {func(s *Sample) { s.cpu += step / 2; s.queued += step / 2 }, step},
 		"an endless loop":                  {func(s *Sample) { s.cpu += step }, step},
 		"a deadlock under writes":          {func(s *Sample) { s.log.modified++; s.waiting = true; s.cpu += step / 10; s.faults += 500 }, step},
 	} {

@@ -109,17 +109,24 @@ func (w *walk) command(args ...string) string {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	ended := make(chan outcome, 1)
-	go func() {
+	run := func() {
 		out, err := rig.Command(ctx, rig.Env(), slices.Concat([]string{w.Binary, "--backup-store=" + w.Store}, args, []string{"--wait"})...)
 		ended <- outcome{out, err}
-	}()
+	}
+	go run()
+	var o outcome
 	w.until(args[0]+" to end", func(context.Context) error {
 		if len(ended) == 0 {
-			return errors.New("it has not")
+			return errors.Join(errors.New("it has not"), o.err)
+		}
+		// Each death costs two voters their quorum, and the next may keep its return out of the store.
+		// A request that such a report refuses is not queued.
+		if o = <-ended; o.err != nil && strings.Contains(o.err.Error(), " in the last report ") {
+			go run()
+			return o.err
 		}
 		return nil
 	})
-	o := <-ended
 	need.NoError(w.t, o.err)
 	s, err := stores.Open(w.Store, nil)
 	need.NoError(w.t, err)

@@ -115,7 +115,7 @@ func (c *Cluster) checkRemoval(name model.Name) error {
 	case m.Role == model.RoleSpare:
 		return fmt.Errorf("%s is a spare and not in the cluster, so there is nothing to replace", name)
 	case c.status.Verdict == model.Down:
-		return fmt.Errorf("the cluster has no quorum, so it cannot replace %s: `etcd-manager status` names the command that mends it", name)
+		return fmt.Errorf("the cluster had no quorum in %s, so it cannot replace %s: `etcd-manager status` names the command that mends it", c.lastReport(), name)
 	}
 	staying, healthy := 0, 0
 	for _, other := range c.status.Members {

@@ -85,7 +85,7 @@ func TestCheck(t *testing.T) {
 		"replace the only voter":      {situation{alone}, replace("a"), "refused: only voter"},
 		"replace a spare":             {situation{cIsSpare}, replace("c"), "refused: spare"},
 		"replace an unknown name":     {nil, replace("d"), "refused: are a, b, c"},
-		"replace with no quorum":      {situation{down}, replace("a"), "refused: no quorum"},
+		"replace with no quorum":      {situation{down}, replace("a"), "refused: no quorum in the last report"},
 		"replace with no report":      {situation{noStatus}, replace("d"), "warned: not checked"},
 		"a bad name":                  {situation{noStatus}, replace("../a"), "refused: member name"},
 		"recover":                     {situation{down, cIsDead}, recoverWithout("c"), ""},

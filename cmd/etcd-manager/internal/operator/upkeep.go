@@ -69,7 +69,7 @@ func (c *Cluster) checkUpkeep(command model.Command) error {
 	case !c.current():
 		return nil
 	case c.status.Verdict == model.Down:
-		return fmt.Errorf("the cluster has no quorum, so %s cannot run: `etcd-manager status` names the command that mends it", command.Kind)
+		return fmt.Errorf("the cluster had no quorum in %s, so %s cannot run: `etcd-manager status` names the command that mends it", c.lastReport(), command.Kind)
 	case len(older) > 0 && slices.ContainsFunc(c.voters(), func(m model.MemberStatus) bool { return m.Answers && slices.Contains(older, m.Name) }):
 		return fmt.Errorf("the manager of %s is too old to know %s, or has not said: upgrade it first", model.JoinNames(older), command.Kind)
 	case command.Kind == model.CommandMoveLeader && len(c.voters()) == 1:

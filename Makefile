@@ -58,7 +58,7 @@ bench: etcd-releases
 	mkdir -p bin && : > bin/bench.jsonl
 	BENCH_OUT=$(CURDIR)/bin/bench.jsonl go test ./test/suites/bench -v -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 2h; status=$$?; \
 	go run ./test/suites/bench/chart < bin/bench.jsonl > bin/benchmarks.svg && \
-	go run ./test/suites/bench/table < bin/bench.jsonl > bin/benchmarks.md && cat bin/benchmarks.md && exit $$status
+	go run ./test/suites/bench/table < bin/bench.jsonl > bin/benchmarks.md && exit $$status
 
 soak: etcd-releases
 	SOAK_SEED=$${SOAK_SEED:-$$(date +%s)} SOAK_DURATION=$(SOAK_DURATION) SOAK_MEMBERS=$(SOAK_MEMBERS) go test ./test/suites/faults -run '^TestSoak$$' -count 1 -v -timeout 0

@@ -35,6 +35,7 @@ type Server struct {
 	// URL is its endpoint, and Client goes straight to it.
 	URL    string
 	Client *s3.Client
+	PID    int
 
 	buckets atomic.Int32
 }
@@ -100,7 +101,7 @@ func launch(t testing.TB, program string) (*Server, <-chan error) {
 		<-gone
 	})
 	url := "http://" + address
-	return &Server{URL: url, Client: s3.New(s3.Options{
+	return &Server{URL: url, PID: cmd.Process.Pid, Client: s3.New(s3.Options{
 		BaseEndpoint: &url, Region: region, UsePathStyle: true, Retryer: aws.NopRetryer{},
 		Credentials: credentials.NewStaticCredentialsProvider(AccessKey, SecretKey, ""),
 	})}, exited

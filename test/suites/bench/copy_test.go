@@ -20,17 +20,20 @@ import (
 // BenchmarkThroughputWithACopy has both clusters store on MinIO, which shares the machine.
 func BenchmarkThroughputWithACopy(b *testing.B) {
 	minio := s3server.Start(b)
-	rate := func(args ...string) float64 {
+	measure := func(args ...string) (rate, share float64) {
 		c := rig.NewCluster(b, 3, args...)
 		c.Store, c.Env = "s3://"+minio.Bucket(b)+"/etcd", s3server.Env(minio.URL)
 		c.Form(3)
-		return writeRate(b, c)
+		return writeRate(b, c, minio.PID)
 	}
-	var shares []float64
+	var rates, costs []float64
 	for range samples(9) {
-		shares = append(shares, 100*rate("--backup-copy=s3://"+minio.Bucket(b)+"/etcd")/rate())
+		with, usedWith := measure("--backup-copy=s3://" + minio.Bucket(b) + "/etcd")
+		without, usedWithout := measure()
+		rates, costs = append(rates, 100*with/without), append(costs, usedWith-usedWithout)
 	}
-	record(b, figure{Name: "Write throughput with a copy", Unit: "% of that without", Ours: shares, Target: "at least 97%", Met: median(shares) >= 97})
+	record(b, figure{Name: "Write throughput with a copy", Unit: "% of that without", Ours: rates, Target: "at least 97%", Met: median(rates) >= 97})
+	record(b, figure{Name: "Processor time that a copy adds at full write load", Unit: "% of the machine", Ours: costs, Target: "under 3%", Met: median(costs) < 3})
 }
 
 func BenchmarkCopyStore(b *testing.B) {

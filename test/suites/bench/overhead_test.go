@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -59,13 +60,24 @@ func BenchmarkIdle(b *testing.B) {
 }
 
 // writeRate has 32 clients write 256 bytes each as fast as they can,
-// for long enough to include two flushes of the change log.
-func writeRate(b *testing.B, c *rig.Cluster) float64 {
+// for long enough to include two flushes of the change log. Share is the percentage of the
+// machine that the nodes' own processes and some others used meanwhile, which is steadier than the rate.
+func writeRate(b *testing.B, c *rig.Cluster, others ...int) (rate, share float64) {
 	const writers, window = 32, 11 * time.Second
 	all := clients(c)
 	defer closeAll(all)
 	defer kill(c)
 	untilServing(b, time.Now(), all...)
+	used := func() (total time.Duration) {
+		for _, n := range c.Nodes {
+			total += cpuTime(b, n.PID())
+		}
+		for _, pid := range others {
+			total += cpuTime(b, pid)
+		}
+		return total
+	}
+	before := used()
 	ctx, cancel := context.WithTimeout(b.Context(), window)
 	defer cancel()
 	var done atomic.Int64
@@ -81,17 +93,19 @@ func writeRate(b *testing.B, c *rig.Cluster) float64 {
 		})
 	}
 	running.Wait()
-	return float64(done.Load()) / window.Seconds()
+	return float64(done.Load()) / window.Seconds(), 100 * (used() - before).Seconds() / window.Seconds() / float64(runtime.NumCPU())
 }
 
 // BenchmarkThroughput also times bare etcd with one client that watches every key and drops what it
 // gets, which shows what a watch costs.
 func BenchmarkThroughput(b *testing.B) {
-	var ours, hand, watched []float64
+	var ours, hand, watched, shares []float64
 	// Single runs differ by a fifth on a shared machine.
 	for range samples(9) {
-		ours = append(ours, writeRate(b, rig.StartCluster(b, 3)))
-		hand = append(hand, writeRate(b, startBare(b, 3).Cluster))
+		rate, share := writeRate(b, rig.StartCluster(b, 3))
+		ours, shares = append(ours, rate), append(shares, share)
+		rate, _ = writeRate(b, startBare(b, 3).Cluster)
+		hand = append(hand, rate)
 
 		e := startBare(b, 3)
 		watcher := e.Client(leader(b, e.Cluster))
@@ -100,9 +114,11 @@ func BenchmarkThroughput(b *testing.B) {
 			for range changes {
 			}
 		}()
-		watched = append(watched, writeRate(b, e.Cluster))
+		rate, _ = writeRate(b, e.Cluster)
+		watched = append(watched, rate)
 		_ = watcher.Close()
 	}
 	record(b, figure{Name: "Write throughput with the change log on", Unit: "puts/s", Ours: ours, Bare: hand, Target: "at least 97%", Met: median(ours) >= 0.97*median(hand)})
 	record(b, figure{Name: "The same, against bare etcd with one watcher", Unit: "puts/s", Ours: ours, Bare: watched})
+	record(b, figure{Name: "Processor time of three daemons at full write load", Unit: "% of the machine", Ours: shares})
 }

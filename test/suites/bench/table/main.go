@@ -1,5 +1,5 @@
 // Command table turns the JSON lines that "make bench" leaves into Markdown, in the
-// form of docs/internals/benchmarks.md.
+// form of docs/internals/benchmarks.md. It then fails if a target was missed.
 package main
 
 import (
@@ -16,8 +16,11 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	var compared, scaled, alone []string
+	var compared, scaled, alone, missed []string
 	for _, f := range all {
+		if f.Missed() {
+			missed = append(missed, f.Name)
+		}
 		ours := f.Show(f.Ours)
 		switch {
 		case len(f.Bare) > 0:
@@ -31,6 +34,9 @@ func main() {
 	table(compared, "Ours", "Bare", "Ratio")
 	table(scaled, "Usual size", "Ten times that", "Growth")
 	table(alone, "Figure")
+	if len(missed) > 0 {
+		log.Fatalf("these missed their targets:\n%s", strings.Join(missed, "\n"))
+	}
 }
 
 func row(f figures.Figure, cells ...string) string {

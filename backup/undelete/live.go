@@ -59,8 +59,11 @@ func (g *gatherer) readLive(ctx context.Context) error {
 // checkPrefix fails if a key shows that what was taken for plain data is a cluster's objects, which none of the rules would guard.
 func (g *gatherer) checkPrefix(key string) error {
 	prefix, found := kube.PrefixOf(key)
+	if !found {
+		return nil
+	}
 	other := kube.NewCatalog(prefix)
-	if !found || other.Prefix() == g.Catalog.Prefix() {
+	if other.Prefix() == g.Catalog.Prefix() {
 		return nil
 	}
 	for key, o := range g.facts.Past {

@@ -14,6 +14,7 @@ import (
 	"etcd-manager/internal/store"
 	"etcd-manager/internal/store/stores"
 	. "etcd-manager/test/backuptest"
+	"etcd-manager/test/need"
 	"etcd-manager/test/s3server"
 	"etcd-manager/test/storetest"
 )
@@ -155,7 +156,7 @@ func TestPruningWithFewerRights(t *testing.T) {
 }
 
 func TestPruningOnMinIO(t *testing.T) {
-	Slow(t)
+	need.Time(t)
 	server := s3server.Start(t)
 	usual := s3server.Env(server.URL)
 	for name, c := range map[string]struct {

@@ -14,6 +14,7 @@ import (
 	"etcd-manager/internal/model"
 	. "etcd-manager/test/backuptest"
 	"etcd-manager/test/etcdbin"
+	"etcd-manager/test/need"
 )
 
 // node is an etcd of one member whose client outlives its processes, as a manager's does.
@@ -24,7 +25,7 @@ type node struct {
 }
 
 func startNode(t *testing.T, binary model.Binary, dataDir string) *node {
-	Slow(t)
+	need.Time(t)
 	peer, client := []string{FreeURL()}, []string{FreeURL()}
 	n := &node{t: t, cfg: etcd.Config{
 		Binary: binary, Name: "a", Token: "t", DataDir: dataDir, PeerURLs: peer, ListenPeerURLs: peer, ClientURLs: client, ListenClientURLs: client,

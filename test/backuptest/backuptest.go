@@ -50,13 +50,6 @@ func Check(err error) {
 	}
 }
 
-// Slow skips a test that starts etcd under go test -short.
-func Slow(t testing.TB) {
-	if testing.Short() {
-		t.Skip("it starts etcd")
-	}
-}
-
 func NoFsync() []string { return []string{"ETCD_UNSAFE_NO_FSYNC=true"} }
 
 func Release(t testing.TB, version string) model.Binary {
@@ -75,7 +68,7 @@ type Server struct {
 
 func StartOn(t testing.TB, binary model.Binary, dataDir string, env ...string) *Server {
 	t.Helper()
-	Slow(t)
+	need.Time(t)
 	ctx, cancel := context.WithTimeout(t.Context(), Patience)
 	defer cancel()
 	process, client, err := etcd.StartScratch(ctx, etcd.Scratch{Binary: binary, DataDir: dataDir, Env: append(NoFsync(), env...)})
@@ -289,7 +282,7 @@ func FreeURL() string {
 }
 
 func StartMember(t testing.TB, cfg etcd.Config) *Server {
-	Slow(t)
+	need.Time(t)
 	cfg.ClientURLs, cfg.Env = []string{FreeURL()}, NoFsync()
 	cfg.ListenPeerURLs, cfg.ListenClientURLs = cfg.PeerURLs, cfg.ClientURLs
 	client := Must(etcd.Dial(cfg.ClientURLs[0], nil))

@@ -93,9 +93,7 @@ func TestADirectoryAndS3KeepTheContract(t *testing.T) {
 			return func(t *testing.T) store.Store { return open(t, filepath.Join(t.TempDir(), "not", "yet"), nil) }
 		},
 		"s3": func(t *testing.T) func(*testing.T) store.Store {
-			if testing.Short() {
-				t.Skip("it starts MinIO")
-			}
+			need.Time(t)
 			server := s3server.Start(t)
 			return func(t *testing.T) store.Store {
 				return open(t, "scw://"+server.Bucket(t)+"/etcd/main", s3server.Env(server.URL))

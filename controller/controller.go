@@ -65,6 +65,8 @@ type Controller struct {
 	backups  *backups
 	journal  *journal
 	decision atomic.Pointer[Decision]
+	// storeChanged is a command's word that it has changed the control files.
+	storeChanged wait.Signal
 	// work counts the goroutines that Run waits for.
 	work sync.WaitGroup
 
@@ -72,13 +74,14 @@ type Controller struct {
 	memory       plan.Memory
 	retries      map[model.Rule]*retry
 	coordinating bool
+	etcdAnswered bool
 	leader       model.MemberID
 	digest       string
 }
 
 // New registers the peer API's routes. The transport must not be serving yet.
 func New(opts Options) *Controller {
-	c := &Controller{opts: opts, retries: map[model.Rule]*retry{}}
+	c := &Controller{opts: opts, retries: map[model.Rule]*retry{}, storeChanged: wait.NewSignal()}
 	c.peers = &peers{opts: &c.opts, work: &c.work, links: links{}}
 	c.store = newStoreWatch(&c.opts)
 	c.census = &census{opts: &c.opts, ask: wait.NewSignal()}
@@ -92,10 +95,25 @@ func New(opts Options) *Controller {
 // Run returns when the context has ended, and all that it started has too.
 func (c *Controller) Run(ctx context.Context) {
 	c.work.Go(func() { wait.LogPanic(ctx, func() { c.clearFirstStart(ctx) }) })
-	for _, part := range []func(context.Context){c.store.run, c.store.watchCommands, c.census.run, c.journal.publish, c.journal.tidy, c.loop} {
+	for _, part := range []func(context.Context){c.store.run, c.store.watchCommands, c.passOnStoreChanges, c.census.run, c.journal.publish, c.journal.tidy, c.loop} {
 		c.work.Go(func() { wait.KeepRunning(ctx, part) })
 	}
 	c.work.Wait()
+}
+
+// ReadStore has this manager and its peers read the control files now, and not at their next poll.
+func (c *Controller) ReadStore() { c.storeChanged.Send() }
+
+func (c *Controller) passOnStoreChanges(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-c.storeChanged:
+			c.store.now.Send()
+			c.peers.wake(ctx, wakeRequest{Store: true})
+		}
+	}
 }
 
 // Status is the account from the last observation. It answers from memory.

@@ -38,13 +38,13 @@ type eventsReply struct {
 func (c *Controller) tellSight(ctx context.Context, o *plan.Observation) {
 	c.decision.Store(&Decision{*o, o.Self.Current})
 	if c.opts.Listener.Saw(ctx, announce.See(o, c.Status())) {
-		c.peers.wake(ctx)
+		c.peers.wake(ctx, wakeRequest{})
 	}
 }
 
 func (c *Controller) tellStep(ctx context.Context, step plan.Step, err error) {
 	if (err == nil || !etcd.IsNotYet(err)) && c.opts.Listener.Took(ctx, step, err) {
-		c.peers.wake(ctx)
+		c.peers.wake(ctx, wakeRequest{})
 	}
 }
 

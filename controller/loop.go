@@ -59,15 +59,17 @@ func (c *Controller) inform(ctx context.Context, o *plan.Observation, duties pla
 	if duties.RereadStore {
 		c.store.invalidate()
 	}
-	if duties.Coordinates != c.coordinating {
-		c.peers.wake(ctx)
+	// The coordinator may be waiting for our etcd to answer, with its next step.
+	answers := o.Self.Etcd != nil
+	if duties.Coordinates != c.coordinating || answers && !c.etcdAnswered {
+		c.peers.wake(ctx, wakeRequest{})
 	}
-	c.coordinating = duties.Coordinates
+	c.coordinating, c.etcdAnswered = duties.Coordinates, answers
 	c.store.survey(duties.Surveys)
 	c.store.rely(plan.ReliesOnCoordinator(o))
 	if digest := o.Store.Digest(); o.Store.Known && digest != c.digest {
 		if c.digest = digest; duties.Coordinates {
-			c.peers.wake(ctx) // They may rely on us to see a change.
+			c.peers.wake(ctx, wakeRequest{}) // They may rely on us to see a change.
 		}
 	}
 	c.opts.Member.Notice(o.Findings())
@@ -100,7 +102,7 @@ func (c *Controller) act(ctx context.Context, o *plan.Observation, step plan.Ste
 	if err == nil {
 		c.memory.Succeeded(step)
 		delete(c.retries, step.Rule)
-		c.peers.wake(ctx)
+		c.peers.wake(ctx, wakeRequest{})
 		return true
 	}
 	r := c.retries[step.Rule]

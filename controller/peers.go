@@ -215,7 +215,7 @@ func (p *peers) snapshot(ctx context.Context, from model.Name, sum string) (io.R
 }
 
 // wake tells the peers that something has changed. It does not wait for them.
-func (p *peers) wake(ctx context.Context) {
+func (p *peers) wake(ctx context.Context, why wakeRequest) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for to, l := range p.links {
@@ -223,7 +223,7 @@ func (p *peers) wake(ctx context.Context) {
 			p.work.Go(func() {
 				ctx, cancel := context.WithTimeout(ctx, reportLimit)
 				defer cancel()
-				_, _ = callPeer[struct{}](ctx, p, to, routeWake, struct{}{})
+				_, _ = callPeer[struct{}](ctx, p, to, routeWake, why)
 			})
 		}
 	}

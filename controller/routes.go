@@ -23,6 +23,11 @@ type reportRequest struct {
 	Brief bool `json:"brief,omitempty"`
 }
 
+type wakeRequest struct {
+	// Store says that the control files have changed.
+	Store bool `json:"store,omitempty"`
+}
+
 type snapshotRequest struct {
 	SHA256 string `json:"sha256"`
 }
@@ -45,7 +50,10 @@ func (c *Controller) serveRoutes() {
 	peerapi.Handle(t, routeEvents, func(context.Context, struct{}) (eventsReply, error) {
 		return eventsReply{c.opts.Listener.Events()}, nil
 	})
-	peerapi.Handle(t, routeWake, func(context.Context, struct{}) (struct{}, error) {
+	peerapi.Handle(t, routeWake, func(_ context.Context, r wakeRequest) (struct{}, error) {
+		if r.Store {
+			c.store.now.Send()
+		}
 		c.opts.Wake.Send()
 		return struct{}{}, nil
 	})

@@ -22,8 +22,9 @@ import (
 )
 
 const (
-	probeInterval = time.Second
-	rememberDead  = 30 // Probe intervals.
+	// The coordinator calls every peer as often, so quicker probes would only cost wake-ups.
+	probeInterval = 3 * time.Second
+	rememberDead  = 10 // Probe intervals.
 	streamTimeout = 5 * time.Second
 	leaveTimeout  = 250 * time.Millisecond
 )
@@ -79,7 +80,7 @@ func start(ctx context.Context, opts Options, probe time.Duration, dial dialFunc
 	config.ProbeTimeout = probe / 2
 	config.GossipInterval = 5 * probe // Joins and leaves are told directly, and other news rides on the probes.
 	config.GossipToTheDeadTime = rememberDead * probe
-	config.SuspicionMult = 3
+	config.SuspicionMult = 2
 	config.SuspicionMaxTimeoutMult = 3
 	config.AwarenessMaxMultiplier = 4
 	config.EnableCompression = false // It allocates 64 KiB for each tiny packet.

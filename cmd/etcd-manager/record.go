@@ -15,16 +15,19 @@ import (
 
 // record notes in the cluster's events who has made a change, which stands even if that fails.
 func (g *globals) record(ctx context.Context, stderr io.Writer, what string) {
-	if err := operator.Record(ctx, g.store, g.target.Env, what, model.Command{}); err != nil {
-		g.warn(stderr, err.Error())
-	}
+	g.recordChange(ctx, stderr, what, model.Command{})
 }
 
 // recordQueued is record for a request that was just queued.
 func (g *globals) recordQueued(ctx context.Context, stderr io.Writer, c model.Command) {
-	if err := operator.Record(ctx, g.store, g.target.Env, describeRequest(c), c); err != nil {
+	g.recordChange(ctx, stderr, describeRequest(c), c)
+}
+
+func (g *globals) recordChange(ctx context.Context, stderr io.Writer, what string, queued model.Command) {
+	if err := operator.Record(ctx, g.store, g.target.Env, what, queued); err != nil {
 		g.warn(stderr, err.Error())
 	}
+	g.wakeManagers(ctx)
 }
 
 func (g *globals) recordWithdrawn(ctx context.Context, stderr io.Writer, c model.Command) {

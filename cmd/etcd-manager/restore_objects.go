@@ -135,7 +135,7 @@ func (r *restoreObjects) planOnceGone(args []string) (*objectsPlan, error) {
 	ctx, stderr := r.cmd.Context(), r.cmd.ErrOrStderr()
 	var deadline time.Time
 	for {
-		warning, err := r.cluster.CatchUp(ctx, r.timeout)
+		warning, err := r.cluster.CatchUp(ctx, r.timeout, r.g.wakeManagers)
 		if err != nil && r.dryRun && ctx.Err() == nil { // It needs no right to write.
 			warning, err = fmt.Sprintf("the last few seconds of changes may be missing from the plan: %v", err), nil
 		}

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -85,6 +86,16 @@ func (g *globals) loadCluster(cmd *cobra.Command) (*operator.Cluster, error) {
 		cluster.Name, cluster.By = g.target.Cluster.Name, operator.Asker(g.target.Env)
 	}
 	return cluster, err
+}
+
+// wakeManagers tells this node's daemon, if it has one, that the store has changed.
+func (g *globals) wakeManagers(ctx context.Context) {
+	if g.target.SocketDir == "" {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	_, _ = daemon.WakeTopic.Ask(ctx, g.target.SocketDir, g.target.Cluster.Name) // Else their next poll finds it.
 }
 
 // loadToChange is loadCluster for a command that writes to the store.

@@ -190,12 +190,25 @@ func (m *Member) ensureRunning(ctx context.Context) (*etcd.Process, error) {
 		return nil, err
 	}
 	handle, err = m.startEtcd(ctx, state)
-	if err == nil && state.Membership.Joined && !hasLog {
+	if err != nil {
+		return nil, err
+	}
+	m.jobs.Go(func() { wait.LogPanic(m.life, m.tellFirstAnswer) })
+	if state.Membership.Joined && !hasLog {
 		m.jobs.Go(func() {
 			wait.LogPanic(m.life, func() { m.restartSilentLearner(handle, m.dataDir(state.Membership.Token)) })
 		})
 	}
-	return handle, err
+	return handle, nil
+}
+
+// tellFirstAnswer spares a start the wait for the next report, which finds a later answer.
+func (m *Member) tellFirstAnswer() {
+	ctx, cancel := context.WithTimeout(m.life, stableAfter)
+	defer cancel()
+	if m.client.AwaitConnection(ctx) == nil {
+		m.opts.OnChange()
+	}
 }
 
 func (m *Member) startEtcd(ctx context.Context, state model.State) (*etcd.Process, error) {

@@ -10,9 +10,11 @@ import (
 )
 
 const (
-	hintInterval   = 250 * time.Millisecond
-	urgentInterval = time.Second
-	urgentLimit    = 10 * time.Second
+	// A look at a directory costs only a wake-up, but those are most of what an idle daemon costs.
+	hintInterval       = time.Second
+	urgentHintInterval = 250 * time.Millisecond
+	urgentInterval     = time.Second
+	urgentLimit        = 10 * time.Second
 )
 
 // Watch calls changed soon after a command is queued or taken off the queue, or the
@@ -24,7 +26,13 @@ func (f *Files) Watch(ctx context.Context, urgent func() bool, changed func()) {
 		f.pollCommands(ctx, urgent, changed)
 		return
 	}
-	for last := ([2]time.Time{}); wait.Tick(ctx, hintInterval) == nil; {
+	interval := func() time.Duration {
+		if urgent() {
+			return urgentHintInterval
+		}
+		return hintInterval
+	}
+	for last := ([2]time.Time{}); wait.Tick(ctx, interval()) == nil; {
 		if now := [2]time.Time{s.LastChange(commandsDir), s.LastChange(specKey)}; now != last {
 			last = now
 			changed()

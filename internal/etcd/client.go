@@ -85,6 +85,18 @@ func (c *Client) Raw() *clientv3.Client { return c.raw }
 // Close ends the connection.
 func (c *Client) Close() error { return c.raw.Close() }
 
+// AwaitConnection waits until the member takes calls, which etcd does once it has announced itself to a quorum.
+func (c *Client) AwaitConnection(ctx context.Context) error {
+	conn := c.raw.ActiveConnection()
+	for state := conn.GetState(); state != connectivity.Ready; state = conn.GetState() {
+		conn.Connect()
+		if !conn.WaitForStateChange(ctx, state) {
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
 // failed names the call, and turns gRPC's errors into etcd's and the context's.
 func failed(ctx context.Context, doing string, err error) error {
 	if err == nil {

@@ -105,13 +105,21 @@ func (c *bare) start(nodes ...*rig.Node) {
 }
 
 // await waits until the members serve.
-func (c *bare) await(nodes ...*rig.Node) {
+func (c *bare) await(nodes ...*rig.Node) { awaitServing(c.b, c.Cluster, nodes...) }
+
+// awaitServing ends a timing alike for both sides. A learner does not serve.
+func awaitServing(b *testing.B, c *rig.Cluster, nodes ...*rig.Node) {
 	var all []*clientv3.Client
 	for _, n := range nodes {
 		all = append(all, c.Client(n))
 	}
 	defer closeAll(all)
-	untilServing(c.b, time.Now(), all...)
+	untilServing(b, time.Now(), all...)
+}
+
+// runOnNode gives a command where an operator would: on the last node, which seldom coordinates.
+func runOnNode(c *rig.Cluster, args ...string) {
+	c.Run(append(args, "--state-dir="+c.Nodes[len(c.Nodes)-1].StateDir)...)
 }
 
 // terminate ends a process in good order. etcd then dies of the signal, so it has no exit code.

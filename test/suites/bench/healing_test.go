@@ -58,7 +58,7 @@ func replaceBlankDisk(b *testing.B, inUse bool) {
 		n := followers(b, c)[1]
 		ours = append(ours, underWrites(b, c, func() { n.Stop(); n.Wipe() }, func() {
 			n.Start()
-			c.Await(rig.Voters(3))
+			awaitServing(b, c, n)
 		}))
 
 		n = followers(b, e.Cluster)[1]
@@ -94,8 +94,8 @@ func grow(b *testing.B, inUse bool) {
 		admin := e.Client(leader(b, e.Cluster))
 		settle(b)
 		ours = append(ours, underWrites(b, c, func() {}, func() {
-			c.Run("configure-cluster", "--member-count=5")
-			c.Await(rig.Voters(5))
+			runOnNode(c, "configure-cluster", "--member-count=5")
+			awaitServing(b, c, c.Nodes[3:]...)
 		}))
 		hand = append(hand, underWrites(b, e.Cluster, func() {}, func() {
 			for _, n := range spares {
@@ -119,11 +119,11 @@ func BenchmarkRecover(b *testing.B) {
 	for range samples(3) {
 		blankDisks(c, c.Nodes[:2], "recover")
 		ours = append(ours, timed(func() {
-			c.Run("recover", "--yes")
-			c.Await(rig.Voters(3))
+			runOnNode(c, "recover", "--yes")
+			awaitServing(b, c, c.Nodes...)
 		}))
 		expectPods(b, client, podKeys)
-		c.Await(rig.Healthy())
+		c.Await(rig.Voters(3), rig.Healthy())
 	}
 	kill(c)
 	_ = client.Close()

@@ -53,7 +53,7 @@ func restores(b *testing.B, c *rig.Cluster, poll time.Duration, fetch func(key s
 		blankDisks(c, c.Nodes, "restore-backup")
 		need.NoError(b, wait.For(b.Context(), poll*time.Duration(i)/time.Duration(count)))
 		all, began := clients(c), time.Now()
-		c.Run("restore-backup", name)
+		runOnNode(c, "restore-backup", name)
 		ours = append(ours, untilServing(b, began, all...))
 		expectPods(b, all[0], podKeys)
 		c.Await(rig.Voters(3), rig.Healthy())

@@ -71,7 +71,8 @@ func (d *Daemon) Run(ctx context.Context) error {
 		log := n.tail.Tee(log.WithValues("cluster", n.cfg.Name))
 		ctx := klog.NewContext(ctx, log)
 		group.Go(func() error {
-			if err := socket.Serve(ctx, d.cfg.StateDir, n.cfg.Name, d.cfg.Only(n.cfg), n.freshStatus, EventsTopic.Answer(n.account), InsightTopic.Answer(n.insight)); err != nil {
+			topics := []socket.Answerer{EventsTopic.Answer(n.account), InsightTopic.Answer(n.insight), WakeTopic.Answer(n.readStore)}
+			if err := socket.Serve(ctx, d.cfg.StateDir, n.cfg.Name, d.cfg.Only(n.cfg), n.freshStatus, topics...); err != nil {
 				log.Info("Commands will need --backup-store on this node: give the daemon a --state-dir of its own", "err", err)
 			}
 			return nil

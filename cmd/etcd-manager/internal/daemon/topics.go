@@ -13,6 +13,8 @@ import (
 const (
 	EventsTopic  socket.Topic[Account] = "events"
 	InsightTopic socket.Topic[Insight] = "insight"
+	// WakeTopic has the cluster's managers read the store now.
+	WakeTopic socket.Topic[struct{}] = "wake"
 )
 
 // maxAccount keeps an answer within what the socket carries.
@@ -47,4 +49,11 @@ func (n *node) insight(context.Context) Insight {
 		i.Decision = c.LastDecision()
 	}
 	return i
+}
+
+func (n *node) readStore(context.Context) struct{} {
+	if c, _ := n.current(); c != nil {
+		c.ReadStore()
+	}
+	return struct{}{}
 }

@@ -25,6 +25,8 @@ type Target struct {
 	Doubt error
 	// StateDir has the daemon's notes of its mounts. It is empty if those are not this process's.
 	StateDir string
+	// SocketDir has the sockets of the cluster's daemon. It is empty if none runs here.
+	SocketDir string
 	// Env is the environment in which to open the store.
 	Env      model.Env
 	Advice   text.Locator
@@ -137,6 +139,9 @@ func (n *Node) target(s source, nodeLeads bool) (t Target, err error) {
 	t.Cluster, t.OnNode = s.cluster, true
 	if !s.running.Apart {
 		t.StateDir = n.StateDir
+	}
+	if s.running.Clusters != nil {
+		t.SocketDir = n.StateDir
 	}
 	if t.Env, err = n.environment(s, nodeLeads); err != nil {
 		return t, err

@@ -37,7 +37,8 @@ func (c *Cluster) checkKnown(kind model.CommandKind) error {
 
 // CatchUp has the coordinator store every change that was made so far, and leaves no request
 // behind. Where no manager can be asked it returns a warning, since the store is then all there is.
-func (c *Cluster) CatchUp(ctx context.Context, limit time.Duration) (warning string, err error) {
+// It calls queued once the request is in the store.
+func (c *Cluster) CatchUp(ctx context.Context, limit time.Duration, queued func(context.Context)) (warning string, err error) {
 	switch {
 	case c.status == nil:
 		return c.noStatus + ", " + maybeUnstored, nil
@@ -56,6 +57,7 @@ func (c *Cluster) CatchUp(ctx context.Context, limit time.Duration) (warning str
 		defer cancel()
 		err = errors.Join(err, c.Files.Discard(ctx, flush))
 	}()
+	queued(ctx)
 	for began := time.Now(); ; {
 		result, err := c.Files.Result(ctx, flush.ID)
 		switch waited := time.Since(began); {

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"runtime"
-	"runtime/debug"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -58,10 +56,6 @@ func (c *Controller) serve(ctx context.Context, command model.Command) error {
 }
 
 func (c *Controller) putBack(ctx context.Context, command model.Command, duty keeper.Duty) (string, error) {
-	// An idle daemon allocates so little that the runtime would hold the values for minutes.
-	// Pooled buffers go at the second collection.
-	defer debug.FreeOSMemory()
-	defer runtime.GC()
 	// The client outlives a generation. This connection reaches only the process that serves now.
 	feed, err := duty.Feed()
 	if err != nil {

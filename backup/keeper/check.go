@@ -37,7 +37,6 @@ func (k *Keeper) checkIfDue(ctx context.Context) (time.Duration, error) {
 	if left := remaining(checkInterval, cmp.Or(last.Time, oldest)); left > 0 {
 		return left, nil
 	}
-	defer releaseMemory()
 	share := max(last.Share, 0)%backup.Shares + 1
 	found, err := k.repo.Check(ctx, backup.CheckOptions{Share: share})
 	if err != nil {

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"runtime"
-	"runtime/debug"
 	"strings"
 	"syscall"
 	"time"
@@ -113,7 +111,6 @@ func (k *Keeper) snapshot(ctx context.Context, from *session) (name string, err 
 		return "", err
 	}
 	defer k.turn.Release(1)
-	defer releaseMemory()
 	src := backup.Source{Token: from.history, Spec: from.Spec(), Open: from.openSnapshot, Room: k.room()}
 	src.Fingerprint = func(ctx context.Context) *backup.Fingerprint {
 		return from.cheapTrailAt(ctx, 0).Fingerprint(from.secret)
@@ -143,13 +140,6 @@ func (k *Keeper) snapshot(ctx context.Context, from *session) (name string, err 
 	k.wakePrune.Send()
 	klog.FromContext(ctx).Info("Took a backup", "name", s.Name, "revision", s.Revision, "bytes", s.Size)
 	return s.Name, nil
-}
-
-// releaseMemory gives a snapshot's buffers back. An idle daemon allocates so little
-// that the runtime would hold them for minutes. Pooled ones go at the second collection.
-func releaseMemory() {
-	runtime.GC()
-	debug.FreeOSMemory()
 }
 
 func (s *session) openSnapshot(ctx context.Context, taken *catalog.Snapshot) (io.ReadCloser, error) {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime/debug"
 	"slices"
 	"time"
 
@@ -57,7 +56,6 @@ func (f *follower) keepComparing(ctx context.Context) {
 		unfinished = true
 		if err = f.compare(ctx, t); err == nil {
 			unfinished = false
-			debug.FreeOSMemory() // An idle daemon would hold the listings and buffers for minutes.
 		}
 		return true, err
 	})

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"etcd-manager/internal/model"
 	"etcd-manager/internal/store"
@@ -36,6 +37,21 @@ func TestWatchTellsOfCommandsAndTheSpecAlone(t *testing.T) {
 		expect(1, err)
 		expect(2, f.SetSpec(ctx, model.Spec{MemberCount: 3}))
 	})
+}
+
+func TestWatchLooksAtADirectoryMoreOftenWhileUrgent(t *testing.T) {
+	for urgent, want := range map[bool]time.Duration{false: hintInterval, true: urgentHintInterval} {
+		synctest.Test(t, func(t *testing.T) {
+			s, err := stores.Open(t.TempDir(), nil)
+			need.NoError(t, err)
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			f, began := New(s), time.Now()
+			need.NoError(t, f.SetSpec(ctx, model.Spec{MemberCount: 3}))
+			f.Watch(ctx, func() bool { return urgent }, cancel)
+			same(t, time.Since(began), want)
+		})
+	}
 }
 
 func TestWatchPaysForLooksOnlyWhileUrgent(t *testing.T) {

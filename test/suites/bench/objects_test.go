@@ -50,7 +50,7 @@ func undeletions(b *testing.B, c *rig.Cluster, name string) {
 		need.NoError(b, err)
 
 		began := time.Now()
-		c.Run("restore-objects", "--namespace", namespace, "--wait")
+		runOnNode(c, "restore-objects", "--namespace", namespace, "--wait")
 		ours = append(ours, time.Since(began).Seconds())
 		if back := len(rig.Read(b, client, content)) + len(rig.Read(b, client, key)); back != objects {
 			b.Fatalf("%d objects are back", back)

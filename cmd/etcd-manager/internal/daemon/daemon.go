@@ -67,6 +67,10 @@ func (d *Daemon) Run(ctx context.Context) error {
 		wait.KeepRunning(ctx, func(ctx context.Context) { notifySystemd(ctx, d.nodes) })
 		return nil
 	})
+	group.Go(func() error {
+		wait.KeepRunning(ctx, returnMemory)
+		return nil
+	})
 	for _, n := range d.nodes {
 		log := n.tail.Tee(log.WithValues("cluster", n.cfg.Name))
 		ctx := klog.NewContext(ctx, log)

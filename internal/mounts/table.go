@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"etcd-manager/internal/fsutil"
 )
 
 // mount is a filesystem at a path.
@@ -70,29 +72,16 @@ type route struct {
 	dangling string
 }
 
-func follow(path string) route {
-	const maxLinks = 40
-	r := route{end: "/"}
-	rest, links := strings.Split(path, "/"), 0
-	for len(rest) > 0 {
-		next := filepath.Join(r.end, rest[0])
-		rest = rest[1:]
-		if target, err := os.Readlink(next); err == nil && links < maxLinks {
-			if _, err := os.Stat(next); errors.Is(err, fs.ErrNotExist) {
-				r.dangling = next
+func follow(path string) (r route) {
+	r.end = fsutil.Trace("/", path, func(place string, isLink bool) {
+		if isLink {
+			if _, err := os.Stat(place); errors.Is(err, fs.ErrNotExist) {
+				r.dangling = place
 			}
-			links++
-			if filepath.IsAbs(target) {
-				r.end = "/"
-			}
-			rest = append(strings.Split(target, "/"), rest...)
-			continue
+		} else if place != "/" && !slices.Contains(r.places, place) {
+			r.places = append(r.places, place)
 		}
-		r.end = next
-		if next != "/" && !slices.Contains(r.places, next) {
-			r.places = append(r.places, next)
-		}
-	}
+	})
 	return r
 }
 

@@ -44,56 +44,59 @@ func (b *bucket) list(ctx context.Context, prefix string) ([]store.Object, error
 }
 
 func (b *bucket) listByToken(ctx context.Context, prefix string) ([]store.Object, error) {
-	all := store.Pages[store.Object]{Max: b.maxListed}
-	in, seen := s3.ListObjectsV2Input{Bucket: &b.name, Prefix: b.object(prefix)}, map[string]bool{"": true}
-	for {
-		page, err := call(ctx, b, (*s3.Client).ListObjectsV2, &in)
+	return b.listPages(func(token *string) (listPage, error) {
+		p, err := call(ctx, b, (*s3.Client).ListObjectsV2, &s3.ListObjectsV2Input{Bucket: &b.name, Prefix: b.object(prefix), ContinuationToken: token})
+		if err != nil {
+			return listPage{}, err
+		}
+		return listPage{p.Name, p.IsTruncated, p.Contents, aws.ToString(p.NextContinuationToken)}, nil
+	})
+}
+
+func (b *bucket) listByMarker(ctx context.Context, prefix string) ([]store.Object, error) {
+	return b.listPages(func(marker *string) (listPage, error) {
+		p, err := call(ctx, b, (*s3.Client).ListObjects, &s3.ListObjectsInput{Bucket: &b.name, Prefix: b.object(prefix), Marker: marker})
+		if err != nil {
+			return listPage{}, err
+		}
+		next := aws.ToString(p.NextMarker)
+		if n := len(p.Contents); n > 0 && aws.ToBool(p.IsTruncated) {
+			next = cmp.Or(next, aws.ToString(p.Contents[n-1].Key))
+		}
+		return listPage{p.Name, p.IsTruncated, p.Contents, next}, nil
+	})
+}
+
+// listPage is an answer to either version of the call.
+type listPage struct {
+	bucket    *string
+	truncated *bool
+	objects   []types.Object
+	next      string
+}
+
+// listPages reads each page from where the last one pointed, which is nil for the first.
+func (b *bucket) listPages(read func(from *string) (listPage, error)) ([]store.Object, error) {
+	all, seen := store.Pages[store.Object]{Max: b.maxListed}, map[string]bool{"": true}
+	for from := (*string)(nil); ; {
+		page, err := read(from)
 		if err != nil {
 			return nil, err
 		}
 		// The SDK reads any web page as a listing with nothing in it.
-		if page.Name == nil && page.IsTruncated == nil {
+		if page.bucket == nil && page.truncated == nil {
 			return nil, errNoListing
 		}
-		if err := all.Add(b.objects(page.Contents)); err != nil {
+		if err := all.Add(b.objects(page.objects)); err != nil {
 			return nil, err
 		}
-		next := aws.ToString(page.NextContinuationToken)
-		if !goesOn(page.IsTruncated, next) {
+		if !goesOn(page.truncated, page.next) {
 			return all.All(), nil
 		}
-		if seen[next] {
+		if seen[page.next] {
 			return nil, errCutShort
 		}
-		in.ContinuationToken, seen[next] = &next, true
-	}
-}
-
-func (b *bucket) listByMarker(ctx context.Context, prefix string) ([]store.Object, error) {
-	all := store.Pages[store.Object]{Max: b.maxListed}
-	in, seen := s3.ListObjectsInput{Bucket: &b.name, Prefix: b.object(prefix)}, map[string]bool{"": true}
-	for {
-		page, err := call(ctx, b, (*s3.Client).ListObjects, &in)
-		if err != nil {
-			return nil, err
-		}
-		if page.Name == nil && page.IsTruncated == nil {
-			return nil, errNoListing
-		}
-		if err := all.Add(b.objects(page.Contents)); err != nil {
-			return nil, err
-		}
-		next := aws.ToString(page.NextMarker)
-		if !goesOn(page.IsTruncated, next) {
-			return all.All(), nil
-		}
-		if n := len(page.Contents); n > 0 {
-			next = cmp.Or(next, aws.ToString(page.Contents[n-1].Key))
-		}
-		if seen[next] {
-			return nil, errCutShort
-		}
-		in.Marker, seen[next] = &next, true
+		from, seen[page.next] = &page.next, true
 	}
 }
 

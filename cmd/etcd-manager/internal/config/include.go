@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"etcd-manager/backup/included"
+	"etcd-manager/internal/fsutil"
 )
 
 func parseInclude(s string) (string, error) {
@@ -38,7 +39,7 @@ func (d Daemon) Included(c Cluster) included.Paths {
 }
 
 func onHost(paths []string, root string) included.Paths {
-	p := included.Paths{Locate: func(path string) string { return filepath.Join(root, followLinks(root, path)) }}
+	p := included.Paths{Locate: func(path string) string { return filepath.Join(root, fsutil.FollowLinks(root, path)) }}
 	for _, path := range paths {
 		if strings.HasPrefix(path, root+"/") {
 			path = strings.TrimPrefix(path, root)

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"etcd-manager/internal/fsutil"
 	"etcd-manager/volumes/providers"
 )
 
@@ -59,10 +60,10 @@ func (c *Cluster) place(d Daemon) error {
 		mounts = mountPoints(string(table))
 	}
 	lasting := func(path, sign, folder string) string {
-		if !d.Containerized || path == "" || isMounted(followLinks("/", path), mounts) {
+		if !d.Containerized || path == "" || isMounted(fsutil.FollowLinks("/", path), mounts) {
 			return filepath.Join(path, folder)
 		}
-		to := filepath.Join(HostRoot, followLinks(HostRoot, path), folder)
+		to := filepath.Join(HostRoot, fsutil.FollowLinks(HostRoot, path), folder)
 		c.Moves = append(c.Moves, Move{path, to, sign})
 		return to
 	}
@@ -104,32 +105,11 @@ func isMounted(path string, mounts []string) bool {
 	return within(path, HostRoot) || slices.ContainsFunc(mounts, func(mount string) bool { return overlap(path, mount) })
 }
 
-// followLinks resolves a path as if root were "/". The kernel would follow a link of
-// the host's, such as /var/backups -> /srv/backups, back into the container.
-func followLinks(root, path string) string {
-	const maxLinks = 40
-	done, rest := "/", strings.Split(path, "/")
-	for links := 0; len(rest) > 0; {
-		next := filepath.Join(done, rest[0])
-		rest = rest[1:]
-		target, err := os.Readlink(filepath.Join(root, next))
-		if err != nil || links == maxLinks { // Whoever opens the path reports what is wrong with it.
-			done = next
-			continue
-		}
-		if filepath.IsAbs(target) {
-			done = "/"
-		}
-		rest, links = append(strings.Split(target, "/"), rest...), links+1
-	}
-	return done
-}
-
 // Reach is where a command finds a path of the daemon's. It may run on the host, or in
 // a container that has the host's files under HostRoot.
 func Reach(path string) string {
 	onHost := filepath.Join("/", strings.TrimPrefix(path, HostRoot))
-	switch inContainer := filepath.Join(HostRoot, followLinks(HostRoot, path)); {
+	switch inContainer := filepath.Join(HostRoot, fsutil.FollowLinks(HostRoot, path)); {
 	case !filepath.IsAbs(path), exists(path) && !exists(filepath.Join(path, MovedNote)):
 		return path
 	case within(path, HostRoot) && (!exists(HostRoot) || exists(onHost)):

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -111,7 +112,8 @@ func (d *Disk) openLoop() (*os.File, error) {
 // sever shrinks a device to nothing, also under a mount. As when a cable is pulled,
 // files' unsynced data never reaches the disk.
 func sever(loop *os.File) error {
-	info := unix.LoopInfo64{Offset: 1 << 50, Flags: unix.LO_FLAGS_AUTOCLEAR}
+	// A write that is under way goes to the new offset, so that is one which no file can reach.
+	info := unix.LoopInfo64{Offset: math.MaxInt64, Flags: unix.LO_FLAGS_AUTOCLEAR}
 	if err := unix.IoctlLoopSetStatus64(int(loop.Fd()), &info); err != nil {
 		return fmt.Errorf("severing %s: %w", loop.Name(), err)
 	}

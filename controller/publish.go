@@ -108,7 +108,7 @@ func (p *progress) store(ctx context.Context, files *controlfile.Files, step pla
 	if p.result.Message == step.Reason && p.result.Percent == step.Percent || now.Sub(p.result.Updated) < time.Duration(p.writes-briskProgress)*time.Second {
 		return nil
 	}
-	p.result = model.CommandResult{State: model.CommandRunning, Message: step.Reason, Percent: step.Percent, Target: c.Result.Target, Updated: now}
+	p.result = model.CommandResult{State: model.CommandRunning, Message: step.Reason, Percent: step.Percent, Target: c.Result.Target, Revision: c.Result.Revision, Updated: now}
 	p.writes++
 	return files.SetResult(ctx, *c, p.result)
 }

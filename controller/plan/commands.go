@@ -39,6 +39,9 @@ func (p *planner) admit(c *model.Command) *Step {
 		m, _ := p.cluster.Named(c.Members[0])
 		result.Target = m.ID
 	}
+	if c.Kind == model.CommandCompact {
+		result.Revision = p.Self.Etcd.Revision
+	}
 	return serving(c, step(ReportResult{result}, ruleOf(c.Kind), "beginning %s", c.Kind))
 }
 

@@ -119,7 +119,7 @@ func (p *planner) hurriesLog() bool {
 
 // loggedFor reports whether the store has every change from before a command began.
 func (p *planner) loggedFor(c *model.Command) bool {
-	return p.droppable() == p.Self.Etcd.Revision || p.droppable() > 0 && p.Self.Backups.LogPendingSince.After(c.Result.Updated)
+	return p.droppable() > 0 && p.droppable() >= min(c.Result.Revision, p.Self.Etcd.Revision)
 }
 
 // compactOnRequest serves the compact command.

@@ -98,6 +98,8 @@ type CommandResult struct {
 	// Target pins replace-member to the member that it found, so that the
 	// replacement is not replaced in turn.
 	Target MemberID `json:"target,omitzero"`
+	// Revision pins compact to the last write before it began.
+	Revision int64 `json:"revision,omitzero"`
 	// Cause is set if a recovery failed on the data that it found, and Tried then
 	// names the members that had any.
 	Cause Cause  `json:"cause,omitempty"`

@@ -45,7 +45,8 @@ func (s State) Notice(o Findings) (next State, urgent bool) {
 	if e := o.Self.Etcd; e != nil && s.IsMember() && o.Self.State.Disk == s.Disk && o.Self.State.Known.Token() == s.Known.Token() {
 		s.Revision = max(s.Revision, e.Revision)
 		if e.Quorum {
-			s.Roster = s.Roster.Newest(Roster{Token: s.Membership.Token, Index: e.Applied, Voters: e.VoterNames()}, s.Known.Token())
+			live := Roster{Token: s.Membership.Token, Index: e.Applied, Voters: e.VoterNames()}
+			s.Roster = s.Roster.Newest(live.after(o.Self.State.Roster), s.Known.Token())
 		}
 		if e.Quorum && s.Membership.ID == 0 {
 			membership := *s.Membership

@@ -25,3 +25,12 @@ func (r Roster) Newest(o Roster, token Token) Roster {
 	}
 	return r
 }
+
+// after ranks a quorum's list above one that was known before the quorum was asked. Their
+// indexes would not, once every voter's disk has gone back in time and a spare's has not.
+func (r Roster) after(earlier Roster) Roster {
+	if earlier.Token == r.Token && !slices.Equal(earlier.Voters, r.Voters) {
+		r.Index = max(r.Index, earlier.Index+1)
+	}
+	return r
+}

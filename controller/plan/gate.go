@@ -99,9 +99,7 @@ func gateLeader(o *Observation, s Step) error {
 			return errors.New("the store does not have that history yet")
 		}
 	case Promote:
-		if err = healthy(c, a.Member); err == nil {
-			err = gateVoters(c, len(c.Voters)+1, c.Unready(0))
-		}
+		err = gatePromote(c, a)
 	case Remove:
 		err = gateRemove(o, c, a)
 	}
@@ -145,6 +143,21 @@ func healthy(c *Cluster, id model.MemberID) error {
 		return fmt.Errorf("%s is not healthy", m.Called())
 	}
 	return err
+}
+
+// gatePromote wants more than an answer from a learner on which the new quorum would rest. One that
+// is cut off goes on naming its last leader, but misses the entries since. The leader's report is the older.
+func gatePromote(c *Cluster, a Promote) error {
+	if err := healthy(c, a.Member); err != nil {
+		return err
+	}
+	m, _ := c.WithID(a.Member)
+	learner, leader, unready := m.Report.Etcd, c.Witness.Etcd, c.Unready(0)
+	needed := len(c.Voters)-len(unready) < model.Quorum(len(c.Voters)+1)
+	if learner.Leader != leader.Leader || needed && learner.Committed < leader.Committed {
+		return fmt.Errorf("%s may be cut off from the leader", m.Called())
+	}
+	return gateVoters(c, len(c.Voters)+1, unready)
 }
 
 func gateRemove(o *Observation, c *Cluster, a Remove) error {

@@ -102,3 +102,36 @@ func TestTheGateRefusesAKindThatItDoesNotKnow(t *testing.T) {
 		}
 	}
 }
+
+func TestALearnerThatMayBeCutOffIsNotCountedOn(t *testing.T) {
+	const leader, learner = model.MemberID(1), model.MemberID(9)
+	for _, c := range []struct {
+		name         string
+		voters, down int
+		follows      model.MemberID
+		lag          uint64
+		refused      bool
+	}{
+		{"a lag beside a whole cluster", 3, 0, leader, 5, false},
+		{"no leader", 3, 0, 0, 0, true},
+		{"a lag while a voter is down", 3, 1, leader, 1, true},
+		{"no lag while a voter is down", 3, 1, leader, 0, false},
+		{"a lag of the second voter", 1, 0, leader, 1, true},
+		{"no lag of the second voter", 1, 0, leader, 0, false},
+	} {
+		cluster := &Cluster{Witness: &model.Report{Etcd: &model.EtcdStatus{Leader: leader, Committed: 100}}}
+		for i := range c.voters {
+			listed := model.EtcdMember{ID: leader + model.MemberID(i), Name: model.Name(rune('a' + i))}
+			cluster.Witness.Etcd.Members = append(cluster.Witness.Etcd.Members, listed)
+			cluster.Voters = append(cluster.Voters, Member{EtcdMember: listed, Report: cluster.Witness, Healthy: i < c.voters-c.down})
+		}
+		cluster.Witness.State.Roster.Voters = cluster.Witness.Etcd.VoterNames()
+		cluster.Learners = []Member{{
+			EtcdMember: model.EtcdMember{ID: learner, Name: "new", Learner: true}, Healthy: true,
+			Report: &model.Report{Etcd: &model.EtcdStatus{Leader: c.follows, Committed: 100 - c.lag}},
+		}}
+		if err := gatePromote(cluster, Promote{Member: learner}); (err != nil) != c.refused {
+			t.Errorf("%s: the gate says %v", c.name, err)
+		}
+	}
+}

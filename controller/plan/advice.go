@@ -36,8 +36,12 @@ func (p *planner) mend(l losses) string {
 // tried all the data that there is now.
 func (p *planner) failedRecovery(l losses) *model.CommandResult {
 	c := p.Store.Recovery
-	if c == nil || c.Generation != p.Token() || c.Result.Cause == "" ||
-		slices.ContainsFunc(l.holders, func(n model.Name) bool { return !slices.Contains(c.Result.Tried, n) }) {
+	if c == nil || c.Result.Cause == "" {
+		return nil
+	}
+	// A request names no generation while the store records none.
+	unrecorded := c.Generation == "" && p.Store.Latest == nil
+	if c.Generation != p.Token() && !unrecorded || slices.ContainsFunc(l.holders, func(n model.Name) bool { return !slices.Contains(c.Result.Tried, n) }) {
 		return nil
 	}
 	return c.Result

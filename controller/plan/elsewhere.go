@@ -1,7 +1,9 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
+	"time"
 
 	"etcd-manager/internal/model"
 )
@@ -18,12 +20,31 @@ func quorumElsewhere(p *planner) *Step {
 		return nil
 	case !p.Store.Surveyed:
 		return waitStep(model.RuleQuorum, "no quorum yet: reading the store")
+	case report.Time.IsZero():
+		return p.awaitFirstReport()
 	case !report.Serving || report.Generation != p.Token():
 		return nil
 	}
+	// The report may be from just before the last change of voters.
+	return cmp.Or(p.watchFor(report.Roster.Voters), p.watchFor(p.Roster().Voters))
+}
+
+// awaitFirstReport gives a quorum that this member was part of the time to report to a store that has lost its status.
+func (p *planner) awaitFirstReport() *Step {
+	voters, patience := p.Roster().Voters, model.CurrentProtocol.QuorumSilence()
+	unseen := slices.DeleteFunc(slices.Clone(voters), func(name model.Name) bool { return p.Report(name) != nil || slices.Contains(p.Census.Deleted, name) })
+	if !p.Self.Process.Answered || len(unseen) < model.Quorum(len(voters)) || p.Leaderless >= patience {
+		return nil
+	}
+	return watchStore(unseen, patience)
+}
+
+// watchFor waits while enough of the voters are out of sight to be the quorum of the stored report.
+func (p *planner) watchFor(voters []model.Name) *Step {
+	report := p.Store.Report
 	patience := report.Protocol.QuorumSilence()
 	var unseen []model.Name
-	for _, name := range report.Roster.Voters {
+	for _, name := range voters {
 		switch r := p.Report(name); {
 		case r == nil && !slices.Contains(p.Census.Deleted, name):
 			unseen = append(unseen, name)
@@ -33,16 +54,20 @@ func quorumElsewhere(p *planner) *Step {
 		}
 	}
 	// A quorum misses nobody, and so reports seldom, if only new members are here.
-	if report.Renewed || len(unseen) == len(report.Roster.Voters) {
+	if report.Renewed || len(unseen) == len(voters) {
 		patience = model.RenewalLimit
 	}
 	switch {
-	case len(unseen) < model.Quorum(len(report.Roster.Voters)) || report.Unchanged >= patience:
+	case len(unseen) < model.Quorum(len(voters)) || report.Unchanged >= patience:
 		return nil
 	case p.quorumReports():
 		return waitStep(model.RuleQuorum, "a quorum of %s still reports to the store, but %s cannot reach it: mend the network, and run `etcd-manager doctor`; if that is another cluster, correct --backup-store",
 			model.JoinNames(unseen), p.Self.Name)
 	}
+	return watchStore(unseen, patience)
+}
+
+func watchStore(unseen []model.Name, patience time.Duration) *Step {
 	return waitStep(model.RuleQuorum, "no quorum here, with no answer from %s: watching the store for up to %s, to see whether they still serve", model.JoinNames(unseen), patience)
 }
 

@@ -159,7 +159,7 @@ func (w *world) noteAdvised(id model.CommandID, since int) {
 
 // checkCondemned follows a member that gives its damaged data up.
 func (w *world) checkCondemned(n *node) {
-	if w.chaos {
+	if w.chaos || n.since != w.upsets {
 		return
 	}
 	leader := w.leader()

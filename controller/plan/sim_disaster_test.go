@@ -122,7 +122,8 @@ func (w *world) damageSome() {
 // intrude starts a blank cluster of another name on this one's store, and has its
 // operator do whatever it says.
 func (w *world) intrude() {
-	if w.rng.IntN(2) == 0 {
+	// In a store of the release, only the report names the cluster.
+	if w.rng.IntN(2) == 0 && w.store.report.Serving {
 		w.do("store of-the-release")
 	}
 	other := newWorld(w.rng.Uint64())

@@ -18,12 +18,13 @@ func (n *node) quota() int64 {
 	return cmp.Or(n.state.Quota, simQuota)
 }
 
-// fill is one write, or under the alarm one deletion.
+// fill is one write, or under the alarm one deletion. Neither is made without a leader.
 func (w *world) fill(inUse, live int64) {
-	g := w.newest
-	if leader := w.leader(); leader != nil {
-		w.commit(leader, func(e *entry) { e.revision++ })
+	g, leader := w.newest, w.leader()
+	if leader == nil {
+		return
 	}
+	w.commit(leader, func(e *entry) { e.revision++ })
 	g.inUse, g.live, g.filled = max(g.inUse, inUse), live, g.committed.revision
 }
 

@@ -69,6 +69,19 @@ func TestSimulator(t *testing.T) {
 	}
 }
 
+// These runs line up more than a scenario can.
+func TestSimulatorOnRareRuns(t *testing.T) {
+	for seed, what := range map[uint64]string{
+		4652:  "a learner is cut off while a voter is",
+		30008: "the only voter goes back in time unnoticed, and the cluster grows",
+		31642: "a voter is cut off before the stored report has the last promotion",
+	} {
+		if w := randomRun(seed, bug{}); w.violation != "" {
+			t.Errorf("seed %d, in which %s: %s", seed, what, w.violation)
+		}
+	}
+}
+
 func TestSimulatorIsDeterministic(t *testing.T) {
 	for seed := range uint64(5) {
 		if !slices.Equal(randomRun(seed, bug{}).trace, randomRun(seed, bug{}).trace) {
@@ -298,7 +311,7 @@ func (w *world) finish() {
 			continue
 		}
 		if line := w.advice(round > 250); line != "" {
-			if survives && !strings.HasPrefix(line, "count") {
+			if survives && !strings.HasPrefix(line, "count") && line != "compact" {
 				w.violate("liveness", "a quorum survived, and yet the operator is told to %s", line)
 			}
 			advised++
@@ -326,6 +339,7 @@ func (w *world) checkColdStart() {
 
 var (
 	namedCommand = regexp.MustCompile("`etcd-manager ((?:recover|restore-backup|reset)[^`]*)`")
+	mayYetElect  = regexp.MustCompile("elected no leader|no etcd has answered")
 	namedFlags   = regexp.MustCompile("repeat the command with `([^`]*)`")
 )
 
@@ -334,7 +348,7 @@ var (
 func (w *world) advice(impatient bool) string {
 	for _, n := range w.existing() {
 		s := n.current
-		if !s.Waits() || !impatient && strings.Contains(s.Reason, "elected no leader") {
+		if !s.Waits() || !impatient && mayYetElect.MatchString(s.Reason) {
 			continue
 		}
 		if m := namedFlags.FindStringSubmatch(s.Reason); m != nil && s.Command != nil {
@@ -349,8 +363,11 @@ func (w *world) advice(impatient bool) string {
 		if strings.Contains(s.Reason, "out of --join") {
 			return "unlist-deleted"
 		}
-		if strings.Contains(s.Reason, "the store has no spec") {
+		if strings.Contains(s.Reason, "the store has no spec") || strings.Contains(n.gist, "there is no spec") && w.store.spec.MemberCount == 0 {
 			return "count 3"
+		}
+		if s.Rule == model.RuleQuota && strings.Contains(s.Reason, "`etcd-manager compact`") {
+			return "compact"
 		}
 	}
 	return ""

@@ -14,8 +14,8 @@ import (
 // connected for 5 s. In a younger cluster, that wait would hide everything else.
 func settle(b *testing.B) { need.NoError(b, wait.For(b.Context(), 5500*time.Millisecond)) }
 
-// underWrites times a change of membership, checks that it lost no write, and ends the cluster.
-func underWrites(b *testing.B, c *rig.Cluster, prepare, change func()) float64 {
+// underWrites times a change of membership, checks that it lost no write and met the conditions, and ends the cluster.
+func underWrites(b *testing.B, c *rig.Cluster, prepare, change func(), conditions ...rig.Condition) float64 {
 	defer kill(c)
 	client := c.Client(c.Nodes[:2]...)
 	defer client.Close()
@@ -23,6 +23,9 @@ func underWrites(b *testing.B, c *rig.Cluster, prepare, change func()) float64 {
 	prepare()
 	took := timed(change)
 	w.Verify()
+	if len(conditions) > 0 { // Bare etcd has no status.
+		c.Await(conditions...)
+	}
 	return took
 }
 
@@ -59,7 +62,7 @@ func replaceBlankDisk(b *testing.B, inUse bool) {
 		ours = append(ours, underWrites(b, c, func() { n.Stop(); n.Wipe() }, func() {
 			n.Start()
 			awaitServing(b, c, n)
-		}))
+		}, rig.Voters(3)))
 
 		n = followers(b, e.Cluster)[1]
 		admin := e.Client(leader(b, e.Cluster))
@@ -96,7 +99,7 @@ func grow(b *testing.B, inUse bool) {
 		ours = append(ours, underWrites(b, c, func() {}, func() {
 			runOnNode(c, "configure-cluster", "--member-count=5")
 			awaitServing(b, c, c.Nodes[3:]...)
-		}))
+		}, rig.Voters(5)))
 		hand = append(hand, underWrites(b, e.Cluster, func() {}, func() {
 			for _, n := range spares {
 				e.Nodes = append(e.Nodes, n)

@@ -133,7 +133,13 @@ func TestTheCoordinatorDiesAtEachPoint(t *testing.T) {
 		}
 		return err
 	})
-	rig.Try(t, "a write", func(ctx context.Context) error { revive(); _, err := client.Put(ctx, "/k/end", ""); return err })
+	// There are points after the request has left the queue, and nobody would revive who dies at them.
+	for _, n := range c.Nodes {
+		n.Kill()
+		n.Env = nil
+		n.Start()
+	}
+	rig.Put(t, client, "/k/end", "")
 	<-ended
 	for key, n := range puts {
 		if n != 1 {

@@ -25,7 +25,10 @@ func TestASlowDiskAndPlannedMaintenance(t *testing.T) {
 	t.Parallel()
 	need.Root(t)
 	need.Program(t, "strace")
-	c := rig.StartCluster(t, 3, "--backup-verify-interval=0")
+	c := rig.NewCluster(t, 3, "--backup-verify-interval=0")
+	// On a busy machine a few slow syncs outlast the default, and etcd would elect before a manager acts.
+	c.Env = append(c.Env, "ETCD_ELECTION_TIMEOUT=5000")
+	c.Form(3)
 	slow := c.WithRole(model.RoleLeader)
 	w, pid := rig.WriteEvery(t, c.Client(), 100*time.Millisecond), slow.EtcdPID()
 

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -150,11 +151,13 @@ func TestANameFollowsTheDirectory(t *testing.T) {
 	}
 }
 
-// FuzzState checks that whatever member.json holds, real data beside it is never
-// reported as a blank disk.
+// FuzzState checks that whatever member.json holds, real data beside it stays, and is not reported
+// as a blank disk. Only a sound record of another generation disowns it, and that forbids founding too.
 func FuzzState(f *testing.F) {
 	f.Add([]byte(`{"format":1,"cluster":"etcd","disk":"d","beat":3,"known":{"generation":{"token":"` + token + `"}},"seat":{"token":"` + token + `","version":"3.7.5"}}`))
 	f.Add([]byte(`{"format":1,"cluster":"etcd","disk":"d","vote":{"terms":{"hold":true}},"seat":{"token":"../x"}}`))
+	f.Add([]byte(`{"format":1,"cluster":"etcd","disk":"d","known":{"generation":{"token":"` + token + `"}}}`))
+	f.Add([]byte(`{"format":1,"cluster":"etcd","disk":"d","known":{"generation":{"token":"another"}}}`))
 	f.Add([]byte(`{"format":2}`))
 	f.Add([]byte("\x00\x00"))
 	f.Fuzz(func(t *testing.T, content []byte) {
@@ -162,9 +165,14 @@ func FuzzState(f *testing.F) {
 		plantData(t, dir.data(token))
 		need.NoError(t, fsutil.WriteFile(dir.state(), content, 0o600))
 		if m, err := open(t, string(dir), "etcd"); err == nil {
-			if r := m.Describe(t.Context()); r.Blank() {
+			r := m.Describe(t.Context())
+			disowned := r.State.Known.Token() != "" && !slices.Contains(r.State.Known.Generation.Lineage(), token)
+			if r.Blank() && !disowned {
 				t.Fatalf("the report is %+v", r)
 			}
+		}
+		if has, err := holdsData(dir.path("data", token, "member")); !has {
+			t.Fatalf("the data is gone: %v", err)
 		}
 	})
 }

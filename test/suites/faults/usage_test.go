@@ -30,10 +30,11 @@ type lifetime struct {
 }
 
 // minSamples is the shortest life that can be judged.
-const minSamples = 4
+const minSamples = 5
 
 // floors are the least that was held in the first and in the last quarter of the
-// life. Work in progress raises a sample, but only a leak raises them all.
+// life. Work in progress raises a sample, but only a leak raises them all. The first sample
+// is no baseline: a daemon that has only just started may not have made its connections yet.
 func (l *lifetime) floors() (early, late usage) {
 	floor := func(samples []usage) usage {
 		least := samples[0]
@@ -43,7 +44,7 @@ func (l *lifetime) floors() (early, late usage) {
 		return least
 	}
 	quarter := max(2, len(l.samples)/4)
-	return floor(l.samples[:quarter]), floor(l.samples[len(l.samples)-quarter:])
+	return floor(l.samples[1:1+quarter]), floor(l.samples[len(l.samples)-quarter:])
 }
 
 // leaks allows for a spare that has become the coordinator of both clusters, and
@@ -125,5 +126,16 @@ func TestLeaksAreToldFromBursts(t *testing.T) {
 		if !leaking.leaks() || bursting.leaks() {
 			t.Errorf("resource %d is misjudged", resource)
 		}
+	}
+}
+
+func TestAColdStartIsNoLeak(t *testing.T) {
+	t.Parallel()
+	var l lifetime
+	for _, goroutines := range []int64{144, 177, 194, 175, 174, 166, 162, 185, 186, 187} {
+		l.samples = append(l.samples, usage{goroutines})
+	}
+	if early, late := l.floors(); early[0] != 177 || late[0] != 186 || l.leaks() {
+		t.Errorf("it went from %s to %s", early, late)
 	}
 }

@@ -7,10 +7,13 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"etcd-manager/internal/model"
+	"etcd-manager/test/machines"
 	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 )
@@ -24,17 +27,18 @@ func (u usage) String() string {
 
 // lifetime is one daemon's usage after each round that it lived through.
 type lifetime struct {
-	name        string
-	samples     []usage
+	name    string
+	samples []usage
+	// led counts, for each sample, the clusters that the daemon coordinated.
+	led         []int64
 	first, last time.Time
 }
 
 // minSamples is the shortest life that can be judged.
-const minSamples = 5
+const minSamples = 4
 
 // floors are the least that was held in the first and in the last quarter of the
-// life. Work in progress raises a sample, but only a leak raises them all. The first sample
-// is no baseline: a daemon that has only just started may not have made its connections yet.
+// life. Work in progress raises a sample, but only a leak raises them all.
 func (l *lifetime) floors() (early, late usage) {
 	floor := func(samples []usage) usage {
 		least := samples[0]
@@ -43,15 +47,37 @@ func (l *lifetime) floors() (early, late usage) {
 		}
 		return least
 	}
-	quarter := max(2, len(l.samples)/4)
-	return floor(l.samples[1:1+quarter]), floor(l.samples[len(l.samples)-quarter:])
+	first, last := quarters(l.samples)
+	return floor(first), floor(last)
 }
 
-// leaks allows for a spare that has become the coordinator of both clusters, and
-// for a heap that has warmed up.
+func quarters[T any](life []T) (first, last []T) {
+	quarter := max(2, len(life)/4)
+	return life[:quarter], life[len(life)-quarter:]
+}
+
+// coordinatorGoroutines is about what a daemon runs for a cluster's backups, log and copy while it coordinates.
+const coordinatorGoroutines = 20
+
+// leaks allows for a spare that has become a voter, for a heap that has warmed up,
+// and for each cluster that the daemon has come to coordinate.
 func (l *lifetime) leaks() bool {
 	early, late := l.floors()
-	return late[0] > early[0]+40 || late[1] > early[1]+20 || late[2] > early[2]+24<<10
+	first, last := quarters(l.led)
+	duties := coordinatorGoroutines * max(0, slices.Min(last)-slices.Min(first))
+	return late[0] > early[0]+40+duties || late[1] > early[1]+20 || late[2] > early[2]+24<<10
+}
+
+// ledBy counts the clusters that one daemon of a machine coordinated after the last round.
+func (s *soak) ledBy(n *machines.Node, p *rig.Process) (count int64) {
+	for _, c := range s.clusters {
+		if n.Daemon(c.Cluster) == p && slices.ContainsFunc(c.last.Members, func(m model.MemberStatus) bool {
+			return m.Role == model.RoleLeader && m.Address == n.Address
+		}) {
+			count++
+		}
+	}
+	return count
 }
 
 func (s *soak) sampleUsage() {
@@ -82,7 +108,7 @@ func (s *soak) sampleUsage() {
 				s.usage[p] = &lifetime{name: c.Role + " on " + n.Name, first: time.Now()}
 			}
 			l := s.usage[p]
-			l.samples, l.last = append(l.samples, u), time.Now()
+			l.samples, l.led, l.last = append(l.samples, u), append(l.led, s.ledBy(n, p)), time.Now()
 		}
 	}
 }
@@ -92,7 +118,7 @@ func (s *soak) checkLeaks() {
 	s.T.Helper()
 	for _, l := range s.usage {
 		if len(l.samples) >= minSamples && l.leaks() {
-			s.T.Errorf("the daemon of %s leaks: %v", l.name, l.samples)
+			s.T.Errorf("the daemon of %s leaks: %v, while it led %v clusters", l.name, l.samples, l.led)
 		}
 	}
 }
@@ -117,7 +143,7 @@ func (s *soak) checkOldest() {
 func TestLeaksAreToldFromBursts(t *testing.T) {
 	t.Parallel()
 	for resource, step := range (usage{1, 1, 512}) {
-		var leaking, bursting lifetime
+		leaking, bursting := lifetime{led: make([]int64, 100)}, lifetime{led: make([]int64, 100)}
 		for round := range int64(100) {
 			var slow, burst usage
 			slow[resource], burst[resource] = round*step, round%5*round*step
@@ -129,13 +155,11 @@ func TestLeaksAreToldFromBursts(t *testing.T) {
 	}
 }
 
-func TestAColdStartIsNoLeak(t *testing.T) {
+func TestACoordinatorsDutiesAreNoLeak(t *testing.T) {
 	t.Parallel()
-	var l lifetime
-	for _, goroutines := range []int64{144, 177, 194, 175, 174, 166, 162, 185, 186, 187} {
-		l.samples = append(l.samples, usage{goroutines})
-	}
-	if early, late := l.floors(); early[0] != 177 || late[0] != 186 || l.leaks() {
-		t.Errorf("it went from %s to %s", early, late)
+	samples := []usage{{144}, {146}, {186}, {187}}
+	promoted, unchanged := lifetime{samples: samples, led: []int64{0, 0, 2, 2}}, lifetime{samples: samples, led: []int64{2, 2, 2, 2}}
+	if promoted.leaks() || !unchanged.leaks() {
+		t.Errorf("with new duties it leaks: %t; with the same: %t", promoted.leaks(), unchanged.leaks())
 	}
 }

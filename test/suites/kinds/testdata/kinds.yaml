@@ -80,6 +80,9 @@ spec:
 ---
 {apiVersion: admissionregistration.k8s.io/v1beta1, kind: MutatingAdmissionPolicyBinding, metadata: {name: policy}, spec: {policyName: policy}}
 ---
+# This comes before its CustomResourceDefinition, for which the API server would make one itself.
+{apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: v1.example.com}, spec: {group: example.com, version: v1, groupPriorityMinimum: 1000, versionPriority: 100}}
+---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata: {name: widgets.example.com}
@@ -107,8 +110,6 @@ spec:
   versions:
   - {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}, additionalPrinterColumns: [{name: A, type: string, jsonPath: .a}]}
   - {name: v1beta1, served: false, storage: false, schema: {openAPIV3Schema: {type: object}}}
----
-{apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: v1.example.com}, spec: {group: example.com, version: v1, groupPriorityMinimum: 1000, versionPriority: 100}}
 ---
 {apiVersion: apps/v1, kind: ControllerRevision, metadata: {name: web-1, namespace: shop}, revision: 0, data: {spec: {big: 9007199254740993}}}
 ---

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
@@ -32,15 +31,6 @@ func portsFree(base int) error {
 		listener.Close()
 	}
 	return nil
-}
-
-// freeBasePort stays below the ports that the kernel hands out.
-func freeBasePort() int {
-	for {
-		if base := 10000 + rand.N(10000); portsFree(base) == nil {
-			return base
-		}
-	}
 }
 
 // devRun is one run of the real dev command.
@@ -108,7 +98,7 @@ func TestDevServesAndKeepsItsData(t *testing.T) {
 		return nil
 	}
 	const dir = `it's a "dir" #1 100% $HOME`
-	work, base := t.TempDir(), freeBasePort()
+	work, base := t.TempDir(), need.Ports(t, dev.PortCount)
 	run := startDev(t, work, "--dir", dir, "--base-port", strconv.Itoa(base))
 	for node := 1; node <= 3; node++ {
 		run.line(fmt.Sprintf("node-%d claimed etcd-%[1]d-main, etcd-%[1]d-events", node))
@@ -147,7 +137,7 @@ func TestDevServesAndKeepsItsData(t *testing.T) {
 }
 
 func TestDevNamesATakenPort(t *testing.T) {
-	base := freeBasePort()
+	base := need.Ports(t, dev.PortCount)
 	taken := fmt.Sprint("127.0.0.1:", base+9)
 	listener, err := net.Listen("tcp", taken)
 	if err != nil {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"path/filepath"
 	"strings"
@@ -27,24 +26,16 @@ type Server struct {
 // Start runs a server until the test ends.
 func Start(t testing.TB) *Server {
 	t.Helper()
-	program, s := need.Program(t, "fake-gcs-server"), &Server{}
-	var process *rig.Process
+	program, port, dir := need.Program(t, "fake-gcs-server"), need.Ports(t, 1), t.TempDir()
+	process := rig.Start(t, filepath.Join(dir, "server.log"), []string{"HOME=" + dir},
+		program, "-scheme=http", "-host=127.0.0.1", "-backend=memory", fmt.Sprint("-port=", port))
 	need.Eventually(t, time.Minute, "fake-gcs-server to serve", func(context.Context) error {
-		if process == nil || !process.Running() { // Another process may have taken the port first.
-			l, err := net.Listen("tcp", "127.0.0.1:0")
-			need.NoError(t, err)
-			need.NoError(t, l.Close())
-			s.URL = "http://" + l.Addr().String()
-			dir := t.TempDir()
-			process = rig.Start(t, filepath.Join(dir, "server.log"), []string{"HOME=" + dir},
-				program, "-scheme=http", "-host=127.0.0.1", "-backend=memory", fmt.Sprint("-port=", l.Addr().(*net.TCPAddr).Port))
-		}
 		if log := process.Log(); !strings.Contains(log, "server started") {
 			return errors.New("it says: " + log)
 		}
 		return nil
 	})
-	return s
+	return &Server{URL: fmt.Sprint("http://127.0.0.1:", port)}
 }
 
 // Env is the environment with which a process reaches the server.

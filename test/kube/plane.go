@@ -9,7 +9,6 @@ import (
 	"encoding/base64"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -59,7 +58,7 @@ func Start(t testing.TB, o Options) *Plane {
 	t.Helper()
 	server := need.Program(t, "kube-apiserver")
 	p := &Plane{options: o, keys: newKeys(t), kubectl: need.Program(t, "kubectl"), dir: t.TempDir(), logs: rig.Logs(t)}
-	port := freePort(t)
+	port := need.Ports(t, 1)
 	transport := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: p.keys.roots, ServerName: "kubernetes"}, ForceAttemptHTTP2: true}
 	t.Cleanup(transport.CloseIdleConnections)
 	p.API = &API{t: t, url: fmt.Sprintf("https://127.0.0.1:%d", port), token: p.keys.token, client: &http.Client{Transport: transport}}
@@ -96,13 +95,6 @@ users: [{name: admin, user: {token: %q}}]
 		p.StartControllers()
 	}
 	return p
-}
-
-func freePort(t testing.TB) int {
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	need.NoError(t, err)
-	defer l.Close()
-	return l.Addr().(*net.TCPAddr).Port
 }
 
 // StartControllers runs kube-controller-manager, and returns once it has made the default ServiceAccount.

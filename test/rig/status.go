@@ -84,6 +84,11 @@ func Healthy() Condition {
 	return That("the verdict is healthy", func(s model.Status) bool { return s.Verdict == model.Healthy })
 }
 
+// BackedUp wants a backup. History begins with the first one, which may come after health.
+func BackedUp() Condition {
+	return That("there is a backup", func(s model.Status) bool { return s.Backup.Newest != "" })
+}
+
 // Says wants the text in the current reason, a warning or a member's problem.
 func Says(text string) Condition {
 	return That("the status says "+text, func(s model.Status) bool {

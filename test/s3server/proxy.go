@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"etcd-manager/internal/wait"
+	"etcd-manager/test/need"
 )
 
 // Faults say how a Proxy misbehaves. The zero value passes everything on.
@@ -51,7 +52,9 @@ type Proxy struct {
 // Proxy starts one on loopback, until the test ends.
 func (s *Server) Proxy(t testing.TB) *Proxy {
 	t.Helper()
-	return s.ProxyOn(t, listen(t))
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	need.NoError(t, err)
+	return s.ProxyOn(t, l)
 }
 
 // ProxyOn starts one on a listener, such as one in a test's network namespace.

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -43,20 +42,11 @@ type Server struct {
 // Start runs a server until the test ends.
 func Start(t testing.TB) *Server {
 	t.Helper()
-	program := need.Program(t, "minio")
-	var s *Server
-	var exited <-chan error
+	s, exited := launch(t, need.Program(t, "minio"))
 	need.Eventually(t, 3*time.Minute, "minio to serve", func(ctx context.Context) error {
-		if s == nil {
-			s, exited = launch(t, program)
-		}
 		select {
-		case err := <-exited: // Another process may have taken the port first.
-			s = nil
-			if !strings.Contains(err.Error(), "in use") {
-				t.Fatal(err)
-			}
-			return err
+		case err := <-exited:
+			t.Fatal(err)
 		default:
 		}
 		ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
@@ -69,9 +59,7 @@ func Start(t testing.TB) *Server {
 
 func launch(t testing.TB, program string) (*Server, <-chan error) {
 	t.Helper()
-	l := listen(t)
-	address, dir := l.Addr().String(), t.TempDir()
-	_ = l.Close()
+	address, dir := fmt.Sprint("127.0.0.1:", need.Ports(t, 1)), t.TempDir()
 	cmd := exec.Command(program, "server", "--quiet", "--address", address,
 		"--certs-dir", filepath.Join(dir, "certs"), filepath.Join(dir, "data"))
 	// Nothing is inherited, and all that would call out is off.
@@ -105,15 +93,6 @@ func launch(t testing.TB, program string) (*Server, <-chan error) {
 		BaseEndpoint: &url, Region: region, UsePathStyle: true, Retryer: aws.NopRetryer{},
 		Credentials: credentials.NewStaticCredentialsProvider(AccessKey, SecretKey, ""),
 	})}, exited
-}
-
-func listen(t testing.TB) net.Listener {
-	t.Helper()
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	return l
 }
 
 // Env is the environment with which a process reaches a Server's or Proxy's

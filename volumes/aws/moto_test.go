@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/url"
 	"os/exec"
 	"testing"
@@ -18,14 +17,12 @@ import (
 
 func startMoto(t *testing.T) (address string) {
 	program := need.Program(t, "moto_server")
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	need.NoError(t, err)
-	need.NoError(t, l.Close())
-	cmd := exec.CommandContext(t.Context(), program, "-H", "127.0.0.1", "-p", fmt.Sprint(l.Addr().(*net.TCPAddr).Port))
+	port := fmt.Sprint(need.Ports(t, 1))
+	cmd := exec.CommandContext(t.Context(), program, "-H", "127.0.0.1", "-p", port)
 	cmd.Env = []string{"HOME=" + t.TempDir(), "AWS_EC2_METADATA_DISABLED=true", "MOTO_EC2_LOAD_DEFAULT_AMIS=false"}
 	need.NoError(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Wait() }) // The context has killed it.
-	return "http://" + l.Addr().String()
+	return "http://127.0.0.1:" + port
 }
 
 // TestWireFormatOnMoto holds the requests and replies against a server that others wrote.

@@ -17,7 +17,6 @@ import (
 	"time"
 
 	"etcd-manager/backup"
-	"etcd-manager/internal/model"
 	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
 )
@@ -33,7 +32,7 @@ const (
 // oneBackup is a stopped cluster of one member, whose store has its first backup.
 func oneBackup(b *testing.B, args ...string) (*rig.Cluster, backup.Info) {
 	c := rig.StartCluster(b, 1, args...)
-	c.Await(rig.That("there is a backup", func(s model.Status) bool { return s.Backup.Newest != "" }))
+	c.Await(rig.BackedUp())
 	c.Nodes[0].Stop()
 	return c, listBackups(b, c)[0]
 }

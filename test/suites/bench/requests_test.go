@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"etcd-manager/internal/model"
 	"etcd-manager/internal/wait"
 	"etcd-manager/test/need"
 	"etcd-manager/test/rig"
@@ -29,7 +28,7 @@ func BenchmarkIdleStoreRequests(b *testing.B) {
 			n.Env = s3server.Env(proxy.URL)
 		}
 		c.Form(3)
-		c.Await(rig.That("there is a backup", func(s model.Status) bool { return s.Backup.Newest != "" }))
+		c.Await(rig.BackedUp())
 		proxies = append(proxies, proxy)
 	}
 	count := func() (all []float64) {

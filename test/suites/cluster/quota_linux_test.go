@@ -53,7 +53,7 @@ func TestAFullDatabase(t *testing.T) {
 	c := rig.NewCluster(t, 3, "--backup-verify-interval=0")
 	c.Env = []string{fmt.Sprint("ETCD_QUOTA_BACKEND_BYTES=", smallQuota)}
 	c.Form(3)
-	c.Await(runsWithQuota(smallQuota), rig.That("there is a backup", func(s model.Status) bool { return s.Backup.Newest != "" }))
+	c.Await(runsWithQuota(smallQuota), rig.BackedUp())
 	client, options := c.Client(), kube.On(c)
 	options.ServerArgs = []string{"--etcd-compaction-interval=20s"}
 	api := kube.Start(t, options)

@@ -151,7 +151,7 @@ func newSoak(t *testing.T, l layout) *soak {
 		c.Run("configure-cluster", fmt.Sprint("--member-count=", members), "--etcd-version="+etcdbin.V36)
 	}
 	for _, c := range s.clusters {
-		c.founded = c.Await(rig.Voters(members), rig.Healthy(), rig.That("there is a backup", func(now model.Status) bool { return now.Backup.Newest != "" }))
+		c.founded = c.Await(rig.Voters(members), rig.Healthy(), rig.BackedUp())
 		c.spec, c.load = c.founded.Spec, startWorkload(t, c.Client())
 		c.states = recordStates(t, c.load.client)
 	}

@@ -49,6 +49,7 @@ type story struct {
 func TestEveryKind(t *testing.T) {
 	need.Program(t, "kube-apiserver")
 	s := &story{cluster: rig.StartCluster(t, 1), catalog: kube.NewCatalog("")}
+	s.cluster.Await(rig.BackedUp())
 	options := plane.On(s.cluster)
 	// The gates add the kinds that are off by default, and store custom resources as CBOR.
 	options.ServerArgs = []string{"--runtime-config=api/all=true", "--feature-gates=AllAlpha=true,AllBeta=true"}

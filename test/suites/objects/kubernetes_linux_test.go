@@ -166,6 +166,7 @@ func TestUndeletingUnderKubernetes(t *testing.T) {
 	t.Parallel()
 	// No timer stores the log here, so every deletion is one that the store has yet to hear of.
 	c := rig.StartCluster(t, 1, "--change-log-interval=1h")
+	c.Await(rig.BackedUp())
 	options := kube.On(c)
 	s := &story{Plane: kube.Start(t, options), t: t, c: c, kept: map[string]string{}}
 	config := "--encryption-config=" + s.EncryptionConfig

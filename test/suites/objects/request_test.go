@@ -64,6 +64,7 @@ func TestTheCoordinatorDiesAtEachPoint(t *testing.T) {
 	need.NoError(t, err)
 	c.Env = []string{"CRASHPOINT_JOURNAL=" + journal}
 	c.Form(3)
+	c.Await(rig.BackedUp())
 	client := c.Client()
 	rig.Fill(t, client, "/k/", count, 16)
 	since := deleteAll(t, client, "/k/")

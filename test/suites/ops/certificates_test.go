@@ -118,7 +118,7 @@ func lastsAYear() rig.Condition {
 
 func TestAnExpiredClientCertificateIsSeenAndRenewed(t *testing.T) {
 	t.Parallel()
-	port := freePorts(1)
+	port := need.Ports(t, 1)
 	c := rig.NewCluster(t, 1, fmt.Sprint("--etcd-manager-metrics-port=", port))
 	c.PKI = filepath.Join(t.TempDir(), "an operator's pki")
 	need.NoError(t, pki.Init(c.PKI))

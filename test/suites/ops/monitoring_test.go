@@ -48,7 +48,7 @@ func newCloudNode(t *testing.T, c *rig.Cluster, address netip.Addr, name string)
 func TestPrometheusWatchesACluster(t *testing.T) {
 	t.Parallel()
 	promtool, minio := need.Program(t, "promtool"), s3server.Start(t)
-	store, ports := minio.Proxy(t), freePorts(4)
+	store, ports := minio.Proxy(t), need.Ports(t, 4)
 	c := rig.NewCluster(t, 3, "--backup-interval=5s", "--change-log-interval=1s", "--backup-verify-interval=10s", "--backup-copy="+t.TempDir())
 	c.Store, c.Env = "s3://"+minio.Bucket(t)+"/etcd", s3server.Env(store.URL)
 	var targets []string

@@ -6,8 +6,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"math/rand/v2"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -50,23 +48,6 @@ func run(t *testing.T, env []string, argv ...string) string {
 		t.Fatalf("%s %v\n%s", argv[0], err, out)
 	}
 	return out
-}
-
-// freePorts returns the first of so many, below those that the kernel hands out.
-func freePorts(count int) int {
-	for {
-		base, free := 20000+rand.N(10000), true
-		for port := base; free && port < base+count; port++ {
-			l, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port))
-			free = err == nil
-			if free {
-				_ = l.Close()
-			}
-		}
-		if free {
-			return base
-		}
-	}
 }
 
 func get(ctx context.Context, url string) (string, error) {

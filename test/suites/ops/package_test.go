@@ -20,7 +20,7 @@ import (
 func devRuns(t *testing.T, binary string) {
 	t.Helper()
 	dir := t.TempDir()
-	p := rig.Start(t, filepath.Join(rig.Logs(t), "dev.log"), rig.Env(), need.Program(t, "env"), "-C", dir, binary, "dev", fmt.Sprint("--base-port=", freePorts(devPorts)))
+	p := rig.Start(t, filepath.Join(rig.Logs(t), "dev.log"), rig.Env(), need.Program(t, "env"), "-C", dir, binary, "dev", fmt.Sprint("--base-port=", need.Ports(t, devPorts)))
 	need.Eventually(t, rig.Patience, "dev to be ready", func(context.Context) error {
 		if !p.Running() {
 			t.Fatal("dev ended")

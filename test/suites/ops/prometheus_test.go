@@ -24,7 +24,7 @@ type prometheus struct {
 // startPrometheus scrapes each second, with every wait and range cut to seconds.
 func startPrometheus(t *testing.T, targets ...string) prometheus {
 	t.Helper()
-	dir, address := t.TempDir(), fmt.Sprint("127.0.0.1:", freePorts(1))
+	dir, address := t.TempDir(), fmt.Sprint("127.0.0.1:", need.Ports(t, 1))
 	rules := read(t, checkout("deploy/monitoring/alerts.yaml"))
 	rules = regexp.MustCompile(`for: \w+`).ReplaceAllString(rules, "for: 1s")
 	rules = regexp.MustCompile(`\[\d+[mhd]\]`).ReplaceAllString(rules, "[30s]")

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -38,18 +37,15 @@ func startOnS3(t *testing.T, server *s3server.Server, env ...string) onS3 {
 	need.NoError(t, err)
 	keyFile := filepath.Join(t.TempDir(), "key.txt")
 	need.NoError(t, os.WriteFile(keyFile, []byte(key.String()+"\n"), 0o600))
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	need.NoError(t, err)
-	port := l.Addr().(*net.TCPAddr).Port
+	port := need.Ports(t, 1)
 
 	c := onS3{
 		Cluster: rig.NewCluster(t, 1, quickLog, "--backup-recipient="+key.Recipient().String(), fmt.Sprint("--etcd-manager-metrics-port=", port)),
-		proxy:   server.Proxy(t), identity: "--backup-identity-file=" + keyFile, healthz: "http://" + l.Addr().String() + "/healthz",
+		proxy:   server.Proxy(t), identity: "--backup-identity-file=" + keyFile, healthz: fmt.Sprintf("http://127.0.0.1:%d/healthz", port),
 	}
 	// The commands go straight to the server, and so meet none of the faults.
 	c.Store, c.Env = "s3://"+server.Bucket(t)+"/main", s3server.Env(server.URL)
 	c.Nodes[0].Env = append(s3server.Env(c.proxy.URL), env...)
-	need.NoError(t, l.Close())
 	c.Form(1)
 	return c
 }

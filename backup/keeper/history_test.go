@@ -26,7 +26,7 @@ type node struct {
 
 func startNode(t *testing.T, binary model.Binary, dataDir string) *node {
 	need.Time(t)
-	peer, client := []string{FreeURL()}, []string{FreeURL()}
+	peer, client := []string{FreeURL(t)}, []string{FreeURL(t)}
 	n := &node{t: t, cfg: etcd.Config{
 		Binary: binary, Name: "a", Token: "t", DataDir: dataDir, PeerURLs: peer, ListenPeerURLs: peer, ClientURLs: client, ListenClientURLs: client,
 		Env: append(NoFsync(), "ETCD_HEARTBEAT_INTERVAL=10", "ETCD_ELECTION_TIMEOUT=100"),

@@ -18,7 +18,7 @@ func TestATTLThatEtcdDidNotTellIsNotGuessedShort(t *testing.T) {
 	live, r := Start(t, etcd.BuiltIn()), NewStore(t).Repo()
 	first := Must(keeper.New(r, Options(t)).Snapshot(t.Context(), live.Duty()))
 	// This keeper can watch, but its lookups go to a port where nothing listens.
-	deaf, d := Must(etcd.Dial(FreeURL(), nil)), live.Duty()
+	deaf, d := Must(etcd.Dial(FreeURL(t), nil)), live.Duty()
 	defer deaf.Close()
 	d.Client = deaf.Raw()
 	k, stop := Keep(t, r, Options(t), d)

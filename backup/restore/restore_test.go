@@ -31,7 +31,7 @@ func foundThree(t testing.TB, w restore.Workspace, snapshot model.Snapshot) (ser
 	t.Helper()
 	g := model.Generation{Token: "second", Snapshot: &snapshot, StartAbove: 5e9, EtcdVersion: w.Binary.Actual}
 	for _, name := range []model.Name{"a", "b", "c"} {
-		g.Founders = append(g.Founders, model.Founder{Name: name, PeerURLs: []string{FreeURL()}})
+		g.Founders = append(g.Founders, model.Founder{Name: name, PeerURLs: []string{FreeURL(t)}})
 	}
 	root := t.TempDir()
 	for _, f := range g.Founders {
@@ -246,7 +246,7 @@ func TestEtcdutlRestoresOurSnapshots(t *testing.T) {
 
 func TestImport(t *testing.T) {
 	t.Parallel()
-	url := FreeURL()
+	url := FreeURL(t)
 	live := StartMember(t, etcd.Config{
 		Binary: Release(t, etcdbin.V36), Name: "a", Token: "t", DataDir: filepath.Join(t.TempDir(), "a"),
 		PeerURLs: []string{url}, InitialCluster: []model.EtcdMember{{Name: "a", PeerURLs: []string{url}}},

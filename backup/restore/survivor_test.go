@@ -49,7 +49,7 @@ func TestSurvivorKeepsEntriesBeyondItsCommitIndex(t *testing.T) {
 	for _, version := range []string{etcdbin.V35, etcdbin.V36, etcdbin.V37} {
 		t.Run(version, func(t *testing.T) {
 			t.Parallel()
-			url := FreeURL()
+			url := FreeURL(t)
 			live := StartMember(t, etcd.Config{
 				Binary: Release(t, version), Name: "a", Token: "t", DataDir: filepath.Join(t.TempDir(), "a"),
 				PeerURLs: []string{url}, InitialCluster: []model.EtcdMember{{Name: "a", PeerURLs: []string{url}}},
@@ -73,7 +73,7 @@ func TestSurvivorKeepsEntriesBeyondItsCommitIndex(t *testing.T) {
 
 func TestSurvivorMayBeALearnerOrRemoved(t *testing.T) {
 	t.Parallel()
-	members := []model.EtcdMember{{Name: "a", PeerURLs: []string{FreeURL()}}, {Name: "b", PeerURLs: []string{FreeURL()}}}
+	members := []model.EtcdMember{{Name: "a", PeerURLs: []string{FreeURL(t)}}, {Name: "b", PeerURLs: []string{FreeURL(t)}}}
 	config := func(i int) etcd.Config {
 		return etcd.Config{
 			Binary: etcd.BuiltIn(), Name: members[i].Name, Token: "t", DataDir: filepath.Join(t.TempDir(), "data"),

@@ -10,8 +10,6 @@ import (
 	"io"
 	"io/fs"
 	"maps"
-	"math/rand/v2"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -274,16 +272,13 @@ func WantRefusal(t testing.TB, err error, cause string) {
 	}
 }
 
-// FreeURL has an address of its own, since the kernel may give a port out again before etcd listens on it.
-func FreeURL() string {
-	l := Must(net.Listen("tcp", fmt.Sprintf("127.77.%d.%d:0", rand.IntN(256), 1+rand.IntN(254))))
-	defer l.Close()
-	return "http://" + l.Addr().String()
+func FreeURL(t testing.TB) string {
+	return fmt.Sprint("http://127.0.0.1:", need.Ports(t, 1))
 }
 
 func StartMember(t testing.TB, cfg etcd.Config) *Server {
 	need.Time(t)
-	cfg.ClientURLs, cfg.Env = []string{FreeURL()}, NoFsync()
+	cfg.ClientURLs, cfg.Env = []string{FreeURL(t)}, NoFsync()
 	cfg.ListenPeerURLs, cfg.ListenClientURLs = cfg.PeerURLs, cfg.ClientURLs
 	client := Must(etcd.Dial(cfg.ClientURLs[0], nil))
 	s := &Server{Client: client.Raw(), API: client, Process: Must(etcd.Start(t.Context(), cfg)), Binary: cfg.Binary, DataDir: cfg.DataDir}
